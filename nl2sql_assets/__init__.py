@@ -1,0 +1,1 @@
+"""Multi-source queries as Dagster assets, stored as exact, per-tenant Parquet results."""

@@ -1,0 +1,1 @@
+"""Parquet artifacts and manifests: keys, writing, reading."""

@@ -1,0 +1,27 @@
+"""Batches of differing schemas, parked in a scratch file until their columns' types are known."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offsets: list[int] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._offsets)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._offsets.append(self._path.stat().st_size if self._offsets else 0)
+        with pa.OSFile(str(self._path), "ab") as file, pa.ipc.new_stream(file, batch.schema) as writer:
+            writer.write_batch(batch)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for offset in self._offsets:
+            # A map per batch: a pass over one column touches only its pages, and lets them go again.
+            with pa.memory_map(str(self._path)) as file:
+                file.seek(offset)
+                yield pa.ipc.open_stream(file).read_next_batch()

@@ -1,0 +1,1 @@
+"""The nl2sql-assets command: parse, call, print."""

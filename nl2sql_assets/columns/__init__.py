@@ -1,0 +1,1 @@
+"""The type rule, shared by sources, combines and sinks."""

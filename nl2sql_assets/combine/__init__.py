@@ -1,0 +1,1 @@
+"""Combine nodes, as one lazy polars plan."""

@@ -1,0 +1,68 @@
+"""The errors that users see. A message names cause and remedy, and holds no secret and no row data."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Nl2sqlError(Exception):
+    """The root of every error that this package raises on purpose."""
+
+    exit_status = 1
+
+
+class ConfigError(Nl2sqlError, ValueError):
+    """A wrong call, config or plan. Nothing ran."""
+
+    exit_status = 2
+
+
+class RequestRefused(ConfigError):
+    """The request id is taken, or the request cannot be resumed."""
+
+
+class QuotaExceeded(Nl2sqlError):
+    """The tenant has stored as much as it may."""
+
+
+class RunFailed(Nl2sqlError):
+    """A run started and published nothing."""
+
+    def __init__(self, message: str, *, request_id: str = "", run_id: str = "") -> None:
+        super().__init__(message)
+        self.request_id = request_id
+        self.run_id = run_id
+
+
+class ResultNotFound(Nl2sqlError, LookupError):
+    """This tenant has no such request or result."""
+
+
+class SourceError(Nl2sqlError):
+    """A sub-query failed."""
+
+
+class ConnectionLost(SourceError):
+    """A datasource could not be reached or went away, so another attempt may succeed."""
+
+
+class CombineError(Nl2sqlError):
+    """A combine node failed."""
+
+
+class SinkError(Nl2sqlError):
+    """Rows could not be written to a table."""
+
+
+class StoreError(Nl2sqlError):
+    """The result store, the scratch folder or the state database failed, or holds a damaged file."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid name, or else lists some."""
+    by_folded = {choice.lower(): choice for choice in valid}
+    if close := get_close_matches(name.lower(), by_folded, n=1):
+        return f"Did you mean '{by_folded[close[0]]}'?"
+    choices = sorted(by_folded.values())
+    if not choices:
+        return "None is defined."
+    return f"Choose from: {', '.join(choices[:16])}{', …' if len(choices) > 16 else ''}."

@@ -1,0 +1,1 @@
+"""What a request's steps do, whoever schedules them."""

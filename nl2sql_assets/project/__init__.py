@@ -1,0 +1,1 @@
+"""The project folder: its config and its plans."""

@@ -1,0 +1,110 @@
+"""The shape of nl2sql.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, StrictBool
+
+from nl2sql_assets.project.cron import Cron
+from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive
+
+DEFAULT_PATH_TEMPLATE = "<tenant_id>/<request_id>/<sub_query_id>.parquet"
+
+
+class DatasourceConfig(Model):
+    """A database (url), an HTTP API (base_url) or an adapter of your own (adapter)."""
+
+    url: str | None = None
+    """A SQLAlchemy URL. SQLite paths are relative to the project folder."""
+    base_url: str | None = None
+    """The origin, and optional path prefix, of an HTTP API."""
+    adapter: str | None = None
+    """A class of your own, as pkg.module:Class."""
+    options: Annotated[dict[str, Any], BlankIsEmpty] = {}
+    """Keyword arguments for the adapter class."""
+    headers: Annotated[dict[str, str], BlankIsEmpty] = {}
+    """Headers sent with every HTTP call."""
+    max_rows: Count | None = None
+    """Reading stops at this many rows, and the artifact is marked truncated if there were more."""
+    timeout_seconds: Duration | None = None
+    """How long a whole sub-query may take."""
+    max_concurrent: Positive | None = None
+    """How many sub-queries may read it at once, over all runs."""
+    max_attempts: Positive = 5
+    """How often an HTTP call is tried after connection errors, 429 and 5xx."""
+    max_response_bytes: Positive = 256 << 20
+    """The largest HTTP response, decompressed."""
+    writable: StrictBool = False
+    """Whether sinks may write to it."""
+    tenants: list[str] | None = None
+    """The tenants that it serves. Default: all."""
+    allow_adhoc: StrictBool | None = None
+    """Whether ad-hoc plans may use it. Default: true, unless it is writable."""
+    fast_path: StrictBool = True
+    """False forces the generic, row-by-row way of reading."""
+
+
+class TenantConfig(Model):
+    max_age_days: Age | None = None
+    """Overrides the store's. An explicit null keeps this tenant's results for ever."""
+    max_bytes: Count | None = None
+    """At or over this many stored bytes, the tenant starts no new request."""
+    token: str | None = None
+    """Selects this tenant in the results service."""
+    parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
+    """Values fixed for this tenant; a run cannot override them."""
+    datasources: Annotated[dict[str, Annotated[DatasourceConfig, BlankIsEmpty]], BlankIsEmpty] = {}
+    """Laid over the shared datasources, key by key."""
+
+
+class StoreConfig(Model):
+    """Where results are kept. Keys other than type belong to that store."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str = "local"
+    """local, s3, a registered name, or pkg.module:Class."""
+
+
+class StorageConfig(Model):
+    path: str = ".nl2sql"
+    """The folder for results/, scratch/, state.db and dagster/."""
+    results: Annotated[StoreConfig, BlankIsEmpty] = StoreConfig()
+    purge_schedule: Cron = "0 3 * * *"
+    """When Dagster purges old results, in UTC."""
+    state_url: str | None = None
+    """The state database, SQLite or PostgreSQL. Default: state.db in the storage folder."""
+
+
+class ResultsConfig(Model):
+    path_template: str = DEFAULT_PATH_TEMPLATE
+    """The key of each artifact."""
+    fetch_batch_size: Positive = 10_000
+    """Rows fetched from a database at a time."""
+    preview_rows: Count = 20
+    """Rows of each result that a run returns."""
+    memory_budget_mb: Positive | None = None
+    """A combine that needs more than this spills to the scratch folder."""
+    service_url: str | None = None
+    """The results service as browsers reach it, for links from Dagster."""
+
+
+class ExecutionConfig(Model):
+    executor: Literal["in_process", "multiprocess", "celery"] = "in_process"
+    max_concurrent: Positive | None = None
+    """Steps at a time: per run for multiprocess, per worker for celery. Default: the number of cores."""
+    broker_url: str | None = None
+    """Celery's Redis broker."""
+    instance_url: str | None = None
+    """PostgreSQL for Dagster's own storage and, unless state_url is set, the state database."""
+    max_runs_per_tenant: Positive | None = None
+    """Further runs of a tenant wait."""
+
+
+class Config(Model):
+    """An nl2sql-assets project."""
+
+    tenants: Annotated[dict[str, Annotated[TenantConfig, BlankIsEmpty]], BlankIsEmpty]
+    datasources: Annotated[dict[str, Annotated[DatasourceConfig, BlankIsEmpty]], BlankIsEmpty]
+    storage: Annotated[StorageConfig, BlankIsEmpty] = StorageConfig()
+    results: Annotated[ResultsConfig, BlankIsEmpty] = ResultsConfig()
+    execution: Annotated[ExecutionConfig, BlankIsEmpty] = ExecutionConfig()

@@ -1,0 +1,173 @@
+"""A YAML 1.2 or JSON file as plain data that remembers the line of every key."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+
+from nl2sql_assets.errors import ConfigError
+
+MAX_DEPTH = 50
+KeyPath = Sequence[str | int]
+_TAG = "tag:yaml.org,2002:"
+_TOO_DEEP = f"nesting is over {MAX_DEPTH} deep, or an alias refers to itself. Flatten it."
+
+
+@dataclass
+class Document:
+    origin: str
+    text: str
+    data: Any = None
+    lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
+
+    def error(self, path: KeyPath, message: str) -> ConfigError:
+        """An error placed at the key, or at its closest ancestor that the file has."""
+        known = tuple(path)
+        while known and known not in self.lines:
+            known = known[:-1]
+        key = f"{'.'.join(map(str, path))}: " if path else ""
+        return ConfigError(f"{self.origin}, line {self.lines.get(known, 1)}: {key}{message}")
+
+
+def read_document(path: Path, origin: str, max_bytes: int) -> Document:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(max_bytes + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {origin}: {error.strerror}. Check the path.") from None
+    return parse_document(content, origin, max_bytes)
+
+
+def parse_document(content: bytes, origin: str, max_bytes: int) -> Document:
+    if len(content) > max_bytes:
+        raise ConfigError(f"{origin} is over {max_bytes >> 20} MiB. Split it.")
+    try:
+        document = Document(origin, content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{origin}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        root = yaml.compose(document.text)
+    except MarkedYAMLError as error:
+        raise _syntax_error(origin, error) from None
+    except YAMLError:
+        raise ConfigError(f"{origin} holds control characters. Remove them and save it as UTF-8.") from None
+    except RecursionError:
+        raise ConfigError(f"{origin}: {_TOO_DEEP}") from None
+    if root is not None:
+        document.data = _Builder(document, yaml, max_bytes).build(root, ())
+    return document
+
+
+def dump_yaml(data: Any) -> str:
+    """YAML that `parse_document` reads back as the same values, dates and decimals included."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 1 << 20
+    yaml.representer.add_representer(Decimal, lambda out, value: out.represent_scalar("!decimal", str(value)))
+    yaml.representer.add_multi_representer(Mapping, lambda out, value: out.represent_dict(dict(value)))
+    stream = io.StringIO()
+    try:
+        yaml.dump(data, stream)
+    except (YAMLError, RecursionError):
+        raise ConfigError(
+            f"Only text, numbers, booleans, dates, lists and mappings, at most {MAX_DEPTH} deep, can be "
+            "passed in a plan or as parameters. Convert the other values."
+        ) from None
+    return stream.getvalue()
+
+
+def _syntax_error(origin: str, error: MarkedYAMLError) -> ConfigError:
+    # The library's own text quotes the line, which may hold a password.
+    mark = error.problem_mark or error.context_mark
+    remedy = "Check indentation, and quote text that holds ': ', '#', '{' or a comma."
+    if "'\\t'" in str(error.problem):
+        remedy = "Indent with spaces, not tabs."
+    begun = error.context_mark
+    context = f" ({error.context} at line {begun.line + 1})" if begun and begun.line != mark.line else ""
+    return ConfigError(f"{origin}, line {mark.line + 1}: not valid YAML: {error.problem}{context}. {remedy}")
+
+
+class _Builder:
+    """Expands aliases within a size budget. Keys stay as typed, so the tenant 007 is not the number 7."""
+
+    def __init__(self, document: Document, yaml: YAML, max_bytes: int) -> None:
+        self.document = document
+        self.yaml = yaml
+        self.max_bytes = max_bytes
+        self.spent = 0
+
+    def build(self, node: Node, path: tuple[str | int, ...]) -> Any:
+        self.document.lines.setdefault(path, node.start_mark.line + 1)
+        self._spend(node, path, len(path))
+        if isinstance(node, ScalarNode):
+            return self._scalar(node, path)
+        if not isinstance(node, MappingNode):
+            return [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
+        built = {}
+        for name, (key, value) in self._entries(node, path, len(path)).items():
+            self.document.lines[(*path, name)] = key.start_mark.line + 1
+            self._spend(key, path, len(path))
+            built[name] = self.build(value, (*path, name))
+        return built
+
+    def _spend(self, node: Node, path: KeyPath, depth: int) -> None:
+        self.spent += 1 + (len(node.value.encode(errors="replace")) if isinstance(node, ScalarNode) else 0)
+        if depth > MAX_DEPTH:
+            raise self.document.error(path[:3], _TOO_DEEP)
+        if self.spent > self.max_bytes:
+            limit = self.max_bytes >> 20
+            raise self.document.error(path[:1], f"over {limit} MiB with its aliases expanded. Split it.")
+
+    def _entries(self, node: Node, path: tuple[str | int, ...], depth: int) -> dict[str, tuple[Node, Node]]:
+        if not isinstance(node, MappingNode):
+            raise self.document.error(path, "'<<' merges mappings only. Point it at a mapping.")
+        merged: dict[str, tuple[Node, Node]] = {}
+        own: dict[str, tuple[Node, Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self.document.error(path, "a key must be text. Put quotes around a {{ template }}.")
+            if key.tag == f"{_TAG}merge":
+                for source in [value] if isinstance(value, MappingNode | ScalarNode) else value.value:
+                    entries = self._merged_entries(source, path, depth + 1)
+                    merged = entries | merged
+            elif key.value in own:
+                self.document.lines[(*path, key.value)] = key.start_mark.line + 1
+                first = own[key.value][0].start_mark.line + 1
+                raise self.document.error((*path, key.value), f"already set on line {first}. Keep one.")
+            else:
+                own[key.value] = key, value
+        return merged | own
+
+    def _merged_entries(self, node: Node, path: tuple[str | int, ...], depth: int) -> dict[str, tuple[Node, Node]]:
+        self._spend(node, path, depth)
+        entries = self._entries(node, path, depth)
+        self.spent += len(entries)
+        return entries
+
+    def _scalar(self, node: ScalarNode, path: KeyPath) -> Any:
+        try:
+            if node.tag in (f"{_TAG}str", f"{_TAG}value"):
+                # JSON spells an emoji as two escapes.
+                return node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            if node.tag == "!decimal":
+                return Decimal(node.value)
+            value = self.yaml.constructor.construct_object(node)
+        except (YAMLError, ValueError, ArithmeticError, KeyError):
+            kind = "date" if node.tag == f"{_TAG}timestamp" else "value"
+            raise self.document.error(path, f"not a valid {kind}. Correct it, or quote it as text.") from None
+        if isinstance(value, float) and node.value[-1].isdigit():
+            written = Decimal(node.value)
+            return value if Decimal(repr(value)) == written else written
+        if not isinstance(value, int | float | date | None):
+            raise self.document.error(path, "this YAML tag is not supported. Remove it.")
+        return value

@@ -1,0 +1,43 @@
+"""${env:NAME} references, filled from the process's environment and the project's .env file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.project.document import Document, KeyPath
+
+REFERENCE = re.compile(r"\$\{env:([^}]*)\}")
+
+
+class Environment:
+    def __init__(self, folder: Path, document: Document) -> None:
+        self._document = document
+        try:
+            self._from_file = dotenv_values(folder / ".env", interpolate=False, encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError):
+            raise ConfigError(f"Cannot read {folder / '.env'}. Make it a readable UTF-8 file.") from None
+
+    def resolve(self, value: Any, at: KeyPath, *, leave: frozenset[str] = frozenset()) -> Any:
+        """The value with every reference filled in, except under the keys in `leave`."""
+        if isinstance(value, str):
+            return REFERENCE.sub(lambda match: self._variable(match[1], at), value)
+        if isinstance(value, list):
+            return [self.resolve(item, (*at, index), leave=leave) for index, item in enumerate(value)]
+        if isinstance(value, dict):
+            return {
+                key: item if key in leave else self.resolve(item, (*at, key), leave=leave)
+                for key, item in value.items()
+            }
+        return value
+
+    def _variable(self, name: str, at: KeyPath) -> str:
+        value = os.environ.get(name, self._from_file.get(name))
+        if value is None:
+            raise self._document.error(
+                at, f"the environment variable {name} is not set. Export it, or put it in the project's .env."
+            )
+        return value

@@ -1,0 +1,161 @@
+"""A project folder: its checked config, its tenants' view of it, and its plan files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.project.config import Config, DatasourceConfig, TenantConfig
+from nl2sql_assets.project.datasource import LOCATION_KEYS, Datasource, overlay
+from nl2sql_assets.project.document import KeyPath, read_document
+from nl2sql_assets.project.environment import Environment
+from nl2sql_assets.project.ids import case_clash, check_name, check_token
+from nl2sql_assets.project.loading import read_plan
+from nl2sql_assets.project.model import parse_model
+from nl2sql_assets.project.parameters import check_declared
+from nl2sql_assets.project.plan import Plan
+
+CONFIG_FILE = "nl2sql.yaml"
+PLAN_SUFFIXES = (".yaml", ".yml", ".json")
+_MAX_CONFIG_BYTES = 16 << 20
+# Filled in only when used, so that one tenant's missing secret stops no other tenant.
+_RESOLVED_ON_USE = frozenset(
+    {*LOCATION_KEYS, "headers", "options", "token", "parameters", "state_url", "broker_url", "instance_url"}
+)
+
+
+class Project:
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = Path(folder or os.environ.get("NL2SQL_PROJECT") or ".").expanduser().resolve()
+        if not (self.folder / CONFIG_FILE).is_file():
+            raise ConfigError(
+                f"There is no {CONFIG_FILE} in {self.folder}. "
+                "Name the project with --project DIR, or create one with 'nl2sql-assets init'."
+            )
+        self.document = read_document(self.folder / CONFIG_FILE, CONFIG_FILE, _MAX_CONFIG_BYTES)
+        self.environment = Environment(self.folder, self.document)
+        self.config = parse_model(Config, self._settings(), self.document)
+        self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
+        self._check_names()
+        self._check_datasources()
+
+    def tenant(self, tenant_id: str) -> TenantConfig:
+        check_token(tenant_id, "tenant id")
+        if tenant_id not in self.config.tenants:
+            raise ConfigError(
+                f"There is no tenant '{tenant_id}' in {CONFIG_FILE}. {nearest(tenant_id, self.config.tenants)}"
+            )
+        return self.config.tenants[tenant_id]
+
+    def tenant_parameters(self, tenant_id: str) -> dict[str, Any]:
+        at = ("tenants", tenant_id, "parameters")
+        return dict(self.environment.resolve(self.tenant(tenant_id).parameters, at))
+
+    def datasource_settings(self, tenant_id: str, name: str) -> DatasourceConfig | None:
+        """The tenant's settings with references unfilled, or None if it is not given this datasource."""
+        shared, own = self.config.datasources.get(name), self.tenant(tenant_id).datasources.get(name)
+        settings = DatasourceConfig.model_validate(overlay(shared, own)) if own else shared
+        if settings is None or (settings.tenants is not None and tenant_id not in settings.tenants):
+            return None
+        return settings if _locations(settings) else None
+
+    def datasource(self, tenant_id: str, name: str) -> Datasource:
+        settings = self.datasource_settings(tenant_id, name)
+        if settings is None:
+            raise ConfigError(f"Tenant '{tenant_id}' is not given datasource '{name}'. See {CONFIG_FILE}.")
+        resolved = {
+            key: self.environment.resolve(getattr(settings, key), self.setting_path(tenant_id, name, key))
+            for key in settings.model_fields_set & _RESOLVED_ON_USE
+        }
+        return Datasource(name, self.folder, settings.model_copy(update=resolved))
+
+    def setting_path(self, tenant_id: str, name: str, key: str) -> KeyPath:
+        """Where the tenant's value for one key of a datasource is written."""
+        own = self.tenant(tenant_id).datasources.get(name)
+        parents = ("tenants", tenant_id) if own and key in own.model_fields_set else ()
+        return (*parents, "datasources", name, key)
+
+    def datasource_names(self) -> set[str]:
+        return {*self.config.datasources}.union(*(own.datasources for own in self.config.tenants.values()))
+
+    def plan_files(self) -> dict[str, list[Path]]:
+        """The files under plans/, by plan name. Files whose names clash are listed together."""
+        by_folded: dict[str, list[Path]] = {}
+        plans = self.folder / "plans"
+        for path in sorted(plans.iterdir()) if plans.is_dir() else []:
+            if path.suffix.lower() in PLAN_SUFFIXES and not path.name.startswith("."):
+                by_folded.setdefault(path.stem.lower(), []).append(path)
+        return {path.stem: paths for paths in by_folded.values() for path in paths}
+
+    def plan(self, name: str, files: dict[str, list[Path]] | None = None) -> Plan:
+        files = self.plan_files() if files is None else files
+        if name not in files:
+            raise ConfigError(f"There is no plan {name!r} in {self.folder / 'plans'}. {nearest(name, files)}")
+        origins = [f"plans/{path.name}" for path in files[name]]
+        if len(origins) > 1:
+            raise ConfigError(f"{' and '.join(origins)} give the same plan name. Rename or remove one.")
+        try:
+            check_name(name, "plan name")
+        except ConfigError as error:
+            raise ConfigError(f"{origins[0]}: {error} Rename the file.") from None
+        return read_plan(files[name][0], origins[0], name)
+
+    def _settings(self) -> Any:
+        """The file's data, with the references that every command needs filled in."""
+        data = self.document.data
+        if not isinstance(data, dict):
+            raise self.document.error((), "this must be a mapping with the keys tenants and datasources.")
+        # A store's options may be secrets; they are filled in when the store is built.
+        return {
+            key: self.environment.resolve(
+                value, (key,), leave=_RESOLVED_ON_USE | {"results"} if key == "storage" else _RESOLVED_ON_USE
+            )
+            for key, value in data.items()
+        }
+
+    def _check_names(self) -> None:
+        for section, names in (("tenants", self.config.tenants), ("datasources", self.config.datasources)):
+            for name in names:
+                try:
+                    check_token(name, f"{section[:-1]} name")
+                except ConfigError as error:
+                    raise self.document.error((section, name), str(error)) from None
+            if clash := case_clash(names):
+                raise self.document.error((section, clash[1]), f"differs from '{clash[0]}' only in case. Rename one.")
+        for tenant_id, tenant in self.config.tenants.items():
+            check_declared(tenant.parameters, self.document, ("tenants", tenant_id, "parameters"))
+
+    def _check_datasources(self) -> None:
+        overridden = {name for tenant in self.config.tenants.values() for name in tenant.datasources}
+        for name, shared in self.config.datasources.items():
+            # Shared limits with no address are fine where tenants bring their own.
+            self._check_datasource(shared, ("datasources", name), needs_location=name not in overridden)
+        for tenant_id, tenant in self.config.tenants.items():
+            for name, own in tenant.datasources.items():
+                at = ("tenants", tenant_id, "datasources", name)
+                if name not in self.config.datasources:
+                    raise self.document.error(
+                        at,
+                        "there is no such shared datasource. "
+                        f"{nearest(name, self.config.datasources)} To add one, list it under datasources too.",
+                    )
+                merged = DatasourceConfig.model_validate(overlay(self.config.datasources[name], own))
+                self._check_datasource(merged, at, needs_location=True)
+
+    def _check_datasource(self, settings: DatasourceConfig, at: KeyPath, *, needs_location: bool) -> None:
+        locations = _locations(settings)
+        if len(locations) > 1 or (needs_location and not locations):
+            raise self.document.error(at, "give exactly one of url, base_url and adapter.")
+        for key, needs in (("headers", "base_url"), ("options", "adapter"), ("writable", "url")):
+            if locations and getattr(settings, key) and needs not in locations:
+                raise self.document.error((*at, key), f"applies only to a datasource with {needs}. Remove it.")
+        for index, tenant_id in enumerate(settings.tenants or []):
+            if tenant_id not in self.config.tenants:
+                raise self.document.error(
+                    (*at, "tenants", index),
+                    f"no tenant '{tenant_id}'. {nearest(tenant_id, self.config.tenants)}",
+                )
+
+
+def _locations(settings: DatasourceConfig) -> list[str]:
+    return [key for key in LOCATION_KEYS if getattr(settings, key) is not None]

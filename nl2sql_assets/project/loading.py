@@ -1,0 +1,109 @@
+"""From a plan's text to a Plan whose names and graph are sound."""
+
+from collections.abc import Iterator
+from graphlib import CycleError
+from pathlib import Path
+
+from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.project.document import Document, KeyPath, parse_document, read_document
+from nl2sql_assets.project.environment import REFERENCE
+from nl2sql_assets.project.ids import case_clash, check_name
+from nl2sql_assets.project.model import parse_model
+from nl2sql_assets.project.parameters import check_declared
+from nl2sql_assets.project.plan import CombineNode, Plan
+
+MAX_PLAN_BYTES = 1 << 20
+MAX_NODES = 500
+_MAX_RESULT_NAME = 128 - len("result_")
+
+
+def read_plan(path: Path, origin: str, name: str | None = None) -> Plan:
+    """Load a plan file. One with no name is ad hoc."""
+    return _build(read_document(path, origin, MAX_PLAN_BYTES), name)
+
+
+def parse_plan(content: bytes, origin: str = "the ad-hoc plan") -> Plan:
+    return _build(parse_document(content, origin, MAX_PLAN_BYTES), None)
+
+
+def _build(document: Document, name: str | None) -> Plan:
+    if not isinstance(document.data, dict):
+        raise document.error((), "a plan must be a mapping with the key sub_queries.")
+    plan = parse_model(Plan, document.data, document)
+    plan._name, plan._document = name, document
+    _refuse_references(document, document.data, ())
+    check_declared(plan.parameters, document, ("parameters",))
+    _check_names(plan)
+    plan._inputs = {node_id: _checked_inputs(plan, node_id) for node_id in plan.combine}
+    try:
+        plan.combine_order()
+    except CycleError as error:
+        cycle = error.args[1]
+        raise document.error(
+            ("combine", cycle[0]), f"these nodes form a cycle: {' -> '.join(cycle)}. Break it."
+        ) from None
+    terminals = plan.terminals()
+    for node_id, node in plan.combine.items():
+        if node.sink and node_id not in terminals:
+            raise document.error(
+                ("combine", node_id, "sink"), "another node reads this one. Move the sink to a terminal node."
+            )
+    return plan
+
+
+def _refuse_references(document: Document, value: object, at: KeyPath) -> None:
+    if isinstance(value, str) and REFERENCE.search(value):
+        raise document.error(at, "${env:…} works only in nl2sql.yaml. Move it there, or use a parameter.")
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_references(document, item, (*at, key))
+
+
+def _check_names(plan: Plan) -> None:
+    error = plan.document.error
+    nodes = [("sub_queries", name) for name in plan.sub_queries] + [("combine", name) for name in plan.combine]
+    if len(nodes) > MAX_NODES:
+        raise error((), f"the plan has {len(nodes)} nodes, and the limit is {MAX_NODES}. Split it.")
+    for section, name in nodes:
+        try:
+            check_name(name, "node name")
+        except ConfigError as invalid:
+            raise error((section, name), str(invalid)) from None
+        if len(name) > _MAX_RESULT_NAME:
+            raise error((section, name), f"a node's name has at most {_MAX_RESULT_NAME} characters. Shorten it.")
+        reserved = name.lower() in ("manifest", "result") or name.lower().startswith("result_")
+        if reserved and section == "sub_queries":
+            raise error((section, name), "manifest, result and result_… are reserved names. Rename it.")
+    if clash := case_clash(name for _, name in nodes):
+        section = "combine" if clash[1] in plan.combine else "sub_queries"
+        raise error((section, clash[1]), f"clashes with the node '{clash[0]}' (case is ignored). Rename one.")
+
+
+def _checked_inputs(plan: Plan, node_id: str) -> list[str]:
+    known = {*plan.sub_queries, *plan.combine}
+    inputs = []
+    for at, name in _inputs(plan, node_id, plan.combine[node_id]):
+        if name not in known:
+            raise plan.document.error(
+                ("combine", node_id, *at), f"there is no node '{name}'. {nearest(name, known - {node_id})}"
+            )
+        inputs.append(name)
+    return inputs
+
+
+def _inputs(plan: Plan, node_id: str, node: CombineNode) -> Iterator[tuple[KeyPath, str]]:
+    for kind, pair in (("join", node.join), ("compare", node.compare)):
+        if pair:
+            yield (kind, "left"), pair.left
+            yield (kind, "right"), pair.right
+    for index, name in enumerate(node.union or []):
+        yield ("union", index), name
+    if node.sql is not None:
+        # Imported here because commands that only read results never need the SQL parser.
+        from nl2sql_assets.project.statement import POLARS, Statement
+
+        try:
+            tables = Statement(node.sql, POLARS).table_names({*plan.sub_queries, *plan.combine} - {node_id})
+        except ConfigError as error:
+            raise plan.document.error(("combine", node_id, "sql"), str(error)) from None
+        yield from ((("sql",), name) for name in tables)

@@ -1,0 +1,127 @@
+"""A request's parameters: the plan's defaults, the caller's values and the tenant's fixed ones."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.project.document import Document, KeyPath, dump_yaml, parse_document
+
+RESERVED = "tenant_id"
+_MAX_BYTES = 1 << 20
+
+
+def check_declared(parameters: Mapping[str, Any], document: Document, at: KeyPath) -> None:
+    for name in parameters:
+        if name == RESERVED:
+            raise document.error((*at, name), "this name is reserved for the request's tenant. Remove it.")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise document.error((*at, name), "use letters, digits and '_' in a name, and no digit first.")
+
+
+def resolve_parameters(
+    defaults: Mapping[str, Any], given: Mapping[str, Any], fixed: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The values that a request runs with. Given text is read as the type of its default."""
+    values = dict(defaults)
+    for name, value in given.items():
+        if name == RESERVED:
+            raise ConfigError(f"The parameter '{RESERVED}' is always the request's tenant. Leave it out.")
+        if name in fixed:
+            raise ConfigError(f"The parameter '{name}' is fixed for this tenant in nl2sql.yaml. Leave it out.")
+        if name not in defaults:
+            raise ConfigError(f"The plan declares no parameter '{name}'. {nearest(name, defaults)}")
+        values[name] = _like(defaults[name], value, name)
+    return values | dict(fixed)
+
+
+def encode_parameters(values: Mapping[str, Any]) -> str:
+    """Text that keeps each value's type, unlike JSON."""
+    return dump_yaml(dict(values))
+
+
+def decode_parameters(text: str) -> dict[str, Any]:
+    return dict(parse_document(text.encode(), "The list of parameters", _MAX_BYTES).data)
+
+
+def as_json(value: Any) -> Any:
+    """The value as manifests and the Launchpad show it."""
+    if isinstance(value, Mapping):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _like(default: Any, value: Any, name: str) -> Any:
+    if default is None or value is None:
+        return value
+    expected, read = _READERS[type(default)]
+    try:
+        if isinstance(default, list):
+            items = read(value) if isinstance(value, str) else value
+            items = items if isinstance(items, list | tuple) else [items]
+            uniform = len({type(item) for item in default}) == 1
+            return [_like(default[0] if uniform else None, item, name) for item in items]
+        if type(value) is type(default) or (isinstance(default, float) and isinstance(value, Decimal)):
+            return value
+        if isinstance(value, list | tuple | Mapping):
+            raise ValueError
+        if isinstance(default, datetime) and type(value) is date:
+            return datetime.combine(value, time(), default.tzinfo)
+        return read(value if isinstance(value, str) else str(as_json(value)))
+    except (ValueError, ArithmeticError, KeyError, csv.Error) as error:
+        if isinstance(error, ConfigError):
+            raise
+        raise ConfigError(f"The parameter '{name}' must be {expected}, not {as_json(value)!r:.80}.") from None
+
+
+def _number(text: str) -> float | Decimal:
+    written = Decimal(text)
+    return float(written) if Decimal(repr(float(written))) == written else written
+
+
+def _date(text: str) -> date:
+    # Only a leading year makes the order of month and day certain.
+    if parts := re.fullmatch(r"\s*(\d{4})[-/.](\d\d?)[-/.](\d\d?)\s*", text):
+        return date(*map(int, parts.groups()))
+    return date.fromisoformat(text.strip())
+
+
+def _items(text: str) -> Any:
+    if text.lstrip().startswith("["):
+        return _parsed(text)
+    return next(csv.reader([text], skipinitialspace=True), [])
+
+
+def _mapping(text: str) -> Any:
+    return dict(json.loads(text))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return parse_document(text.encode(), "", _MAX_BYTES).data
+    except ConfigError:
+        raise ValueError from None
+
+
+_READERS: dict[type, tuple[str, Callable[[str], Any]]] = {
+    str: ("text", str),
+    bool: ("true or false", lambda text: {"true": True, "false": False}[text.strip().lower()]),
+    int: ("a whole number, as its default is", int),
+    float: ("a number such as 19.99", _number),
+    Decimal: ("a number such as 19.99", Decimal),
+    date: ("a date written year first, such as 2025-01-31", _date),
+    datetime: ("a time such as 2025-01-31T09:30:00", lambda text: datetime.fromisoformat(text.strip())),
+    list: ("a list, such as a,b or [a, b]", _items),
+    dict: ('a JSON object, such as {"a": 1}', _mapping),
+}

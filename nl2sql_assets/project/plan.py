@@ -1,0 +1,162 @@
+"""The shape of a plan."""
+
+from collections.abc import Iterator
+from graphlib import TopologicalSorter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+
+from nl2sql_assets.project.cron import Cron
+from nl2sql_assets.project.document import Document, KeyPath
+from nl2sql_assets.project.http_spec import HttpCall, Loop, Paginate, Rule
+from nl2sql_assets.project.ids import check_version
+from nl2sql_assets.project.model import BlankIsEmpty, Count, Duration, Model, Positive
+from nl2sql_assets.project.sink_spec import Sink
+from nl2sql_assets.project.type_names import canonical_type_name
+
+ADHOC = "adhoc"
+
+
+def _key_pairs(keys: Any) -> Any:
+    keys = [keys] if isinstance(keys, str) else keys
+    if isinstance(keys, list) and all(isinstance(key, str) for key in keys):
+        keys = {key: key for key in keys}
+    if not keys or not isinstance(keys, dict):
+        raise ValueError("must be a list of shared column names, or a map of left name to right name.")
+    return keys
+
+
+Keys = Annotated[dict[str, str], BeforeValidator(_key_pairs, json_schema_input_type=list[str] | dict[str, str] | str)]
+
+
+class SubQuery(Model):
+    """One read of one datasource, stored as one artifact."""
+
+    datasource: str
+    description: str | None = None
+    sql: str | None = None
+    """One read-only statement. :name binds a parameter."""
+    http: HttpCall | None = None
+    loop: Loop | None = None
+    paginate: Paginate | None = None
+    case: list[Rule] = []
+    """Rules tried in order after each response; the first match wins."""
+    max_pages: Positive = 10_000
+    """Calls per loop item."""
+    max_rows: Count | None = None
+    """Reading stops here, or at the datasource's cap if that is lower."""
+    types: Annotated[dict[str, Annotated[str, AfterValidator(canonical_type_name)]], BlankIsEmpty] = {}
+    """Column types to enforce: int, float, decimal(p,s), text, bool, date, timestamp, timestamptz."""
+    schema_version: Annotated[str, AfterValidator(check_version)] | None = None
+    retries: Count = 0
+    """Further attempts after a lost connection."""
+    reuse_seconds: Duration | Literal[0] | None = None
+    """Borrow an equal artifact of this tenant that is younger than this."""
+    sink: Sink | None = None
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if (self.sql is None) == (self.http is None):
+            raise ValueError("give exactly one of sql and http.")
+        if self.sql is not None:
+            for key in sorted({"loop", "paginate", "case", "max_pages"} & self.model_fields_set):
+                raise ValueError(f"{key} applies only to an http sub-query. Remove it.")
+        elif self.reuse_seconds:
+            raise ValueError("reuse_seconds applies only to a sql sub-query. Remove it.")
+        return self
+
+
+class Compare(Model):
+    """The rows that differ between two nodes."""
+
+    left: str
+    right: str
+    keys: Keys
+    """Shared column names, or a map of left name to right name."""
+
+
+class Join(Compare):
+    """Rows of two nodes whose keys are equal."""
+
+    how: Literal["inner", "left", "right", "full", "semi", "anti"] = "inner"
+    cardinality: Literal["1:1", "1:m", "m:1"] | None = Field(None, alias="validate")
+    """Fail unless the keys are unique on each side marked 1."""
+
+
+class CombineNode(Model):
+    """Exactly one of join, union, compare and sql."""
+
+    description: str | None = None
+    join: Join | None = None
+    union: Annotated[list[str], Field(min_length=1)] | None = None
+    """Nodes to stack, columns by name."""
+    compare: Compare | None = None
+    sql: str | None = None
+    """A SELECT in polars' dialect over other nodes."""
+    sink: Sink | None = None
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.join, self.union, self.compare, self.sql)) != 1:
+            raise ValueError("give exactly one of join, union, compare and sql.")
+        return self
+
+
+class Plan(Model):
+    """An nl2sql-assets plan: sub-queries, and the nodes that combine them."""
+
+    description: str | None = None
+    schedule: Cron | None = None
+    """When to run one request per tenant, in UTC."""
+    tenants: list[str] | None = None
+    """The tenants that may run it. Default: all."""
+    parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
+    """Defaults. A default's type is the type that a given value is read as."""
+    sub_queries: Annotated[dict[str, SubQuery], Field(min_length=1)]
+    combine: Annotated[dict[str, CombineNode], BlankIsEmpty] = {}
+
+    _name: str | None = PrivateAttr()
+    _document: Document = PrivateAttr()
+    _inputs: dict[str, list[str]] = PrivateAttr()
+
+    @property
+    def name(self) -> str:
+        return self._name or ADHOC
+
+    @property
+    def is_adhoc(self) -> bool:
+        return self._name is None
+
+    @property
+    def document(self) -> Document:
+        return self._document
+
+    def inputs(self, node_id: str) -> list[str]:
+        return self._inputs.get(node_id, [])
+
+    def combine_order(self) -> list[str]:
+        return [node for node in TopologicalSorter(self._inputs).static_order() if node in self.combine]
+
+    def terminals(self) -> list[str]:
+        read = {name for inputs in self._inputs.values() for name in inputs}
+        return [node for node in (*self.sub_queries, *self.combine) if node not in read]
+
+    def upstream_sub_queries(self, node_id: str) -> set[str]:
+        reached, pending = {node_id}, [node_id]
+        while pending:
+            new = set(self.inputs(pending.pop())) - reached
+            reached |= new
+            pending += new
+        return reached & set(self.sub_queries)
+
+    def sinks(self) -> Iterator[tuple[KeyPath, Sink]]:
+        for name, query in self.sub_queries.items():
+            if query.sink:
+                yield ("sub_queries", name, "sink"), query.sink
+            for index, rule in enumerate(query.case):
+                for position, action in enumerate(rule.then):
+                    if action.sink:
+                        yield ("sub_queries", name, "case", index, "then", position, "sink"), action.sink
+        for name, node in self.combine.items():
+            if node.sink:
+                yield ("combine", name, "sink"), node.sink

@@ -1,0 +1,174 @@
+"""A plan's SQL text: is it one read, which tables does it name, and where are its parameters."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from sqlglot import exp
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.scope import traverse_scope
+from sqlglot.tokens import Token, TokenType
+
+from nl2sql_assets.errors import ConfigError
+
+# The parser has no polars dialect; DuckDB's is the closest.
+POLARS = "duckdb"
+
+_READS = (TokenType.SELECT, TokenType.WITH, TokenType.VALUES)
+_WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.DDL, exp.Drop, exp.Command)
+_PARAMETER = re.compile(r":([A-Za-z_]\w*)")
+_ONLY_READS = "Use one statement that starts with SELECT, WITH or VALUES and changes nothing."
+
+# The parser logs a warning for each statement that it does not know.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    name: str
+    start: int
+    end: int
+    # The whole of `[NOT] IN :name` or `[NOT] IN (:name)`, where the parameter stands in one.
+    membership: tuple[int, int] | None
+    negated: bool
+
+
+class Statement:
+    """One read-only statement. Building it refuses anything else."""
+
+    def __init__(self, sql: str, dialect: str | None) -> None:
+        self.dialect = dialect
+        tokens = self._tokenize(sql)
+        while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
+            tokens.pop()
+        _refuse_writes(tokens, dialect)
+        # Without the trailing ';' and comment, so that the text can be nested in another statement.
+        self.text = sql[: tokens[-1].end + 1]
+        self.tokens = tokens
+        self.placeholders = _placeholders(self.text, tokens)
+        if self.tree is not None and self.tree.find(*_WRITES):
+            raise ConfigError(f"this statement writes. {_ONLY_READS}")
+
+    @cached_property
+    def tree(self) -> exp.Expr | None:
+        """The syntax tree, with NULL for each parameter. None for valid SQL that the parser does not know."""
+        try:
+            trees = Dialect.get_or_raise(self.dialect).parse(self.without_parameters())
+        except (SqlglotError, RecursionError):
+            return None
+        return trees[0]
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(dict.fromkeys(placeholder.name for placeholder in self.placeholders))
+
+    def tables(self) -> list[exp.Table]:
+        """The tables that it reads, without its own CTEs."""
+        try:
+            scopes = traverse_scope(self.tree) if self.tree else []
+        except SqlglotError:
+            return []
+        return [
+            table
+            for scope in scopes
+            for table in scope.tables
+            if table.name and (table.db or table.name not in scope.cte_sources)
+        ]
+
+    def table_names(self, known: Collection[str]) -> list[str]:
+        """The names that it reads from; for SQL that the parser does not know, the `known` ones in its text."""
+        if self.tree is None:
+            names = [token.text for token in self.tokens if token.text in known and not _is_string(token)]
+        else:
+            for function in (table.this for table in self.tree.find_all(exp.Table) if not table.name):
+                if function.sql().lower().startswith("read_"):
+                    raise ConfigError("a combine cannot read files. Select from other nodes, by name.")
+            names = [table.name for table in self.tables()]
+        return list(dict.fromkeys(names))
+
+    def without_parameters(self) -> str:
+        return self.bind(dict.fromkeys(self.parameter_names), lambda value: "NULL")
+
+    def bind(self, values: Mapping[str, Any], mark: Callable[[Any], str], literal: Callable[[str], str] = str) -> str:
+        """The text with `mark(value)`, a driver's marker, for each value, and `literal` applied to the rest."""
+        parts, position = [], 0
+        for placeholder in self.placeholders:
+            if placeholder.name not in values:
+                raise ConfigError(f"The parameter :{placeholder.name} has no value. Declare it in the plan.")
+            value = values[placeholder.name]
+            start, end = placeholder.membership or (placeholder.start, placeholder.end)
+            parts.append(literal(self.text[position:start]))
+            if placeholder.membership:
+                items = value if isinstance(value, list | tuple) else [value]
+                parts.append(self._membership([mark(item) for item in items], placeholder.negated))
+            else:
+                parts.append(mark(value))
+            position = end
+        return "".join([*parts, literal(self.text[position:])])
+
+    def _membership(self, marks: list[str], negated: bool) -> str:
+        operator = "NOT IN" if negated else "IN"
+        if marks or self.dialect == "sqlite":
+            return f"{operator} ({', '.join(marks)})"
+        if self.dialect == "postgres":
+            return "<> ALL ('{}')" if negated else "= ANY ('{}')"
+        if self.dialect == POLARS:
+            return f"IS NULL IS {'NOT ' if negated else ''}NULL"
+        table = " FROM DUAL" if self.dialect in ("mysql", "oracle") else ""
+        return f"{operator} (SELECT NULL{table} WHERE 1 = 0)"
+
+    def _tokenize(self, sql: str) -> list[Token]:
+        try:
+            return Dialect.get_or_raise(self.dialect).tokenize(sql)
+        except SqlglotError:
+            raise ConfigError("this SQL has a quote or comment that never ends. Close it.") from None
+
+
+def _refuse_writes(tokens: list[Token], dialect: str | None) -> None:
+    kinds = [token.token_type for token in tokens]
+    first = next((token for token in tokens if token.token_type != TokenType.L_PAREN), None)
+    if first is None:
+        raise ConfigError(f"the SQL is empty. {_ONLY_READS}")
+    if TokenType.SEMICOLON in kinds:
+        raise ConfigError(f"there is more than one statement. {_ONLY_READS}")
+    if first.token_type not in _READS:
+        raise ConfigError(f"a statement that starts with {first.text.upper()[:30]} is not a read. {_ONLY_READS}")
+    # A read-only transaction does not stop MySQL's INTO OUTFILE.
+    named = (TokenType.DOT, TokenType.ALIAS, TokenType.COLON)
+    if any(kind == TokenType.INTO and before not in named for before, kind in pairwise(kinds)):
+        raise ConfigError(f"INTO writes. {_ONLY_READS}")
+    if dialect == "mysql" and any(text.startswith(("!", "M!")) for token in tokens for text in token.comments):
+        raise ConfigError("MySQL runs what stands in a /*! comment. Write that part as plain SQL.")
+
+
+def _placeholders(text: str, tokens: list[Token]) -> list[Placeholder]:
+    def kind(index: int) -> TokenType | None:
+        return tokens[index].token_type if 0 <= index < len(tokens) else None
+
+    found, brackets = [], 0
+    for index, token in enumerate(tokens):
+        brackets += (token.token_type == TokenType.L_BRACKET) - (token.token_type == TokenType.R_BRACKET)
+        name = _PARAMETER.match(text, token.start) if token.token_type == TokenType.COLON else None
+        # In the slice a[low:high], high is a column.
+        if name is None or (brackets and re.match(r"[\w)\]\"]", text[token.start - 1])):
+            continue
+        enclosed = kind(index - 1) == TokenType.L_PAREN and kind(index + 2) == TokenType.R_PAREN
+        operator = index - (2 if enclosed else 1)
+        membership, negated = None, False
+        if kind(operator) == TokenType.IN:
+            negated = kind(operator - 1) == TokenType.NOT
+            membership = (
+                tokens[operator - negated].start,
+                tokens[index + 2].end + 1 if enclosed else name.end(),
+            )
+        found.append(Placeholder(name[1], token.start, name.end(), membership, negated))
+    return found
+
+
+def _is_string(token: Token) -> bool:
+    return token.token_type == TokenType.STRING

@@ -1,0 +1,1 @@
+"""The results API and its viewer."""

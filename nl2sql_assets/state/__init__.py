@@ -1,0 +1,1 @@
+"""The state database: requests, leases and variables."""

@@ -1,0 +1,1 @@
+"""Stores keep bytes under keys and know nothing of Parquet."""

@@ -1,0 +1,71 @@
+import os
+import sqlite3
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.servers import Database, MariaDb, NotInstalled, Postgres, Redis
+
+os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
+for inherited in ("NL2SQL_PROJECT", "DAGSTER_HOME"):
+    os.environ.pop(inherited, None)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def started():
+    """Starts a server for the rest of the session. A missing program fails in CI and skips elsewhere."""
+    with ExitStack() as stack:
+
+        def start(server):
+            try:
+                return stack.enter_context(server)
+            except NotInstalled as missing:
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def postgres_server(started):
+    return started(Postgres())
+
+
+@pytest.fixture(scope="session")
+def mysql_server(started):
+    return started(MariaDb())
+
+
+@pytest.fixture(scope="session")
+def redis_server(started):
+    return started(Redis())
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    return postgres_server.new_database()
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    return mysql_server.new_database()
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    path = tmp_path / "source.db"
+    database = Database("sqlite", f"sqlite:///{path}", partial(sqlite3.connect, path))
+    database.run("PRAGMA user_version = 1")
+    return database
+
+
+@pytest.fixture(params=["postgres", "mysql", "sqlite"])
+def database(request):
+    """An empty database of each kind in turn."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,218 @@
+"""Real servers for tests and benchmarks, on free loopback ports in temporary folders."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import psycopg2
+import pymysql
+
+TOOLS = Path(__file__).parents[2] / ".tools"
+IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
+
+
+class NotInstalled(Exception):
+    pass
+
+
+def find_program(name, how_to_install):
+    debian_postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [os.environ["PATH"], TOOLS / "bin", "/usr/sbin", *debian_postgres]
+    if path := shutil.which(name, path=os.pathsep.join(map(str, folders))):
+        return path
+    raise NotInstalled(f"{name} is not installed: {how_to_install}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Gave up waiting for {what}")
+        time.sleep(0.05)
+    return found
+
+
+class Server:
+    """Use as a context manager. stop() and start() in between keep the port and the data."""
+
+    stop_signal = signal.SIGTERM
+    user = None
+
+    def __enter__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="nl2sql-server-"))
+        self.process = None
+        try:
+            if self.user:
+                shutil.chown(self.folder, self.user)
+            self.prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def start(self):
+        log = self.folder / "server.log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                self.command(),
+                stdout=output,
+                stderr=output,
+                user=self.user,
+                cwd=self.folder,
+                env=self.environment(),
+            )
+
+        def ready():
+            if self.process.poll() is not None:
+                raise RuntimeError(log.read_text())
+            return self.is_ready()
+
+        wait_until(ready, type(self).__name__)
+
+    def stop(self, how=None):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(how or self.stop_signal)
+            self.process.wait()
+
+    def prepare(self):
+        pass
+
+    def environment(self):
+        return None
+
+    def is_ready(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def run(self, *command):
+        subprocess.run(command, check=True, capture_output=True, user=self.user, cwd=self.folder)
+
+
+class Database:
+    """One database on a server: `url` for the product, `run` for the test."""
+
+    def __init__(self, kind, url, connect):
+        self.kind, self.url, self.connect = kind, url, connect
+
+    def run(self, sql, parameters=None):
+        with closing(self.connect()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(sql) if parameters is None else cursor.execute(sql, parameters)
+            rows = [tuple(row) for row in cursor.fetchall()] if cursor.description else None
+            connection.commit()
+            return rows
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGQUIT
+    user = "nobody" if IS_ROOT else None
+    password = "pg-s3cret-word"
+
+    def prepare(self):
+        self.programs = Path(find_program("initdb", "apt-get install postgresql")).parent
+        (self.folder / "password").write_text(self.password)
+        options = ["-U", "tester", "--pwfile=password", "-A", "password", "-E", "UTF8", "--locale=C", "-N"]
+        self.run(self.programs / "initdb", "-D", "data", *options)
+
+    def command(self):
+        settings = [
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            "fsync=off",
+            "shared_buffers=512MB",
+        ]
+        return [self.programs / "postgres", "-D", "data", "-p", str(self.port), *(f"--{s}" for s in settings)]
+
+    def connect(self, name="postgres"):
+        connection = psycopg2.connect(self.url(name))
+        connection.autocommit = True
+        return connection
+
+    def url(self, name):
+        return f"postgresql://tester:{self.password}@127.0.0.1:{self.port}/{name}"
+
+    def is_ready(self):
+        try:
+            self.connect().close()
+        except psycopg2.OperationalError:
+            return False
+        return True
+
+    def new_database(self):
+        name = f"db_{uuid.uuid4().hex[:12]}"
+        Database("postgresql", "", self.connect).run(f"CREATE DATABASE {name}")
+        return Database("postgresql", self.url(name), lambda: self.connect(name))
+
+
+class MariaDb(Server):
+    stop_signal = signal.SIGKILL
+    user = "nobody" if IS_ROOT else None
+
+    def prepare(self):
+        installer = find_program("mariadb-install-db", "apt-get install mariadb-server")
+        self.run(
+            installer,
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            "--auth-root-authentication-method=normal",
+        )
+
+    def command(self):
+        return [
+            find_program("mariadbd", "apt-get install mariadb-server"),
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            f"--socket={self.folder}/socket",
+            f"--port={self.port}",
+            "--bind-address=127.0.0.1",
+            "--character-set-server=utf8mb4",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--innodb-buffer-pool-size=512M",
+            "--max-allowed-packet=64M",
+        ]
+
+    def connect(self, name=None):
+        return pymysql.connect(
+            host="127.0.0.1", port=self.port, user="root", database=name, autocommit=True, local_infile=True
+        )
+
+    def is_ready(self):
+        try:
+            self.connect().close()
+        except pymysql.OperationalError:
+            return False
+        return True
+
+    def new_database(self):
+        name = f"db_{uuid.uuid4().hex[:12]}"
+        Database("mysql", "", self.connect).run(f"CREATE DATABASE {name}")
+        return Database("mysql", f"mysql://root@127.0.0.1:{self.port}/{name}", lambda: self.connect(name))
+
+
+class Redis(Server):
+    def command(self):
+        program = find_program("redis-server", "apt-get install redis-server")
+        return [program, "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
