@@ -1,0 +1,55 @@
+"""Which tenant a token selects."""
+
+import hashlib
+import hmac
+
+from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.project.folder import Project
+
+
+class Tokens:
+    """A tenant whose token is unset, empty or shared is locked out and listed in `problems`; the others work."""
+
+    def __init__(self, project: Project) -> None:
+        # A blank `token:` counts, so that a slip cannot open the service to callers with no token.
+        holders = [name for name, tenant in project.config.tenants.items() if "token" in tenant.model_fields_set]
+        self.required = bool(holders)
+        self.problems: list[ConfigError] = []
+        owners: dict[bytes, list[str]] = {}
+        for tenant_id in holders:
+            try:
+                owners.setdefault(_digest(_token(project, tenant_id)), []).append(tenant_id)
+            except ConfigError as problem:
+                self.problems.append(problem)
+        self.problems += [
+            project.document.error(
+                ("tenants", other, "token"), f"tenant '{first}' has the same token. Give each tenant its own."
+            )
+            for first, *others in owners.values()
+            for other in others
+        ]
+        self._owners = [(digest, names[0]) for digest, names in owners.items() if len(names) == 1]
+
+    def tenant_of(self, token: bytes) -> str | None:
+        # Digests of one length, all compared, so that timing tells nothing about any token.
+        offered = _digest(token)
+        matches = [tenant_id for digest, tenant_id in self._owners if hmac.compare_digest(digest, offered)]
+        return matches[0] if matches else None
+
+
+def check_tokens(project: Project) -> None:
+    if problems := Tokens(project).problems:
+        raise problems[0]
+
+
+def _token(project: Project, tenant_id: str) -> bytes:
+    at = ("tenants", tenant_id, "token")
+    written: str = project.environment.resolve(project.config.tenants[tenant_id].token or "", at)
+    if not written.strip():
+        raise project.document.error(at, "the token is empty. Set a long random one, or remove the key.")
+    return written.encode(errors="surrogateescape")
+
+
+def _digest(token: bytes) -> bytes:
+    # HTTP drops the blanks around a header's value.
+    return hashlib.sha256(token.strip()).digest()
