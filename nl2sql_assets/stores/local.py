@@ -1,19 +1,23 @@
 """The `local` store: files in a folder."""
 
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Self
+from stat import S_ISREG
+from typing import BinaryIO, Self, TypeVar
 
 from nl2sql_assets.project.model import Age, Model
 from nl2sql_assets.stores.keys import CHUNK_BYTES, check_key
-from nl2sql_assets.stores.protocol import StoredFile
+from nl2sql_assets.stores.protocol import StoredFile, UnfinishedWrite
 
-_UNFINISHED = ".unfinished-"
+T = TypeVar("T")
+_UNFINISHED = re.compile(r"(.+)\.unfinished-[0-9a-f]{8}")
+_FOLDER_ATTEMPTS = 100
 
 
 class LocalStoreConfig(Model):
@@ -36,22 +40,20 @@ class LocalResultStore:
         return self.root / check_key(key)
 
     def write(self, key: str, chunks: Iterable[bytes]) -> int:
-        def fill(temporary: Path) -> None:
-            with temporary.open("xb") as stream:
-                stream.writelines(chunks)
-                stream.flush()
-                os.fsync(stream.fileno())
-
-        return self._place(key, fill)
+        with self._placed(key) as temporary, _in_folder(temporary, lambda: temporary.open("xb")) as stream:
+            stream.writelines(chunks)
+            stream.flush()
+            os.fsync(stream.fileno())
+            return stream.tell()
 
     def copy(self, source_key: str, key: str) -> None:
         """A hard link where the file system has them."""
-        source = self.local_path(source_key)
-        try:
-            self._place(key, lambda temporary: temporary.hardlink_to(source))
-        except OSError:
-            with source.open("rb") as stream:
-                self.write(key, iter(partial(stream.read, CHUNK_BYTES), b""))
+        with self.open(source_key) as source:
+            try:
+                with self._placed(key) as temporary:
+                    _in_folder(temporary, lambda: temporary.hardlink_to(source.name))
+            except OSError:
+                self.write(key, iter(partial(source.read, CHUNK_BYTES), b""))
 
     def open(self, key: str) -> BinaryIO:
         return self.local_path(key).open("rb")
@@ -59,66 +61,89 @@ class LocalResultStore:
     def exists(self, key: str) -> bool:
         # Path.is_file would also answer False for a folder that we may not read.
         try:
-            self.local_path(key).stat()
+            return S_ISREG(self.local_path(key).stat().st_mode)
         except FileNotFoundError:
             return False
-        return self.local_path(key).is_file()
 
     def list(self, prefix: str) -> Iterator[StoredFile]:
-        return (file for file in self._walk(prefix) if _UNFINISHED not in file.key)
+        return (file for file in self._walk(prefix) if not _UNFINISHED.fullmatch(file.key))
+
+    def unfinished(self, prefix: str) -> Iterator[UnfinishedWrite]:
+        for file in self._walk(prefix):
+            if match := _UNFINISHED.fullmatch(file.key):
+                yield UnfinishedWrite(match[1], file.modified, partial(self._remove, self.root / file.key))
 
     def delete(self, key: str) -> None:
-        path = self.local_path(key)
-        path.unlink(missing_ok=True)
-        with suppress(OSError):
-            for folder in path.relative_to(self.root).parents[:-1]:
-                (self.root / folder).rmdir()
+        self._remove(self.local_path(key))
 
     def purge(self, older_than: datetime) -> int:
         old = [file.key for file in self._walk("") if file.modified < older_than]
         for key in old:
-            self.delete(key)
+            self._remove(self.root / key)
         return len(old)
 
+    def _remove(self, path: Path) -> None:
+        """The file, then the folders that it leaves empty."""
+        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            while (path := path.parent) != self.root:
+                path.rmdir()
+
     def _walk(self, prefix: str) -> Iterator[StoredFile]:
-        pending = [prefix.rpartition("/")[0]]
+        start = prefix.rpartition("/")[0]
+        pending = [start and check_key(start)]
         while pending:
             folder = pending.pop()
             try:
-                entries = tuple(os.scandir(self.local_path(folder) if folder else self.root))
+                entries = tuple(os.scandir(self.root / folder))
             except FileNotFoundError:
                 continue
             for entry in entries:
                 key = f"{folder}/{entry.name}" if folder else entry.name
                 if not key.startswith(prefix):
                     continue
-                if entry.is_dir():
+                # A top folder may be a link to another disk. A deeper link must not lead an erase out of the store.
+                if entry.is_dir(follow_symlinks=not folder):
                     pending.append(key)
                     continue
-                with suppress(FileNotFoundError):
-                    status = entry.stat()
-                    yield StoredFile(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
+                try:
+                    status = entry.stat(follow_symlinks=False)
+                except FileNotFoundError:
+                    continue
+                yield StoredFile(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
 
-    def _place(self, key: str, fill: Callable[[Path], None]) -> int:
+    @contextmanager
+    def _placed(self, key: str) -> Iterator[Path]:
+        """A temporary name for the block to fill, which then becomes the key's file."""
         path = self.local_path(key)
-        temporary = path.with_name(f"{path.name}{_UNFINISHED}{secrets.token_hex(4)}")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_name(f"{path.name}.unfinished-{secrets.token_hex(4)}")
         try:
-            fill(temporary)
-            size = temporary.stat().st_size
+            yield temporary
             temporary.replace(path)
         finally:
             # Also after success: renaming a link over another link to the same file leaves both.
-            self.delete(temporary.relative_to(self.root).as_posix())
-        _sync_folder(path.parent)
-        return size
+            with suppress(OSError):
+                self._remove(temporary)
+        for folder in Path(key).parents:
+            _sync_folder(self.root / folder)
+
+
+def _in_folder(path: Path, create: Callable[[], T]) -> T:
+    """Make the file's folder and then the file. Until it is there, any delete may remove the empty folder again."""
+    for _ in range(_FOLDER_ATTEMPTS):
+        with suppress(FileNotFoundError, FileExistsError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            return create()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return create()
 
 
 def _sync_folder(folder: Path) -> None:
     """Makes a rename durable, so that a manifest cannot outlive its results in a power cut."""
     if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        with suppress(FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

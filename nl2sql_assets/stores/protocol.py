@@ -1,6 +1,6 @@
 """What a result store must do, and what it may."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import BinaryIO, NamedTuple, Protocol, runtime_checkable
 
@@ -9,6 +9,14 @@ class StoredFile(NamedTuple):
     key: str
     size: int
     modified: datetime
+
+
+class UnfinishedWrite(NamedTuple):
+    """What a write holds before it is whole, and for good if its process is killed."""
+
+    key: str
+    modified: datetime
+    discard: Callable[[], object]
 
 
 @runtime_checkable
@@ -37,3 +45,12 @@ class ListableStore(ResultStore, Protocol):
 
     def delete(self, key: str) -> None:
         """Remove the file, if it is there."""
+
+
+REQUIRED_METHODS = ("write", "open", "exists", "purge")
+LISTING_METHODS = ("list", "delete")
+
+
+def lacking(store: object, methods: Iterable[str]) -> list[str]:
+    """Those of the methods that a store, or its class, does not have."""
+    return [name for name in methods if not callable(getattr(store, name, None))]
