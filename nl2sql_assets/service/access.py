@@ -1,0 +1,97 @@
+"""Who is calling: the tenant that a token selects or, on a service with no tokens, the one asked for."""
+
+import base64
+import ipaddress
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Query, Request
+
+from nl2sql_assets.artifacts.reader import ResultReader
+from nl2sql_assets.errors import ResultNotFound
+from nl2sql_assets.service.live import Snapshot
+from nl2sql_assets.workspace import Workspace
+
+_HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:]+)\]|(?P<name>[a-z0-9.]+))(?::\d+)?")
+
+
+class Unauthorized(Exception):
+    """The call has no token, or a wrong one."""
+
+
+class TenantNotNamed(Exception):
+    """The service has no tokens and several tenants, and the call names none."""
+
+    def __init__(self, tenants: list[str]) -> None:
+        self.tenants = tenants
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant_id: str
+    workspace: Workspace
+    has_token: bool
+
+    @property
+    def reader(self) -> ResultReader:
+        return self.workspace.reader(self.tenant_id)
+
+
+def admitted(request: Request) -> Snapshot:
+    """The current project, for a call that may reach it at all."""
+    snapshot: Snapshot = request.app.state.project.current()
+    if not snapshot.tokens.required:
+        # The last token can be removed while the service listens on a public address.
+        if not request.app.state.loopback_only:
+            raise Unauthorized
+        # Any web page can point a name of its own at 127.0.0.1; the Host header gives it away.
+        if not _is_loopback_host(request.headers.get("host", "")):
+            raise HTTPException(400, "With no tokens, this service answers only at localhost. Give tenants tokens.")
+    return snapshot
+
+
+def identify(
+    request: Request,
+    tenant: Annotated[str | None, Query(description="The tenant, where no tenant has a token.")] = None,
+) -> Caller:
+    snapshot = admitted(request)
+    if snapshot.tokens.required:
+        owner = snapshot.tokens.tenant_of(_offered_token(request.headers.get("authorization", "")))
+        if owner is None:
+            raise Unauthorized
+        return Caller(owner, snapshot.workspace, has_token=True)
+    tenants = snapshot.workspace.project.config.tenants
+    if tenant is None:
+        if len(tenants) != 1:
+            raise TenantNotNamed(sorted(tenants))
+        (tenant,) = tenants
+    if tenant not in tenants:
+        raise ResultNotFound
+    return Caller(tenant, snapshot.workspace, has_token=False)
+
+
+Identified = Annotated[Caller, Depends(identify)]
+
+
+def _offered_token(authorization: str) -> bytes:
+    # FastAPI's HTTPBasic takes ASCII only, and a token may be any text.
+    scheme, _, value = authorization.encode("latin-1").partition(b" ")
+    if scheme.lower() == b"bearer":
+        return value
+    if scheme.lower() != b"basic":
+        return b""
+    try:
+        user, _, password = base64.b64decode(value).partition(b":")
+    except ValueError:
+        return b""
+    return password or user
+
+
+def _is_loopback_host(header: str) -> bool:
+    if not (host := _HOST.fullmatch(header.lower())):
+        return False
+    try:
+        return host["name"] == "localhost" or ipaddress.ip_address(host["v6"] or host["name"]).is_loopback
+    except ValueError:
+        return False

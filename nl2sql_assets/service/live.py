@@ -1,0 +1,68 @@
+"""The project as it is on disk now, so that tenants and tokens follow their files without a restart."""
+
+import logging
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from nl2sql_assets.errors import Nl2sqlError
+from nl2sql_assets.project.folder import CONFIG_FILE, Project
+from nl2sql_assets.service.tokens import Tokens
+from nl2sql_assets.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    workspace: Workspace
+    tokens: Tokens
+
+
+class LiveProject:
+    """Refuses a faulty config at first. Later, a config that does not load leaves the last good one in force."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.expanduser().resolve()
+        self._lock = threading.Lock()
+        self._seen = self._file_versions()
+        self._snapshot = self._load()
+        self.is_stale = False
+        if problems := self._snapshot.tokens.problems:
+            raise problems[0]
+
+    def current(self) -> Snapshot:
+        with self._lock:
+            if (versions := self._file_versions()) != self._seen:
+                self._seen = versions
+                self._reload()
+            return self._snapshot
+
+    def _reload(self) -> None:
+        try:
+            self._snapshot = self._load()
+        except Nl2sqlError as error:
+            self.is_stale = True
+            log.error("%s The previous tenants and tokens stay in force.", error)
+            return
+        self.is_stale = False
+        for problem in self._snapshot.tokens.problems:
+            log.error("%s Until then, that token is refused.", problem)
+
+    def _load(self) -> Snapshot:
+        project = Project(self._folder)
+        workspace = Workspace(project)
+        # Built now, so that wrong store settings are a fault of the config and not of some later call.
+        _ = workspace.artifacts
+        return Snapshot(workspace, Tokens(project))
+
+    def _file_versions(self) -> list[tuple[int, ...]]:
+        return [_version(self._folder / name) for name in (CONFIG_FILE, ".env")]
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

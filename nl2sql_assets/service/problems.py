@@ -1,0 +1,71 @@
+"""Refusals and failures: JSON on the API's routes, a page on the viewer's."""
+
+import logging
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from nl2sql_assets.errors import ConfigError, Nl2sqlError, ResultNotFound
+from nl2sql_assets.service.access import Caller, TenantNotNamed, Unauthorized, identify
+from nl2sql_assets.service.rendering import render
+
+log = logging.getLogger(__name__)
+_EXPECTED = (Unauthorized, TenantNotNamed, RequestValidationError, HTTPException, Nl2sqlError)
+_NOT_FOUND = "Result not found: this tenant has no such request or result, or it was purged. Check the ids."
+_NO_TOKEN = "A valid token is needed. Send it as 'Authorization: Bearer TOKEN', or in a browser as the password."
+
+
+def handle_problems(app: FastAPI) -> None:
+    for kind in _EXPECTED:
+        app.add_exception_handler(kind, _answer)
+
+
+def _answer(request: Request, error: Exception) -> Response:
+    caller = None
+    if isinstance(error, ResultNotFound) or (isinstance(error, HTTPException) and error.status_code == 404):
+        # An id with a slash matches no route. It must be answered like any other id: 401 first, then the same 404.
+        try:
+            caller, error = identify(request, request.query_params.get("tenant")), ResultNotFound()
+        except TenantNotNamed:
+            error = ResultNotFound()
+        except _EXPECTED as refusal:
+            error = refusal
+    response = _response(request, error, caller)
+    if isinstance(error, Unauthorized):
+        response.headers.append("WWW-Authenticate", 'Basic realm="nl2sql-assets", charset="UTF-8"')
+        response.headers.append("WWW-Authenticate", 'Bearer realm="nl2sql-assets"')
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _response(request: Request, error: Exception, caller: Caller | None) -> Response:
+    status, message = _describe(error)
+    if request.scope["path"].startswith(("/api/", "/health", "/openapi.json")):
+        return JSONResponse({"detail": message}, status)
+    if isinstance(error, TenantNotNamed):
+        path = request.scope["raw_path"].decode("latin-1").lstrip("/")
+        return render(request, "tenants.html", None, tenants=error.tenants, path=path)
+    return render(request, "problem.html", caller, status, title=HTTPStatus(status).phrase, message=message)
+
+
+def _describe(error: Exception) -> tuple[int, str]:
+    if isinstance(error, Unauthorized):
+        return 401, _NO_TOKEN
+    if isinstance(error, ResultNotFound):
+        return 404, _NOT_FOUND
+    if isinstance(error, TenantNotNamed):
+        return 400, "No tenant is named. Add ?tenant=ID to the address."
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        return 422, f"{problem['loc'][-1]}: {problem['msg']}."
+    # These messages name keys, buckets and settings, which are for the operator and not for a tenant.
+    log.error("%s", error)
+    if isinstance(error, ConfigError):
+        return 501, "This service's store cannot do that. Its operator finds the cause in the log."
+    return 503, "The stored results cannot be read. Try again later; the operator finds the cause in the log."
