@@ -1,0 +1,158 @@
+"""The table sinks of one attempt at one node."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pyarrow as pa
+
+from nl2sql_assets.connections import datasource_url
+from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SinkError
+from nl2sql_assets.events import EventLog, sink_events
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.project.sink_spec import Sink, has_template
+from nl2sql_assets.sinks.column_type import Refusal
+from nl2sql_assets.sinks.database import Database, TableName
+from nl2sql_assets.sinks.mysql import MySql
+from nl2sql_assets.sinks.postgres import Postgres
+from nl2sql_assets.sinks.rows import KeyRange, typed_columns
+from nl2sql_assets.sinks.sqlite import Sqlite
+from nl2sql_assets.sinks.table import Table
+
+_DATABASES: dict[str, Callable[[Datasource], Database]] = {"postgresql": Postgres, "mysql": MySql, "sqlite": Sqlite}
+_DEADLOCK_ATTEMPTS = 5
+
+
+@dataclass
+class _Destination:
+    datasource: Datasource
+    sink_type: str
+    table: Table
+    cleared: bool = False
+    row_count: int = 0
+    key_range: KeyRange = field(default_factory=KeyRange)
+
+    def described(self) -> dict[str, Any]:
+        return {"sink_type": self.sink_type, "table": str(self.table.name)[:300]}
+
+
+class TableSinks:
+    """Entering deletes what earlier attempts appended, so a retry that writes nothing leaves nothing."""
+
+    def __init__(
+        self,
+        sinks: Sequence[Sink],
+        datasource_for: Callable[[str], Datasource],
+        *,
+        tenant_id: str,
+        request_id: str,
+        node_id: str,
+        events: EventLog,
+        types: Mapping[str, str],
+    ) -> None:
+        self._sinks, self._datasource_for, self._events, self._types = sinks, datasource_for, events, types
+        self._node_id = node_id
+        self._stamps = {"tenant_id": tenant_id, "request_id": request_id, "node_id": node_id}
+        self._destinations: dict[tuple[str, TableName], _Destination] = {}
+        self._databases: dict[str, Database] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            for sink in self._sinks:
+                # A table that a template names is cleared when it is first written.
+                if not has_template(sink.table):
+                    self._clear_at_start(sink)
+        finally:
+            # The first write may be hours away, and servers drop idle connections.
+            self._disconnect()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._disconnect()
+
+    def write(self, sink: Sink, batch: pa.RecordBatch, case_index: int | None = None) -> None:
+        """Commit one page or batch."""
+        destination = self._destination(sink)
+
+        def work(database: Database) -> None:
+            columns = typed_columns(batch, self._types)
+            destination.table.write(database, sink, columns, batch.num_rows, outcome["columns_added"])
+            for name in sink.key:
+                if name in columns:
+                    destination.key_range.add(name, columns[name])
+
+        with sink_events(self._events, self._node_id, destination.described() | {"case_index": case_index}) as outcome:
+            self._clear(sink, destination)
+            self._attempt(destination, work, case_index)
+            outcome["rows_affected"] = batch.num_rows
+        destination.row_count += batch.num_rows
+
+    def references(self) -> list[dict[str, Any]]:
+        """One data_reference for each table."""
+        return [
+            destination.described() | {"row_count": destination.row_count, "key_range": destination.key_range.as_json()}
+            for destination in self._destinations.values()
+        ]
+
+    def _destination(self, sink: Sink) -> _Destination:
+        name = TableName(sink.schema_name, sink.table)
+        if (sink.datasource, name) not in self._destinations:
+            datasource = self._datasource_for(sink.datasource)
+            destination = _Destination(datasource, sink_type(datasource), Table(name, self._stamps))
+            self._destinations[sink.datasource, name] = destination
+        return self._destinations[sink.datasource, name]
+
+    def _clear_at_start(self, sink: Sink) -> None:
+        destination = self._destination(sink)
+        try:
+            self._clear(sink, destination)
+        except Nl2sqlError:
+            # Only a failure is worth an event here.
+            with sink_events(self._events, self._node_id, destination.described()):
+                raise
+
+    def _clear(self, sink: Sink, destination: _Destination) -> None:
+        if sink.mode == "append" and not destination.cleared:
+            self._attempt(destination, destination.table.delete_own_rows, None)
+            destination.cleared = True
+
+    def _attempt(self, destination: _Destination, work: Callable[[Database], None], case_index: int | None) -> None:
+        datasource = destination.datasource
+        rule = "" if case_index is None else f" (rule case.{case_index})"
+        place = f"The sink to table {str(destination.table.name)!r:.300} of datasource '{datasource.name}'{rule} failed"
+        is_new = datasource.name not in self._databases
+        if is_new:
+            self._databases[datasource.name] = _DATABASES[destination.sink_type](datasource)
+        database = self._databases[datasource.name]
+        for _ in range(_DEADLOCK_ATTEMPTS):
+            try:
+                if is_new:
+                    database.prepare(datasource.settings.timeout_seconds)
+                return work(database)
+            except Refusal as refusal:
+                raise SinkError(f"{place}: {refusal}") from None
+            except database.driver_error as error:
+                failure = database.failure(error)
+            if not failure.deadlock:
+                break
+        if failure.lost_connection:
+            raise ConnectionLost(f"{place}: {failure.reason}. Check that the server is up, and resume the request.")
+        raise SinkError(
+            f"{place}: the database refused it ({failure.reason}). "
+            "Check the table's constraints, column types, locks and permissions."
+        )
+
+    def _disconnect(self) -> None:
+        while self._databases:
+            self._databases.popitem()[1].close()
+
+
+def sink_type(datasource: Datasource) -> str:
+    """The kind of database, as events name it. Raises if sinks cannot write to it."""
+    kind = datasource_url(datasource).get_backend_name() if datasource.settings.url else None
+    if kind is None or kind not in _DATABASES or not datasource.settings.writable:
+        raise ConfigError(
+            f"A sink cannot write to datasource '{datasource.name}'. "
+            "Choose a PostgreSQL, MySQL, MariaDB or SQLite one that has writable: true."
+        )
+    return kind

@@ -1,0 +1,79 @@
+"""One call to an API, and how the next is made from it."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote_plus, urlencode
+
+from nl2sql_assets.sources.http.values import Problem, to_json, to_text
+
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
+
+
+@dataclass(frozen=True, repr=False)
+class Call:
+    method: str
+    address: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    body: Any = None
+    # By lower-case name. None withholds one of the datasource's.
+    headers: Mapping[str, str | None] = field(default_factory=dict)
+
+    @cached_property
+    def url(self) -> str:
+        """The address with the params laid over any query that it has."""
+        address = self.address.partition("#")[0]
+        if not self.params:
+            return address
+        path, _, query = address.partition("?")
+        kept = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in self.params]
+        pairs = [
+            (name, to_text(item))
+            for name, value in self.params.items()
+            for item in (value if isinstance(value, list) else [value])
+            if item is not None
+        ]
+        query = "&".join(filter(None, [*kept, urlencode(pairs, errors="surrogatepass")]))
+        return f"{path}?{query}" if query else path
+
+    @cached_property
+    def content(self) -> bytes | None:
+        return None if self.body is None else to_json(self.body)
+
+    def digest(self) -> bytes:
+        """Equal for equal calls, and small enough to keep for every call made."""
+        return hashlib.blake2b(ascii((self.url, self.content, self.headers)).encode(), digest_size=12).digest()
+
+    def overlaid(
+        self, *, params: Mapping[str, Any] | None = None, body: Any = None, headers: Mapping[str, Any] | None = None
+    ) -> "Call":
+        return Call(
+            self.method,
+            self.address,
+            {**self.params, **(params or {})},
+            self.body if body is None else _merged(self.body, body),
+            {**self.headers, **header_texts(headers or {})},
+        )
+
+    def at(self, url: str) -> "Call":
+        """The same call to a URL that is complete as it is."""
+        return replace(self, address=url, params={})
+
+
+def header_texts(headers: Mapping[str, Any]) -> dict[str, str | None]:
+    texts = {name.lower(): None if value is None else to_text(value).strip() for name, value in headers.items()}
+    for name, text in texts.items():
+        if not _HEADER_VALUE.fullmatch(text or ""):
+            raise Problem(
+                f"the value of the header '{name}' has a line break, or a character that HTTP cannot send. Remove it."
+            )
+    return texts
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+    return over

@@ -1,0 +1,115 @@
+"""What can be found wrong with an HTTP sub-query or datasource before anything runs."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from nl2sql_assets.errors import ConnectionLost, nearest
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.project.document import KeyPath
+from nl2sql_assets.project.http_spec import Action, HttpCall, Retry
+from nl2sql_assets.project.plan import SubQuery
+from nl2sql_assets.project.sink_spec import has_template
+from nl2sql_assets.sources.http.json_path import JsonPath
+from nl2sql_assets.sources.http.origin import Origin
+from nl2sql_assets.sources.http.templates import template
+from nl2sql_assets.sources.http.transport import CONNECT_SECONDS, Transport
+from nl2sql_assets.sources.http.values import Problem
+
+Findings = Iterator[tuple[KeyPath, str]]
+# The names that a template may read, each with its keys where those are known.
+Names = Mapping[str, Collection[str] | None]
+
+
+def check_http(query: SubQuery, parameter_names: Collection[str]) -> Findings:
+    """Each problem, with its key's path inside the sub-query."""
+    assert query.http is not None
+    names: Names = {"parameters": parameter_names, "tenant_id": None, "request_id": None}
+    if query.loop:
+        items = query.loop.items
+        yield from _check_templates(items, ("loop", "in"), names)
+        if not isinstance(items, list) and not _is_lone(items):
+            yield ("loop", "in"), 'must be a list, or one expression such as "{{ parameters.endpoints }}".'
+        names = {**names, query.loop.iterator: None}
+    actions = [action for rule in query.case for action in rule.then]
+    variables = {name for action in actions for name in action.vars or ()}
+    names = {**names, "vars": variables | {action.collect.into for action in actions if action.collect}}
+    yield from _check_call(query.http, ("http",), names)
+    yield from _check_path(query.http.records, ("http", "records"))
+    for key in ("next", "has_more", "total") if query.paginate else ():
+        yield from _check_path(getattr(query.paginate, key), ("paginate", key))
+    names = {**names, "response": ("data", "status_code", "headers")}
+    for index, rule in enumerate(query.case):
+        yield from _check_templates(rule.when, ("case", index, "when"), names)
+        if not _is_lone(rule.when):
+            yield ("case", index, "when"), 'must be one expression, such as "{{ response.status_code == 200 }}".'
+        for position, action in enumerate(rule.then):
+            at = ("case", index, "then", position, action.kind)
+            if action.retry and query.paginate:
+                yield at, "paginate already chooses the next call. Keep one of the two."
+            yield from _check_action(action, at, names)
+
+
+def check_datasource(datasource: Datasource, *, connect: bool) -> None:
+    """With `connect`, any answer to a HEAD request will do: an API's root need not be one of its routes."""
+    origin = Origin(datasource)
+    if not connect:
+        return
+    try:
+        with closing(Transport(origin.root, timeout=None, max_bytes=1, silence=CONNECT_SECONDS)) as transport:
+            transport.exchange("HEAD", origin.target(origin.address("")), {}, None)
+    except Problem as problem:
+        raise ConnectionLost(
+            f"Cannot connect to datasource '{datasource.name}': {str(problem).rstrip('.')}. "
+            "Check that the server is up and that its base_url is right."
+        ) from None
+
+
+def _check_action(action: Action, at: KeyPath, names: Names) -> Findings:
+    if action.retry:
+        yield from _check_call(action.retry, at, names)
+    elif action.collect:
+        yield from _check_path(action.collect.path, (*at, "path"))
+    elif action.sink:
+        yield from _check_templates(action.sink.table, (*at, "table"), names)
+    else:
+        yield from _check_templates(action.vars or action.fail, at, names)
+
+
+def _check_call(call: HttpCall | Retry, at: KeyPath, names: Names) -> Findings:
+    for key, value in {"path": call.path, "params": call.params, "json": call.body, "headers": call.headers}.items():
+        yield from _check_templates(value, (*at, key), names)
+
+
+def _check_path(text: str | None, at: KeyPath) -> Findings:
+    try:
+        if text is not None:
+            JsonPath(str(at[-1]), text)
+    except Problem as problem:
+        yield at, str(problem)
+
+
+def _check_templates(value: Any, at: KeyPath, names: Names) -> Findings:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _check_templates(item, (*at, key), names)
+    elif isinstance(value, str) and has_template(value):
+        try:
+            reads = template(value).unguarded
+        except Problem as problem:
+            yield at, str(problem)
+            return
+        for name, read_key in sorted(reads, key=str):
+            if name not in names:
+                hint = "Only case rules have a response." if name == "response" else nearest(name, names)
+                yield at, f"the template uses '{name}', which is undefined here. {hint}"
+            elif (keys := names[name]) is not None and read_key is not None and read_key not in keys:
+                yield at, f"the template uses '{name}.{read_key}', which is undefined. {nearest(read_key, keys)}"
+
+
+def _is_lone(value: Any) -> bool:
+    try:
+        return isinstance(value, str) and template(value).is_lone
+    except Problem:
+        # Its syntax is reported on its own.
+        return True

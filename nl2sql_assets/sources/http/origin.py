@@ -1,0 +1,81 @@
+"""An API's address and standing headers, and keeping calls to that address."""
+
+import re
+from base64 import b64encode
+from urllib.parse import unquote_to_bytes, urljoin
+
+from urllib3.util import Url, parse_url
+
+from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.project.http_spec import HEADER_NAME
+from nl2sql_assets.sources.http.call import header_texts
+from nl2sql_assets.sources.http.values import Problem
+
+_PORTS = {"http": 80, "https": 443}
+_ABSOLUTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_DEFAULT_HEADERS = {"accept": "application/json", "accept-encoding": "gzip, deflate", "user-agent": "nl2sql-assets"}
+
+
+class Origin:
+    def __init__(self, datasource: Datasource) -> None:
+        settings = datasource.settings
+        base = _parsed((settings.base_url or "").strip())
+        if base is None or base.scheme not in _PORTS or not base.host:
+            raise ConfigError(
+                f"The base_url of datasource '{datasource.name}' is not valid. Write it as https://host or "
+                "https://host:port/prefix."
+            )
+        self._base = base
+        self.root = f"{base.scheme}://{base.netloc}"
+        self._prefix = self.root + (base.path or "")
+        try:
+            if not all(map(HEADER_NAME.fullmatch, settings.headers)):
+                raise Problem("a header's name is not valid. Use letters, digits and '-'.")
+            login = {"authorization": basic_login(base.auth)} if base.auth else {}
+            self.headers = {**_DEFAULT_HEADERS, **login, **header_texts(settings.headers)}
+        except Problem as problem:
+            raise ConfigError(f"In datasource '{datasource.name}', {problem}") from None
+
+    def address(self, path: str) -> str:
+        """The URL of a plan's path."""
+        if _ABSOLUTE.match(path):
+            url = path
+        else:
+            url = f"{self._prefix.rstrip('/')}/{path.lstrip('/')}" if path.partition("?")[0] else self._prefix + path
+        return f"{url}{'&' if '?' in url else '?'}{self._base.query}" if self._base.query else url
+
+    def target(self, url: str, what: str = "the call") -> str:
+        """The path and query to ask this origin for."""
+        if url.startswith(self.root + "/"):
+            return url[len(self.root) :]
+        parsed = _parsed(url)
+        if parsed is None or _origin(parsed) != _origin(self._base):
+            raise Problem(
+                f"{what} leads away from the datasource's scheme, host and port, where its headers must not go. "
+                "Set base_url to the address that the API itself uses."
+            )
+        return parsed.request_uri
+
+
+def resolve(link: str, against: str) -> str:
+    try:
+        return urljoin(against, link.strip())
+    except ValueError:
+        raise Problem("the server gave a link that is not a URL. Check which value is taken for it.") from None
+
+
+def basic_login(user_and_password: str) -> str:
+    login = user_and_password if ":" in user_and_password else user_and_password + ":"
+    return "Basic " + b64encode(unquote_to_bytes(login)).decode()
+
+
+def _parsed(url: str) -> Url | None:
+    try:
+        return parse_url(url)
+    except ValueError:
+        return None
+
+
+def _origin(url: Url) -> tuple[object, ...]:
+    return url.scheme, url.host, url.port or _PORTS.get(url.scheme or "")

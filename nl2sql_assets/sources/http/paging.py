@@ -1,0 +1,113 @@
+"""The five kinds of `paginate`, and what `has_more` and `total` add to them."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from nl2sql_assets.project.http_spec import Paginate
+from nl2sql_assets.sources.http.call import Call
+from nl2sql_assets.sources.http.json_path import JsonPath
+from nl2sql_assets.sources.http.origin import Origin, resolve
+from nl2sql_assets.sources.http.response import Response
+from nl2sql_assets.sources.http.values import Problem, kind_of
+
+_WHOLE_NUMBER = re.compile(r"(\d{1,18})(\.0+)?", re.ASCII)
+
+
+class Pager:
+    """Leads through the pages of one loop item."""
+
+    def __init__(self, spec: Paginate, origin: Origin, warn: Callable[[str], None]) -> None:
+        self._spec, self._origin, self._warn = spec, origin, warn
+        self._next, self._has_more, self._total_path = (
+            None if (text := getattr(spec, key)) is None else JsonPath(key, text)
+            for key in ("next", "has_more", "total")
+        )
+        self._keys = str(spec.param).split(".") if spec.location == "json" else [str(spec.param)]
+        self._position = self._pages = self._received = 0
+        self._total: int | None = None
+        self._promised_more = False
+
+    def first(self, call: Call) -> Call:
+        if self._spec.type not in ("page", "offset"):
+            return call
+        given = call.body if self._spec.location == "json" else call.params
+        for key in self._keys:
+            given = given.get(key) if isinstance(given, dict) else None
+        default = 1 if self._spec.type == "page" else 0
+        start = next(value for value in (self._spec.start, given, default) if value is not None)
+        self._position = _whole_number(start, f"the parameter '{self._spec.param}'")
+        if self._spec.type == "offset":
+            self._received = self._position
+        return self._carrying(call, self._position)
+
+    def following(self, call: Call, response: Response, records: int) -> Call | None:
+        """The call for the page after this one, if there is one."""
+        if not response.is_page:
+            return None
+        self._pages += 1
+        self._received += records
+        self._read_total(response, records)
+        if self._has_more:
+            more = self._has_more.find(response)
+            if not isinstance(more, bool):
+                raise Problem(f"{self._has_more.label} gave {kind_of(more)}, not true or false. Correct the path.")
+            self._promised_more = more
+            if not more:
+                return None
+        elif self._received == self._total:
+            return None
+        if self._spec.type in ("page", "offset"):
+            self._position += 1 if self._spec.type == "page" else records
+            return self._carrying(call, self._position) if records else None
+        return self._pointed_at(call, response)
+
+    def shortfall(self) -> str | None:
+        """Why the pages that were read cannot be all, once they have ended."""
+        if self._total is not None and self._received < self._total:
+            return f"paging ended after {self._received} records, short of the total of {self._total}."
+        return "paging ended although has_more was true." if self._promised_more else None
+
+    def _read_total(self, response: Response, records: int) -> None:
+        if self._total_path is None:
+            return
+        total = self._total_path.find(response)
+        if total is None and self._pages == 1:
+            self._warn(f"{self._total_path.label} is absent from the first page. Check the path.")
+        # Past the last page, some APIs report a total of 0.
+        if total is not None and (records or self._total is None):
+            self._total = _whole_number(total, self._total_path.label)
+
+    def _pointed_at(self, call: Call, response: Response) -> Call | None:
+        if self._next:
+            pointer = self._next.find(response)
+            if pointer is None and self._pages == 1 and self._next.is_absent(response):
+                self._warn(f"{self._next.label} is absent from the first page, so no other was read. Check the path.")
+        else:
+            pointer = response.headers.get(self._spec.header) if self._spec.header else response.next_link()
+        if pointer is False or pointer in (None, "", [], {}):
+            return None
+        if self._spec.type == "cursor":
+            return self._carrying(call, pointer)
+        if type(pointer) is not str:
+            raise Problem(f"next gave {kind_of(pointer)}, not a URL. Correct the path, or use type: cursor.")
+        following = call.at(resolve(pointer, response.url))
+        self._origin.target(following.url, "the link to the next page")
+        return following
+
+    def _carrying(self, call: Call, value: Any) -> Call:
+        for key in reversed(self._keys):
+            value = {key: value}
+        if self._spec.location == "params":
+            return call.overlaid(params=value)
+        # A cursor that is an object replaces the last one, and is not merged with it.
+        blank: Any = None
+        for key in reversed(self._keys):
+            blank = {key: blank}
+        return call.overlaid(body=blank).overlaid(body=value)
+
+
+def _whole_number(value: Any, what: str) -> int:
+    if digits := _WHOLE_NUMBER.fullmatch(str(value)):
+        return int(digits[1])
+    raise Problem(f"{what} gave {kind_of(value)} that is not a count. Make it a whole number, 0 or more.")

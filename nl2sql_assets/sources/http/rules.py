@@ -1,0 +1,130 @@
+"""`case` rules: which one a response matches, and what its actions do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from nl2sql_assets.events import EventLog
+from nl2sql_assets.project.http_spec import Action, Collect, Retry, Rule
+from nl2sql_assets.project.sink_spec import Sink, has_template
+from nl2sql_assets.sources.http.call import Call
+from nl2sql_assets.sources.http.json_path import JsonPath
+from nl2sql_assets.sources.http.origin import Origin
+from nl2sql_assets.sources.http.records import to_batch
+from nl2sql_assets.sources.http.response import Response
+from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
+from nl2sql_assets.sources.http.values import Problem, kind_of, to_text
+from nl2sql_assets.sources.http.variables import Vars
+
+_MAX_QUOTED = 500
+
+
+class PageSinks(Protocol):
+    def write(self, sink: Sink, batch: pa.RecordBatch, case_index: int | None = None) -> None:
+        """Commit one page's records to the sink's table."""
+
+
+@dataclass
+class Turn:
+    """One call with its response, and what the rules made of it."""
+
+    call: Call
+    response: Response
+    records: list[Any]
+    matched: bool = False
+    sunk: bool = False
+    retry: Call | None = None
+
+
+@dataclass
+class Rules:
+    node_id: str
+    rules: Sequence[Rule]
+    origin: Origin
+    variables: Vars
+    sinks: PageSinks
+    events: EventLog
+
+    def apply(self, turn: Turn, scope: Scope) -> None:
+        if not self.rules:
+            return
+        response = turn.response
+        scope = {
+            **scope,
+            "response": {"data": response.data, "status_code": response.status, "headers": response.headers},
+        }
+        for index, rule in enumerate(self.rules):
+            try:
+                turn.matched = self._matches(index, rule, response, scope)
+                if turn.matched:
+                    for action in rule.then:
+                        self._run(action, index, turn, scope)
+                    return
+            except Problem as problem:
+                status = "" if response.succeeded else f" (status {response.status})"
+                raise Problem(f"rule case.{index}{status}: {problem}") from None
+
+    def _matches(self, index: int, rule: Rule, response: Response, scope: Scope) -> bool:
+        condition = template(rule.when)
+        # A rule that was written for pages must neither swallow an error nor trip over its body.
+        if not response.succeeded and ("response", "status_code") not in condition.reads:
+            return False
+        matched = bool(condition.render(scope))
+        result = {
+            "case_index": index,
+            "condition": rule.when[:_MAX_QUOTED],
+            "matched": matched,
+            "actions": [action.kind for action in rule.then] if matched else [],
+        }
+        self.events.emit("case.evaluated", f"{self.node_id}.case.{index}", result)
+        return matched
+
+    def _run(self, action: Action, index: int, turn: Turn, scope: Scope) -> None:
+        if action.sink is not None:
+            self.sinks.write(_named(action.sink, scope), to_batch(turn.records), index)
+            turn.sunk = True
+        elif action.vars is not None:
+            for name, value in action.vars.items():
+                self.variables.set(name, render(value, scope))
+        elif action.retry is not None:
+            turn.retry = self._retried(turn.retry or turn.call, action.retry, scope)
+        elif action.collect is not None:
+            self._collect(action.collect, scope["response"])
+        else:
+            # The message goes to the event log, so one that would quote the response stays as it was written.
+            message = str(action.fail)
+            shown = message if template(message).may_show_rows else to_text(render(message, scope))
+            raise Problem(shown[:_MAX_QUOTED])
+
+    def _retried(self, call: Call, retry: Retry, scope: Scope) -> Call:
+        if retry.path is not None:
+            call = replace(call, address=self.origin.address(render_path(retry.path, scope)))
+        return call.overlaid(
+            params=render(retry.params, scope), body=render(retry.body, scope), headers=render(retry.headers, scope)
+        )
+
+    def _collect(self, collect: Collect, response: dict[str, Any]) -> None:
+        path = JsonPath("collect", collect.path)
+        value = path.search({**response, "response": response})
+        if collect.strategy == "replace":
+            self.variables.set(collect.into, value)
+        elif collect.strategy == "append":
+            self.variables.extend(collect.into, [value])
+        elif isinstance(value, list):
+            self.variables.extend(collect.into, value)
+        else:
+            raise Problem(
+                f"{path.label} gave {kind_of(value)}, and extend needs a list. "
+                "Correct the path, which starts at the response: data.items."
+            )
+
+
+def _named(sink: Sink, scope: Scope) -> Sink:
+    if not has_template(sink.table):
+        return sink
+    name = render(sink.table, scope)
+    if not isinstance(name, str | int):
+        raise Problem(f"the sink's table gave {kind_of(name)}, not a name. Correct its template.")
+    return sink.model_copy(update={"table": str(name)})

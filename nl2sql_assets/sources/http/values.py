@@ -1,0 +1,75 @@
+"""JSON values on their way from a response, through templates and paths, to the next call."""
+
+import json
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+from nl2sql_assets.columns.spelling import NumberText, json_text
+
+
+class Problem(Exception):
+    """What went wrong and the remedy, free of rows and secrets. Whoever catches it adds where."""
+
+
+class Number(float):
+    """Computes as a float, and is passed on with every digit that the response gave it."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> "Number":
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+# JMESPath's functions know the type of an argument by its class's name.
+Number.__name__ = "float"
+
+
+def parse_json(body: bytes, number: type[Number] | type[NumberText]) -> Any:
+    try:
+        return json.loads(body, parse_float=number)
+    except ValueError as error:
+        place = f" at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
+        raise Problem(
+            f"the response is not JSON{place} of its {len(body)} bytes. Check the path and the Accept header."
+        ) from None
+
+
+def as_written(value: Any) -> Any:
+    """The value with each Number as its text, ready for a column or for `json_text`."""
+    if isinstance(value, Number):
+        return NumberText(value.text)
+    if isinstance(value, Mapping):
+        return {key: as_written(item) for key, item in value.items()}
+    return [as_written(item) for item in value] if isinstance(value, list) else value
+
+
+def to_json(value: Any) -> bytes:
+    return json_text(as_written(value)).encode()
+
+
+def to_text(value: Any) -> str:
+    """A value as it goes into a URL, a header or a longer text."""
+    if isinstance(value, str):
+        return value
+    return value.isoformat() if isinstance(value, date | time) else to_json(value).decode()
+
+
+def kind_of(value: Any) -> str:
+    """What an error may say about a value."""
+    if value is None:
+        return "nothing"
+    if isinstance(value, bool):
+        return "a boolean"
+    if isinstance(value, NumberText | int | float | Decimal):
+        return "a number"
+    if isinstance(value, Mapping):
+        return "an object"
+    return "a list" if isinstance(value, list) else "text"

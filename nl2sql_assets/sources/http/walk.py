@@ -1,0 +1,154 @@
+"""Walking through an HTTP sub-query: each loop item, and each of its pages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.project.http_spec import HttpCall
+from nl2sql_assets.project.plan import SubQuery
+from nl2sql_assets.sources.http.call import Call
+from nl2sql_assets.sources.http.client import Client
+from nl2sql_assets.sources.http.json_path import JsonPath
+from nl2sql_assets.sources.http.paging import Pager
+from nl2sql_assets.sources.http.response import Response
+from nl2sql_assets.sources.http.rules import Rules, Turn
+from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
+from nl2sql_assets.sources.http.values import Problem, kind_of
+from nl2sql_assets.sources.stream import SourceReport
+
+_MAX_WARNINGS = 20
+
+
+class Walk:
+    def __init__(
+        self, query: SubQuery, http: HttpCall, client: Client, rules: Rules, cap: int | None, report: SourceReport
+    ) -> None:
+        self._query, self._http, self._client, self._rules, self._report = query, http, client, rules, report
+        self._records = JsonPath("records", http.records or "@")
+        self._cap, self._rows, self._capped = cap, 0, False
+        self._made: set[bytes] = set()
+        self._pages = self._unsunk_pages = self._unsunk_rows = 0
+        self._last: Response | None = None
+        # Paths that a server supplied may hold cursors or row values, so calls go by the plan's path.
+        self._path, self._item, self._page = http.path.partition("?")[0], "", 0
+
+    @property
+    def place(self) -> str:
+        """The current call, in words that are safe to log."""
+        page = f", page {self._page}" if self._page else ""
+        return f"{self._http.method} {self._path:.200}{self._item}{page}"
+
+    def turns(self, scope: Scope) -> Iterator[Turn]:
+        for item_scope in self._item_scopes(scope):
+            yield from self._item_turns(item_scope)
+            if self._capped:
+                self._truncate(f"reading stopped at max_rows ({self._cap}) with more to come.")
+                break
+        if self._unsunk_pages and any(action.sink for rule in self._query.case for action in rule.then):
+            message = (
+                f"{self._unsunk_pages} of {self._pages} pages ({self._unsunk_rows} records) matched no rule with a "
+                "sink, so they are in the artifact but were left out of the table."
+            )
+            self._report.warnings.append(ColumnWarning(None, message))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "url": self._client.origin.address(self._path).partition("?")[0][:500],
+            "status_code": self._last.status if self._last else None,
+            "pages": self._pages,
+            "headers": self._last.reported_headers() if self._last else {},
+        }
+
+    def _item_scopes(self, scope: Scope) -> Iterator[Scope]:
+        loop = self._query.loop
+        if loop is None:
+            yield scope
+            return
+        items = render(loop.items, scope)
+        if not isinstance(items, list):
+            raise Problem(f"loop.in gave {kind_of(items)}, not a list. Correct it.")
+        for number, item in enumerate(items, 1):
+            self._path, self._item, self._page = self._http.path.partition("?")[0], f", loop item {number}", 0
+            yield {**scope, loop.iterator: item}
+
+    def _item_turns(self, scope: Scope) -> Iterator[Turn]:
+        pager = self._query.paginate and Pager(self._query.paginate, self._client.origin, self._warn)
+        call: Call | None = pager.first(self._first_call(scope)) if pager else self._first_call(scope)
+        previous: list[Any] = []
+        while call is not None:
+            if self._page == self._query.max_pages:
+                self._truncate(f"reading stopped at max_pages ({self._page}), and there may be more.")
+                return
+            self._page += 1
+            response = self._fetch(call)
+            records = self._records_of(response)
+            if records and records == previous:
+                raise Problem(
+                    "the page is identical to the one before, so the server seems to ignore the paging parameter. "
+                    "Check that parameter's name."
+                )
+            previous = records
+            turn = Turn(call, response, self._within_cap(records))
+            self._settle(turn, scope)
+            yield turn
+            if self._capped:
+                return
+            call = pager.following(call, response, len(records)) if pager else turn.retry
+        if pager and (shortfall := pager.shortfall()):
+            self._truncate(shortfall)
+
+    def _first_call(self, scope: Scope) -> Call:
+        http = self._http
+        path = render_path(http.path, scope)
+        if not template(http.path, True).may_show_rows:
+            self._path = path.partition("?")[0]
+        return Call(http.method, self._client.origin.address(path)).overlaid(
+            params=render(http.params, scope), body=render(http.body, scope), headers=render(http.headers, scope)
+        )
+
+    def _fetch(self, call: Call) -> Response:
+        digest = call.digest()
+        if digest in self._made:
+            raise Problem(
+                "this call repeats an earlier one, and would read the same records again. "
+                "Check that each page and each loop item changes the call."
+            )
+        self._made.add(digest)
+        self._last = self._client.send(call)
+        self._pages += self._last.succeeded
+        return self._last
+
+    def _records_of(self, response: Response) -> list[Any]:
+        records = self._records.find(response) if response.is_page else []
+        if isinstance(records, list):
+            return records
+        if self._http.records is None:
+            raise Problem(f"the body is {kind_of(records)}, not a list. Set records to the path of its list.")
+        raise Problem(f"{self._records.label} gave {kind_of(records)}, not a list. Correct the path.")
+
+    def _within_cap(self, records: list[Any]) -> list[Any]:
+        if self._cap is not None and self._rows + len(records) > self._cap:
+            records, self._capped = records[: self._cap - self._rows], True
+        self._rows += len(records)
+        return records
+
+    def _settle(self, turn: Turn, scope: Scope) -> None:
+        self._rules.apply(turn, scope)
+        if not turn.response.succeeded and not turn.matched:
+            raise self._client.refusal(turn.response)
+        if turn.response.is_transient:
+            self._warn(f"a rule accepted the status {turn.response.status}, so records may be missing.")
+        if turn.records and not turn.sunk:
+            self._unsunk_pages += 1
+            self._unsunk_rows += len(turn.records)
+
+    def _truncate(self, reason: str) -> None:
+        self._report.truncated = True
+        self._warn(f"{reason} The artifact is truncated.")
+
+    def _warn(self, message: str) -> None:
+        warnings = self._report.warnings
+        if len(warnings) < _MAX_WARNINGS:
+            warnings.append(ColumnWarning(None, f"{self.place}: {message}"))
+        elif len(warnings) == _MAX_WARNINGS:
+            warnings.append(ColumnWarning(None, "Further warnings about paging are left out."))
