@@ -12,6 +12,8 @@ from sqlglot import exp
 
 Table = tuple[str, ...]
 Origins = frozenset[tuple[Table, str]]
+# We store a second `id` as id_2. SQLite calls it id:1, and polars id:table.
+_REPEAT = r"(_\d+|:[^\W_]+)"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class _Scope:
     ctes: Mapping[str, Relation] = field(default_factory=dict)
     sources: Sequence[tuple[str, Relation]] = ()
     outer: "_Scope | None" = None
+    # The columns that USING makes of two.
+    merged: dict[str, Origins] = field(default_factory=dict)
 
     def visible(self) -> Relation:
         return [item for _, relation in self.sources for item in relation]
@@ -60,6 +64,7 @@ class Tracer:
         """The origins of each stored column, matched by position where that is certain and else by name."""
         outputs = self._query(query, _Scope())
         names = [self._fold(name) for name in stored]
+        bases = [re.sub(f"{_REPEAT}+$", "", name) for name in names]
         head = _leading(outputs)
         tail = _leading(outputs[len(head) :][::-1])[::-1]
         between = outputs[len(head) : len(outputs) - len(tail)]
@@ -67,9 +72,9 @@ class Tracer:
         placed = dict(enumerate(head)) | dict(enumerate(tail, len(head) + spare))
         fits = spare >= 0 if between else spare == 0
         if not fits or not all(names[at].startswith((column.name or "")[:60]) for at, column in placed.items()):
-            placed, between = {}, outputs
+            placed, between = {}, [*outputs, Unlisted()]
         return {
-            name: placed[at].origins if at in placed else _by_stored_name(at, names, between, placed)
+            name: placed[at].origins if at in placed else _by_stored_name(at, names, bases, between, placed)
             for at, name in enumerate(stored)
         }
 
@@ -89,12 +94,11 @@ class Tracer:
             return scope
         ctes = dict(scope.ctes)
         scope = replace(scope, ctes=ctes)
-        recursive = clause.recursive or self._dialect in ("sqlite", "tsql", "oracle")
-        if recursive:
+        if clause.recursive:
             ctes |= {cte.alias: [Unlisted()] for cte in clause.expressions}
         for cte in clause.expressions:
             # The first pass finds a recursive CTE's anchor, and the second what the recursion adds to it.
-            for _ in range(2 if recursive and isinstance(cte.this, exp.Union) else 1):
+            for _ in range(2 if clause.recursive and isinstance(cte.this, exp.Union) else 1):
                 ctes[cte.alias] = self._renamed(self._query(cte.this, scope), cte)
         return scope
 
@@ -106,7 +110,10 @@ class Tracer:
         for node in (*(clause.this for clause in clauses), *(select.args.get("laterals") or [])):
             for source in _unbracketed(node, joins):
                 inner = scope if isinstance(source, exp.Lateral) else around
-                sources.append((source.alias_or_name, self._renamed(self._source(source, select, inner), source)))
+                relation = self._renamed(self._source(source, select, inner), source)
+                if isinstance(source.parent, exp.Join):
+                    self._merge_keys(source.parent, relation, scope)
+                sources.append((source.alias_or_name, relation))
         outputs: Relation = []
         for item in select.expressions:
             if item.is_star and not isinstance(item, exp.Subquery):
@@ -118,6 +125,11 @@ class Tracer:
                 name = self._fold(item.alias_or_name) if named else None
                 outputs.append(Column(name, self._expression(item, scope, outputs)))
         return outputs
+
+    def _merge_keys(self, join: exp.Join, right: Relation, scope: _Scope) -> None:
+        for name in (self._fold(key.name) for key in join.args.get("using") or []):
+            ours, theirs = scope.merged.get(name, _lookup(name, scope.visible())), _lookup(name, right)
+            scope.merged[name] = {"RIGHT": theirs, "FULL": ours | theirs}.get(join.side, ours)
 
     def _source(self, source: exp.Expr, select: exp.Select, scope: _Scope) -> Relation:
         if source.args.get("pivots"):
@@ -152,7 +164,8 @@ class Tracer:
             relation = _named_source(item.table, scope) or [Unlisted()]
         elif any(join.args.get("using") or join.method or join.kind in ("SEMI", "ANTI") for join in joins):
             # Databases differ in where such a join puts its columns, so only names can be trusted.
-            relation = [Unlisted(), *scope.visible(), Unlisted()]
+            keys = [Column(*key) for key in scope.merged.items()]
+            relation = [Unlisted(), *keys, *_without(set(scope.merged), scope.visible()), Unlisted()]
         else:
             relation = scope.visible()
         if star.args.get("ilike"):
@@ -167,11 +180,8 @@ class Tracer:
         }
         if changed and len(_leading(relation)) < len(relation):
             return [Unlisted(), *changed.values(), Unlisted()]
-        return [
-            changed.get(each.name or "", each) if isinstance(each, Column) else each
-            for each in relation
-            if isinstance(each, Unlisted) or each.name not in dropped
-        ]
+        kept = _without(dropped, relation)
+        return [changed.get(each.name or "", each) if isinstance(each, Column) else each for each in kept]
 
     def _expression(self, expression: exp.Expr, scope: _Scope, earlier: Relation) -> Origins:
         origins: Origins = frozenset()
@@ -186,6 +196,8 @@ class Tracer:
         name = self._fold(column.name)
         if column.table:
             return _lookup(name, _named_source(column.table, scope))
+        if name in scope.merged:
+            return scope.merged[name]
         candidates: Relation = []
         level: _Scope | None = scope
         while level and not _having(name, candidates):
@@ -207,6 +219,14 @@ def _leading(relation: Relation) -> list[Column]:
     return [item for item in takewhile(lambda item: isinstance(item, Column), relation) if isinstance(item, Column)]
 
 
+def _without(names: set[str], relation: Relation) -> Relation:
+    return [
+        replace(item, proven=item.proven - names) if isinstance(item, Unlisted) else item
+        for item in relation
+        if isinstance(item, Unlisted) or item.name not in names
+    ]
+
+
 def _having(name: str, relation: Relation) -> list[Origins]:
     return [
         item.origins if isinstance(item, Column) else item.column(name)
@@ -221,20 +241,21 @@ def _lookup(name: str, relation: Relation) -> Origins:
     return found[0] if len(found) == 1 else frozenset()
 
 
-def _by_stored_name(at: int, names: list[str], between: Relation, placed: Mapping[int, Column]) -> Origins:
+def _by_stored_name(
+    at: int, names: list[str], bases: list[str], between: Relation, placed: Mapping[int, Column]
+) -> Origins:
     """A stored `id_2` may be a column of that name or a second `id`."""
-    name = names[at]
-    base = re.sub(r"_\d+$", "", name)
-    family = [other for other in range(len(names)) if re.fullmatch(rf"{re.escape(base)}(_\d+)?", names[other])]
-    unplaced = [other for other in family if other not in placed]
+    name, base = names[at], bases[at]
+    unplaced = [other for other in range(len(names)) if bases[other] == base and other not in placed]
     if len(between) > 1:
         return _lookup(name, between) if len(unplaced) == 1 or base not in names else frozenset()
-    first = placed.get(names.index(base)) if base in names[:at] else None
-    if first is None or name == base:
+    stem = re.sub(f"{_REPEAT}$", "", name)
+    first = placed.get(names.index(stem)) if stem in names[:at] else None
+    if first is None or name == stem:
         return _lookup(name, between)
     # One table's columns follow an `id`. This is the table's own `id` if it is known to have one.
-    own = _lookup(base, between)
-    return own if len(unplaced) == 1 and (own <= first.origins or _having(base, between)) else frozenset()
+    own = _lookup(stem, between)
+    return own if len(unplaced) == 1 and (own <= first.origins or _having(stem, between)) else frozenset()
 
 
 def _stacked(left: Relation, right: Relation, *, by_name: bool) -> Relation:

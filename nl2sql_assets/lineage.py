@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect, NormalizationStrategy
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
@@ -58,6 +59,9 @@ def _folded(sql: str, dialect: str | None) -> Statement:
     statement = Statement(sql, dialect)
     if statement.tree:
         normalize_identifiers(statement.tree, dialect=dialect)
+        # These need no RECURSIVE for a CTE to read itself.
+        for clause in statement.tree.find_all(exp.With) if dialect in ("sqlite", "tsql", "oracle") else ():
+            clause.set("recursive", True)
     return statement
 
 

@@ -84,6 +84,7 @@ def plan_schema() -> Schema:
     models["SubQuery"]["properties"]["types"]["additionalProperties"] = {"type": "string", "pattern": _TYPE_NAME}
     models["SubQuery"]["oneOf"] = _exactly_one("sql", "http")
     models["CombineNode"]["oneOf"] = _exactly_one("join", "union", "compare", "sql")
+    models["Action"]["oneOf"] = _exactly_one(*models["Action"]["properties"])
     return schema
 
 

@@ -1,0 +1,150 @@
+import io
+import json
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from jsonschema import Draft202012Validator
+
+from nl2sql_assets.service import api, viewer
+from tests.support.projects import write_project
+from tests.support.service import publish, serving
+
+VALUES = pa.table(
+    {
+        "id": [9007199254740993, None],
+        "price": pa.array([Decimal("0.00000049"), None], pa.decimal128(38, 8)),
+        "ratio": [float("nan"), float("-inf")],
+        "day": [date(2025, 1, 31), None],
+        "text": ["=1+1", ""],
+    }
+)
+ROWS = [[9007199254740993, "0.00000049", "NaN", "2025-01-31", "=1+1"], [None, None, "-Infinity", None, ""]]
+RESULTS = "/api/v1/query/r1/results"
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    folder = write_project(tmp_path_factory.mktemp("data [2025] é"), tenants={"acme": None})
+    publish(folder, "acme", "r0", {"none": VALUES[:0]})
+    publish(folder, "acme", "r1", {"values": VALUES, "long": pa.table({"n": range(25_000)})})
+    with serving(folder) as running:
+        yield running
+
+
+def test_the_manifest(client):
+    answer = client.get(RESULTS)
+    assert [(each["node_id"], each["row_count"]) for each in answer.json()["results"]] == [
+        ("values", 2),
+        ("long", 25_000),
+    ]
+    assert answer.headers["Cache-Control"] == "no-store"
+
+
+def test_a_page_keeps_every_value(client):
+    assert client.get(f"{RESULTS}/values").json() == {
+        "request_id": "r1",
+        "result_id": "values",
+        "columns": VALUES.column_names,
+        "rows": ROWS,
+        "offset": 0,
+        "limit": 100,
+        "total_rows": 2,
+        "next_offset": None,
+    }
+
+
+def test_following_next_offset_gives_each_row_once_in_pages_cut_to_1000(client):
+    seen, offset = [], 0
+    while offset is not None:
+        page = client.get(f"{RESULTS}/long?offset={offset}&limit=5000").json()
+        assert page["limit"] == len(page["rows"]) == 1000
+        seen += [n for (n,) in page["rows"]]
+        offset = page["next_offset"]
+    assert seen == list(range(25_000))
+    assert client.get(f"{RESULTS}/long?offset={10**30}").json()["rows"] == []
+
+
+@pytest.mark.parametrize("query", ["offset=-1", "limit=-1", "offset=1.5", "limit=many"])
+def test_a_bad_parameter_is_named(client, query):
+    answer = client.get(f"{RESULTS}/long?{query}")
+    assert answer.status == 422
+    assert answer.json()["detail"].startswith(query.partition("=")[0] + ": ")
+
+
+def test_csv_is_an_attachment_that_guards_formulas_unless_raw(client):
+    answer = client.get(f"{RESULTS}/values.csv")
+    assert answer.headers["Content-Type"] == "text/csv; charset=utf-8"
+    assert answer.headers["Content-Disposition"] == 'attachment; filename="values.csv"'
+    assert answer.text.splitlines()[:2] == [
+        "id,price,ratio,day,text",
+        "9007199254740993,0.00000049,NaN,2025-01-31,'=1+1",
+    ]
+    assert ",=1+1\n" in client.get(f"{RESULTS}/values.csv?raw=true").text
+    assert client.get(f"{RESULTS}/long.csv").text.split() == ["n", *map(str, range(25_000))]
+
+
+def test_jsonl_and_parquet(client):
+    lines = client.get(f"{RESULTS}/values.jsonl").text.splitlines()
+    assert [list(json.loads(line).values()) for line in lines] == ROWS
+    stored = pq.read_table(io.BytesIO(client.get(f"{RESULTS}/values.parquet").body))
+    assert stored.drop_columns("ratio") == VALUES.drop_columns("ratio")
+
+
+def test_a_result_with_no_rows_downloads(client):
+    assert client.get("/api/v1/query/r0/results/none.csv").text == "id,price,ratio,day,text\n"
+    answer = client.get("/api/v1/query/r0/results/none.jsonl")
+    assert (answer.status, answer.body) == (200, b"")
+
+
+def test_requests_are_paged_newest_first(client):
+    first = client.get("/api/v1/requests?limit=1").json()
+    second = client.get(f"/api/v1/requests?limit=1&offset={first['next_offset']}").json()
+    assert [entry["request_id"] for entry in first["requests"] + second["requests"]] == ["r1", "r0"]
+    assert second["next_offset"] is None
+
+
+@pytest.mark.parametrize(
+    ("route", "target"),
+    [
+        ("/health", "/health"),
+        ("/api/v1/requests", "/api/v1/requests"),
+        ("/api/v1/query/{request_id}/results", RESULTS),
+        ("/api/v1/query/{request_id}/results", "/api/v1/query/nothing/results"),
+        ("/api/v1/query/{request_id}/results/{result_id}", f"{RESULTS}/values"),
+        ("/api/v1/query/{request_id}/results/{result_id}", f"{RESULTS}/values?limit=x"),
+    ],
+)
+def test_answers_match_the_openapi_document(client, route, target):
+    document, answer = client.get("/openapi.json").json(), client.get(target)
+    schema = document["paths"][route]["get"]["responses"][str(answer.status)]["content"]["application/json"]["schema"]
+    assert "$ref" in schema
+    Draft202012Validator({**schema, "components": document["components"]}).validate(answer.json())
+
+
+def test_every_route_is_in_the_openapi_document_and_the_manual(client):
+    document = client.get("/openapi.json").json()
+    assert set(document["paths"]) == {"/health", *(route.path for route in api.router.routes)}
+    assert document["security"] == [{"bearer": []}, {"basic": []}]
+    manual = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
+    for route in [*document["paths"], *(route.path for route in viewer.router.routes), "/openapi.json", "/docs"]:
+        assert f"`{route}`" in manual
+
+
+def test_damage_is_503_with_the_cause_in_the_log_only(tmp_path, serve, caplog):
+    write_project(tmp_path, tenants={"acme": None})
+    file = publish(tmp_path, "acme", "r1", {"values": VALUES})["values"]
+    file.write_bytes(file.read_bytes()[:-9])
+    client = serve(tmp_path)
+    for target in (*(f"{RESULTS}/values{end}" for end in ("", ".csv", ".jsonl", ".parquet")), "/requests/r1/values"):
+        answer = client.get(target)
+        assert (answer.status, "acme/r1" in answer.text) == (503, False)
+    assert "acme/r1/result_values.parquet is damaged" in caplog.text
+
+    file.with_name("manifest.json").write_text("{")
+    (entry,) = client.get("/api/v1/requests").json()["requests"]
+    assert entry["error"].startswith("Its manifest cannot be read")
+    assert "unreadable" in client.get("/").text
