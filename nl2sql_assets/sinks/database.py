@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -49,7 +49,7 @@ class Database(ABC):
 
     def __init__(self, datasource: Datasource) -> None:
         self._owner = connect(datasource, writable=True).execution_options(isolation_level="AUTOCOMMIT")
-        self.connection: Any = self._owner.connection.driver_connection
+        self.connection = cast(Any, self._owner.connection.driver_connection)
         self.cursor = self.connection.cursor()
 
     def close(self) -> None:

@@ -17,8 +17,8 @@ from nl2sql_assets.sinks.fitting import scale_needed
 
 _MAX_NAME = 64
 _MAX_PRECISION, _MAX_SCALE = 65, 30
-# An index holds 3072 bytes, at 4 a character.
-_INDEX_CHARACTERS = 768
+# An index holds 3072 bytes, at 4 a character, and tenant_id takes 128 characters.
+_KEY_CHARACTERS = 640
 _STATEMENT_CHARACTERS = 1 << 19
 _LOCK_SECONDS = 3600
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
@@ -81,7 +81,7 @@ class MySql(Database):
             return _parse(f"decimal({precision},{min(kind.scale, _MAX_SCALE)})")
         if key_columns and family in ("text", "bytes"):
             return _parse(
-                f"{'varchar' if family == 'text' else 'varbinary'}({_INDEX_CHARACTERS // max(key_columns, 2)})"
+                f"{'varchar' if family == 'text' else 'varbinary'}({_KEY_CHARACTERS // max(key_columns - 1, 1)})"
             )
         return _parse(_NEW[family])
 
@@ -112,19 +112,15 @@ class MySql(Database):
                 self.run("SELECT RELEASE_LOCK(%s)", [lock])
 
     def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        names = rows.schema.names
-        updated = [self.quote(name) for name in [name for name in names if name not in key] or key]
-        upsert = " ON DUPLICATE KEY UPDATE " + ", ".join(f"{name} = VALUES({name})" for name in updated) if key else ""
-        for values in self._value_lists(rows):
-            self.run(f"INSERT INTO {self.quote(table)} ({self.listed(names)}) VALUES {values}{upsert}")
-        # ON DUPLICATE KEY fires for any unique index, and may so have overwritten another key's or tenant's row.
-        if key and len(layout.unique_keys) > 1:
-            counting = f"SELECT count(*) FROM {self.quote(table)} WHERE ({self.listed(key)}) IN"
-            if sum(self.run(f"{counting} ({keys})")[0][0] for keys in self._value_lists(rows.select(key))) < len(rows):
-                raise Refusal(
-                    "a row clashes with another in a unique index other than the sink's key. "
-                    "Drop that index, or correct the rows."
-                )
+        updated = [self.quote(name) for name in [name for name in rows.schema.names if name not in key] or key]
+        if not key:
+            self._insert(self.quote(table), rows)
+        elif len(layout.unique_keys) == 1:
+            updates = ", ".join(f"{name} = VALUES({name})" for name in updated)
+            self._insert(self.quote(table), rows, f" ON DUPLICATE KEY UPDATE {updates}")
+        else:
+            # ON DUPLICATE KEY fires for any unique index, so it could overwrite another key's or tenant's row.
+            self._merge(self.quote(table), rows, key, updated)
 
     def failure(self, error: Any) -> Failure:
         code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
@@ -132,6 +128,23 @@ class MySql(Database):
             return Failure("the connection was lost", lost_connection=True)
         name = f"{spoken(_ERROR_NAMES[code])}, " if code in _ERROR_NAMES else ""
         return Failure(f"{name}error {code}", deadlock=code == ER.LOCK_DEADLOCK)
+
+    def _insert(self, target: str, rows: pa.RecordBatch, ending: str = "") -> None:
+        for values in self._value_lists(rows):
+            self.run(f"INSERT INTO {target} ({self.listed(rows.schema.names)}) VALUES {values}{ending}")
+
+    def _merge(self, target: str, rows: pa.RecordBatch, key: Sequence[str], updated: Sequence[str]) -> None:
+        names = self.listed(rows.schema.names)
+        same_key = " AND ".join(f"existing.{name} = staged.{name}" for name in map(self.quote, key))
+        updates = ", ".join(f"existing.{name} = staged.{name}" for name in updated)
+        self.run("DROP TEMPORARY TABLE IF EXISTS nl2sql_staged")
+        self.run(f"CREATE TEMPORARY TABLE nl2sql_staged SELECT {names} FROM {target} LIMIT 0")
+        self._insert("nl2sql_staged", rows)
+        self.run(f"UPDATE nl2sql_staged AS staged STRAIGHT_JOIN {target} AS existing ON {same_key} SET {updates}")
+        self.run(
+            f"INSERT INTO {target} ({names}) SELECT * FROM nl2sql_staged AS staged "
+            f"WHERE NOT EXISTS (SELECT 1 FROM {target} AS existing WHERE {same_key})"
+        )
 
     def _value_lists(self, rows: pa.RecordBatch) -> Iterator[str]:
         """Rows as the driver quotes them, in pieces that stay under the server's packet limit."""

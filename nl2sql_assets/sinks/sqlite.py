@@ -48,7 +48,9 @@ class Sqlite(Database):
             frozenset(name for (name,) in self.run("SELECT name FROM pragma_index_info(?)", row)) for row in indexes
         ]
         primary = frozenset(name for name, _, position in described if position)
-        return Layout({name: _parse(declaration) for name, declaration, _ in described}, [*keys, primary])
+        return Layout(
+            {name: _parse(declaration) for name, declaration, _ in described}, list({*keys, primary} - {frozenset()})
+        )
 
     def type_for(self, kind: pa.DataType, key_columns: int) -> ColumnType:
         return _parse(_NEW.get(family_of(kind), family_of(kind).upper()))
@@ -61,15 +63,27 @@ class Sqlite(Database):
         super().add_index(TableName(None, table.name), names, unique=unique)
 
     def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        names = rows.schema.names
-        self.cursor.executemany(
-            f"INSERT INTO {self.quote(table)} AS existing ({self.listed(names)}) VALUES ({', '.join('?' * len(names))}) "
-            + (self.on_conflict(names, key) if key else ""),
-            zip(*(_bindable(rows[name], layout.columns[name]) for name in names), strict=True),
-        )
+        names, target = rows.schema.names, self.quote(table)
+        values = list(zip(*(_bindable(rows[name], layout.columns[name]) for name in names), strict=True))
+        slots = {name: f"?{position}" for position, name in enumerate(names, 1)}
+        insert = f"INSERT INTO {target} AS existing ({self.listed(names)}) SELECT {', '.join(slots.values())}"
+        if not key:
+            self.cursor.executemany(insert, values)
+        elif len(layout.unique_keys) == 1:
+            self.cursor.executemany(f"{insert} WHERE true {self.on_conflict(names, key)}", values)
+        else:
+            # ON CONFLICT cannot name an index that includes the table's own INTEGER PRIMARY KEY.
+            equal = {name: f"{self.quote(name)} = {slot}" for name, slot in slots.items()}
+            same_key = " AND ".join(equal[name] for name in key)
+            self.cursor.executemany(f"UPDATE {target} SET {', '.join(equal.values())} WHERE {same_key}", values)
+            self.cursor.executemany(f"{insert} WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {same_key})", values)
 
     def failure(self, error: Any) -> Failure:
-        return Failure(spoken(getattr(error, "sqlite_errorname", type(error).__name__).removeprefix("SQLITE_")))
+        code_name = getattr(error, "sqlite_errorname", "")
+        # These name only tables, columns and constraints. A trigger's message may say anything.
+        if code_name.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT")) and not code_name.endswith("TRIGGER"):
+            return Failure(str(error)[:300])
+        return Failure(spoken(code_name.removeprefix("SQLITE_")) or type(error).__name__)
 
 
 def _bindable(values: pa.Array, column: ColumnType) -> list[Any]:

@@ -12,7 +12,7 @@ from nl2sql_assets.sinks.fitting import fit
 from nl2sql_assets.sinks.rows import Columns, check_key, clear_of, last_of_each_key, misfit
 
 _TENANT = "tenant_id"
-# Three stamps of this many characters make an index on any database.
+# As one of an index of this many columns, a stamp gets the 128 characters that an id may have.
 _STAMP_KEY_COLUMNS = 6
 
 
@@ -72,7 +72,8 @@ class Table:
         for name in (*filter(None, [self.name.schema]), self.name.name, *names):
             if not database.holds_name(name):
                 raise Refusal(
-                    f"the database cannot hold the name {name!r:.100}: it is empty, too long or has a sign that names cannot have. Rename it."
+                    f"the database cannot hold the name {name!r:.100}: "
+                    "it is empty, too long or has a sign that names cannot have. Rename it."
                 )
         by_folded: dict[str, str] = {}
         for name in names:

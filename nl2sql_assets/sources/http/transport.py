@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from http.client import HTTPException
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
@@ -38,7 +38,7 @@ class Transport:
         self._timeout, self._max_bytes, self._silence = timeout, max_bytes, silence
         self._deadline = monotonic() + (timeout or 0)
         manager = _manager(root)
-        self._pool: Any = manager.connection_from_url(root)
+        self._pool = cast(Any, manager.connection_from_url(root))
         # A proxy is asked for whole URLs, unless it only tunnels.
         self._prefix = root if manager.proxy and root.startswith("http:") else ""
         self._connection_class, self._pool.ConnectionCls = self._pool.ConnectionCls, self._new_connection

@@ -1,6 +1,7 @@
 """The `vars` of one sub-query."""
 
 from collections.abc import Mapping
+from copy import copy
 from time import monotonic
 from typing import Any, Protocol
 
@@ -32,7 +33,7 @@ class Vars:
     def set(self, name: str, value: Any) -> None:
         encoded = to_json(value)
         _check_size(name, len(encoded))
-        self.values[name], self._encoded[name] = value, bytearray(encoded)
+        self.values[name], self._encoded[name] = copy(value), bytearray(encoded)
         self._changed(name)
 
     def extend(self, name: str, items: list[Any]) -> None:
@@ -40,13 +41,13 @@ class Vars:
         if not isinstance(held, list):
             raise Problem(f"the variable '{name}' holds {kind_of(held)}, not a list. Collect into another.")
         if not held:
-            self.set(name, list(items))
+            self.set(name, items)
         elif items:
             # Only the new items are encoded, so a long run does not slow down.
             encoded, added = self._encoded[name], to_json(items)
             _check_size(name, len(encoded) + len(added) - 1)
             encoded[-1:] = b"," + added[1:]
-            self.values[name] = held + items
+            held += items
             self._changed(name)
 
     def save(self) -> None:
