@@ -26,14 +26,16 @@ class Purge:
         self._cutoff = cache(self._cutoff_of)
 
     def run(self) -> int:
+        # Scratch goes first: on a full disk it makes room for the state database to record our claims.
+        files = self._scratch()
         if can_list(self._workspace) or self._dry_run:
             inventory = Inventory(self._workspace, "A dry run of purge")
-            files = self._whole_requests(inventory) + self._unfinished_writes(inventory)
+            files += self._whole_requests(inventory) + self._unfinished_writes(inventory)
         else:
-            files = self._file_by_file()
+            files += self._file_by_file()
         if not self._dry_run:
             self._workspace.leases.drop_lapsed()
-        return files + self._scratch()
+        return files
 
     def _whole_requests(self, inventory: Inventory) -> int:
         stored = inventory.requests()

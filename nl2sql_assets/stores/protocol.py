@@ -16,7 +16,7 @@ class UnfinishedWrite(NamedTuple):
 
     key: str
     modified: datetime
-    discard: Callable[[], object]
+    discard: Callable[[], None]
 
 
 @runtime_checkable

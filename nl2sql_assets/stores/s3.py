@@ -1,5 +1,6 @@
 """The `s3` store: objects under a prefix of a bucket, on AWS or any server that speaks S3."""
 
+import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,7 +29,7 @@ COPY_PART_BYTES = 512 << 20
 _PARTS_AT_ONCE = 2
 _DELETES_AT_ONCE = 8
 
-_Given = Annotated[str, Field(min_length=1, repr=False)]
+_Given = Annotated[str, Field(min_length=1)]
 
 
 class S3StoreConfig(Model):
@@ -41,7 +42,7 @@ class S3StoreConfig(Model):
     region: _Given | None = None
     key: _Given | None = None
     """The access key's id. Without it, the usual AWS credential chain is used."""
-    secret: _Given | None = None
+    secret: _Given | None = Field(None, repr=False)
     max_age_days: Age | None = 7
     """Requests older than this are purged. null keeps them for ever."""
 
@@ -115,7 +116,7 @@ class S3ResultStore:
         call = self._calls_on(key, f"copy {source_key} to {key}")
         source = {"Bucket": self._bucket.name, "Key": self._object_key(source_key)}
         with self.open(source_key) as stream:
-            size = stream.seek(0, 2)
+            size = stream.seek(0, os.SEEK_END)
         if size <= COPY_PART_BYTES:
             call("copy_object", CopySource=source)
             return
@@ -157,11 +158,8 @@ class S3ResultStore:
             page = self._bucket.call("list unfinished uploads", "list_multipart_uploads", **after)
             for upload in page.get("Uploads", ()):
                 if upload["Key"].startswith(self.prefix + prefix):
-                    key = upload["Key"].removeprefix(self.prefix)
-                    abort = partial(self._bucket.call, f"abort an upload of {key}", "abort_multipart_upload")
-                    yield UnfinishedWrite(
-                        key, upload["Initiated"], partial(abort, Key=upload["Key"], UploadId=upload["UploadId"])
-                    )
+                    with suppress(FileNotFoundError):
+                        yield self._unfinished_write(upload)
             if not page.get("IsTruncated"):
                 return
             after = {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
@@ -181,6 +179,13 @@ class S3ResultStore:
         for write in abandoned:
             write.discard()
         return len(old) + len(abandoned)
+
+    def _unfinished_write(self, upload: dict[str, Any]) -> UnfinishedWrite:
+        key = upload["Key"].removeprefix(self.prefix)
+        call = partial(self._bucket.call, f"clear an upload of {key}", Key=upload["Key"], UploadId=upload["UploadId"])
+        # Raises unless it is this bucket's: MinIO lists the uploads of all its buckets together.
+        call("list_parts", MaxParts=1)
+        return UnfinishedWrite(key, upload["Initiated"], partial(_abort, call))
 
     def _object_key(self, key: str) -> str:
         return self.prefix + check_key(key)
@@ -216,8 +221,13 @@ def _upload(call: Callable[..., dict[str, Any]], parts: Iterable[Any], send: Cal
     except BaseException:
         # If the server is gone, a later purge aborts it.
         with suppress(StoreError):
-            call("abort_multipart_upload", UploadId=upload_id)
+            _abort(partial(call, UploadId=upload_id))
         raise
+
+
+def _abort(call: Callable[..., dict[str, Any]]) -> None:
+    with suppress(FileNotFoundError):
+        call("abort_multipart_upload")
 
 
 def _in_parallel(tasks: Iterable[Callable[[], T]], at_once: int) -> list[T]:

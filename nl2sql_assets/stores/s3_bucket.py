@@ -107,8 +107,8 @@ class Bucket:
 
         response = getattr(error.__cause__, "response", None)
         code = response["Error"].get("Code") if isinstance(response, dict) and "Error" in response else None
-        if code == "NoSuchKey":
-            return FileNotFoundError(errno.ENOENT, "the bucket has no such key")
+        if code in ("NoSuchKey", "NoSuchUpload"):
+            return FileNotFoundError(errno.ENOENT, f"the bucket has no such {code.removeprefix('NoSuch').lower()}")
         if code == "InvalidRange":
             return EOFError()
         if code in _UNAVAILABLE:

@@ -71,4 +71,10 @@ class Minio(Server):
 
     def uploads(self, bucket):
         """The keys of multipart uploads that were neither completed nor aborted."""
-        return [upload["Key"] for upload in self.client.list_multipart_uploads(Bucket=bucket).get("Uploads", [])]
+
+        def listed(prefix):
+            page = self.client.list_multipart_uploads(Bucket=bucket, Prefix=prefix)
+            return [upload["Key"] for upload in page.get("Uploads", [])]
+
+        # Without a key, MinIO lists the uploads of all buckets.
+        return [key for candidate in sorted(set(listed(""))) for key in listed(candidate)]

@@ -1,0 +1,75 @@
+from datetime import timedelta
+
+import pytest
+
+from nl2sql_assets.errors import ConfigError, RequestRefused
+from nl2sql_assets.retention.listing import discard_request, list_requests
+from nl2sql_assets.retention.storage import Storage
+from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, stored_keys
+
+
+def ids(summaries):
+    return [summary.request_id for summary in summaries]
+
+
+def test_only_the_tenants_published_requests_are_listed(listable_project):
+    workspace = listable_project(tenants={"acme": {"max_age_days": 30}, "acme2": {"max_age_days": None}})
+    manifest = publish(workspace, "acme", "r1")
+    size = Storage(workspace).usage()["acme"].bytes
+    publish(workspace, "acme", "failed", manifest=False)
+    publish(workspace, "acme2", "r2")
+    [found] = list_requests(workspace, "acme")
+    assert (found.request_id, found.plan, found.bytes, found.error) == ("r1", "revenue", size, None)
+    assert found.created_at == manifest["created_at"]
+    assert abs(found.expires_at - found.created_at - timedelta(days=30)) < timedelta(minutes=5)
+    assert [(result.node_id, result.row_count) for result in found.results] == [("top", 3)]
+    assert list_requests(workspace, "acme2")[0].expires_at is None
+
+
+def test_the_newest_come_first_and_only_their_manifests_are_read(tmp_path, monkeypatch):
+    workspace = open_workspace(tmp_path)
+    for request_id, days in {"a": 2, "b": 4, "c": 1, "d": 3}.items():
+        publish(workspace, "acme", request_id)
+        backdate(workspace.results.root / "acme" / request_id, days)
+    assert ids(list_requests(workspace, "acme")) == ["c", "a", "d", "b"]
+    opened, real_open = [], workspace.results.open
+    monkeypatch.setattr(workspace.results, "open", lambda key: opened.append(key) or real_open(key))
+    assert ids(list_requests(workspace, "acme", offset=1, limit=2)) == ["a", "d"]
+    assert list_requests(workspace, "acme", limit=0) == list_requests(workspace, "acme", offset=4) == []
+    assert opened == ["acme/a/manifest.json", "acme/d/manifest.json"]
+    with pytest.raises(ConfigError, match="negative"):
+        list_requests(workspace, "acme", offset=-1)
+
+
+def test_a_damaged_manifest_hides_no_other(listable_project):
+    workspace = listable_project()
+    for request_id in ("r1", "r2"):
+        publish(workspace, "acme", request_id)
+    workspace.results.write("acme/r2/manifest.json", [b'{"request_id": "r'])
+    errors = {summary.request_id: summary.error for summary in list_requests(workspace, "acme")}
+    assert errors["r1"] is None
+    assert "acme/r2/manifest.json is damaged" in errors["r2"]
+
+
+@pytest.mark.parametrize("template", ["<tenant_id>/<request_id>.parquet", "<tenant_id>/<subgraph_name>/<request_id>/x"])
+def test_starting_afresh_discards_that_unpublished_request_alone(listable_project, template):
+    workspace = listable_project(results={"path_template": template})
+    publish(workspace, "acme", "r-1")
+    publish(workspace, "globex", "r", manifest=False)
+    others = stored_keys(workspace)
+    publish(workspace, "acme", "r", manifest=False)
+    discard_request(workspace, "acme", "r")
+    with pytest.raises(RequestRefused, match="is published"):
+        discard_request(workspace, "acme", "r-1")
+    assert stored_keys(workspace) == others
+
+
+def test_a_store_that_cannot_list_says_what_it_lacks(tmp_path):
+    workspace = open_workspace(tmp_path, given=FourMethodStore())
+    publish(workspace, manifest=False)
+    discard_request(workspace, "acme", "r1")
+    storage = Storage(workspace)
+    for call in (lambda: list_requests(workspace, "acme"), storage.usage, lambda: storage.erase("acme")):
+        with pytest.raises(ConfigError, match=r"list\(prefix\) and delete\(key\). Add them to FourMethodStore"):
+            call()
+    assert len(stored_keys(workspace)) == 2
