@@ -50,6 +50,7 @@ class Postgres(Database):
     driver_error = psycopg2.Error
     # At a stricter level, a layout read after waiting for the lock would be the one from before.
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    _staged: str | None = None
 
     def prepare(self, timeout: float | None) -> None:
         self.run("SET extra_float_digits = 3")
@@ -91,12 +92,11 @@ class Postgres(Database):
         if not key:
             self._copy(f"{target} ({names})", rows)
             return
-        # Made anew each time, as another run may have widened a column since.
-        self.run(f"CREATE TEMP TABLE nl2sql_staged ON COMMIT DROP AS SELECT {names} FROM {target} WITH NO DATA")
-        self._copy("pg_temp.nl2sql_staged", rows)
+        staged = self._staging_table(f"SELECT {names} FROM {target} LIMIT 0")
+        self._copy(staged, rows)
         # In key order, so that two runs lock the rows that they share in the same order.
         self.run(
-            f"INSERT INTO {target} AS existing ({names}) SELECT * FROM pg_temp.nl2sql_staged "
+            f"INSERT INTO {target} AS existing ({names}) SELECT * FROM {staged} "
             f"ORDER BY {self.listed(key)} {self.on_conflict(rows.schema.names, key)}"
         )
 
@@ -110,6 +110,16 @@ class Postgres(Database):
         for what, name in (("column", error.diag.column_name), ("constraint", error.diag.constraint_name)):
             reason += f", {what} '{name}'" if name else ""
         return Failure(reason, deadlock=code == psycopg2.errorcodes.DEADLOCK_DETECTED)
+
+    def _staging_table(self, no_rows: str) -> str:
+        """An empty temporary table with the query's types as they are now: another run may have widened one."""
+        self.run(no_rows)
+        staged = f"pg_temp.nl2sql_{digest(no_rows, *map(tuple, self.cursor.description)):x}"
+        if self._staged not in (None, staged):
+            self.run(f"DROP TABLE IF EXISTS {self._staged}")
+        self._staged = staged
+        self.run(f"CREATE TEMP TABLE IF NOT EXISTS {staged} ON COMMIT DELETE ROWS AS {no_rows}")
+        return staged
 
     def _copy(self, destination: str, rows: pa.RecordBatch) -> None:
         columns = [as_text(column) if column.type == pa.binary() else column for column in rows.columns]

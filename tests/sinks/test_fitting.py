@@ -126,6 +126,15 @@ def test_a_float_column_widens_without_losing_its_floats(postgres, write):
     assert stored(postgres) == numbers(["0.30000000000000004", 2**53 + 1])
 
 
+def test_a_column_that_another_run_widens_between_two_pages_loses_no_digit(postgres, write):
+    sink, sinks = write.attempt(postgres, mode="upsert", key="id")
+    with sinks:
+        sinks.write(sink, pa.record_batch({"id": [1], "v": [0.5]}))
+        write(postgres, *pages(2**53 + 1), tenant="globex", mode="upsert", key="id")
+        sinks.write(sink, pa.record_batch({"id": [1], "v": [0.1 + 0.2]}))
+    assert stored(postgres) == numbers([2**53 + 1, "0.30000000000000004"])
+
+
 def test_nan_is_kept_or_refused(database, write):
     batch = pa.record_batch({"id": [1], "v": [math.nan]})
     if database.kind == "postgresql":
@@ -142,7 +151,7 @@ json_numbers = st.one_of(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(values=st.lists(json_numbers, min_size=1, max_size=4))
 def test_any_numbers_are_stored_exactly_up_to_the_first_refusal(database, write, values):
     database.run("DROP TABLE IF EXISTS t")

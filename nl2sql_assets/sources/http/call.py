@@ -19,7 +19,7 @@ class Call:
     address: str
     params: Mapping[str, Any] = field(default_factory=dict)
     body: Any = None
-    # By lower-case name. None withholds one of the datasource's.
+    # None withholds one of the datasource's.
     headers: Mapping[str, str | None] = field(default_factory=dict)
 
     @cached_property
@@ -55,7 +55,7 @@ class Call:
             self.address,
             {**self.params, **(params or {})},
             self.body if body is None else _merged(self.body, body),
-            {**self.headers, **header_texts(headers or {})},
+            laid_over(self.headers, header_texts(headers or {})),
         )
 
     def at(self, url: str) -> "Call":
@@ -64,13 +64,18 @@ class Call:
 
 
 def header_texts(headers: Mapping[str, Any]) -> dict[str, str | None]:
-    texts = {name.lower(): None if value is None else to_text(value).strip() for name, value in headers.items()}
+    texts = {name: None if value is None else to_text(value).strip() for name, value in headers.items()}
     for name, text in texts.items():
         if not _HEADER_VALUE.fullmatch(text or ""):
             raise Problem(
                 f"the value of the header '{name}' has a line break, or a character that HTTP cannot send. Remove it."
             )
     return texts
+
+
+def laid_over(*layers: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Headers, a later one replacing an earlier one in any case. The spelling is kept: some servers mind it."""
+    return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
 
 
 def _merged(under: Any, over: Any) -> Any:

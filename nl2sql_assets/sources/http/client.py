@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from time import sleep
 
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.sources.http.call import Call
+from nl2sql_assets.sources.http.call import Call, laid_over
 from nl2sql_assets.sources.http.origin import Origin, resolve
 from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.transport import Transport, Unreachable
@@ -65,12 +65,12 @@ class Client:
     def _follow(self, call: Call) -> Response:
         what = "the call"
         for _ in range(_MAX_REDIRECTS + 1):
-            content_type = {} if call.content is None else {"content-type": "application/json"}
-            headers = {**content_type, **self.origin.headers, **call.headers}
+            content_type = {} if call.content is None else {"Content-Type": "application/json"}
+            headers = laid_over(content_type, self.origin.headers, call.headers)
             answer = self._transport.exchange(
                 call.method,
                 self.origin.target(call.url, what),
-                {name.title(): value for name, value in headers.items() if value is not None},
+                {name: value for name, value in headers.items() if value is not None},
                 call.content,
             )
             response = Response(call.url, *answer)

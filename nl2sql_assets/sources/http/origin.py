@@ -9,12 +9,12 @@ from urllib3.util import Url, parse_url
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.http_spec import HEADER_NAME
-from nl2sql_assets.sources.http.call import header_texts
+from nl2sql_assets.sources.http.call import header_texts, laid_over
 from nl2sql_assets.sources.http.values import Problem
 
 _PORTS = {"http": 80, "https": 443}
 _ABSOLUTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_DEFAULT_HEADERS = {"accept": "application/json", "accept-encoding": "gzip, deflate", "user-agent": "nl2sql-assets"}
+_DEFAULT_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip, deflate", "User-Agent": "nl2sql-assets"}
 
 
 class Origin:
@@ -32,8 +32,8 @@ class Origin:
         try:
             if not all(map(HEADER_NAME.fullmatch, settings.headers)):
                 raise Problem("a header's name is not valid. Use letters, digits and '-'.")
-            login = {"authorization": basic_login(base.auth)} if base.auth else {}
-            self.headers = {**_DEFAULT_HEADERS, **login, **header_texts(settings.headers)}
+            login = {"Authorization": basic_login(base.auth)} if base.auth else {}
+            self.headers = laid_over(_DEFAULT_HEADERS, login, header_texts(settings.headers))
         except Problem as problem:
             raise ConfigError(f"In datasource '{datasource.name}', {problem}") from None
 

@@ -96,15 +96,15 @@ class Pager:
         return following
 
     def _carrying(self, call: Call, value: Any) -> Call:
+        if self._spec.location == "params":
+            return call.overlaid(params=self._nested(value))
+        # Blanked first, so that a cursor that is an object replaces the last one and is not merged with it.
+        return call.overlaid(body=self._nested(None)).overlaid(body=self._nested(value))
+
+    def _nested(self, value: Any) -> Any:
         for key in reversed(self._keys):
             value = {key: value}
-        if self._spec.location == "params":
-            return call.overlaid(params=value)
-        # A cursor that is an object replaces the last one, and is not merged with it.
-        blank: Any = None
-        for key in reversed(self._keys):
-            blank = {key: blank}
-        return call.overlaid(body=blank).overlaid(body=value)
+        return value
 
 
 def _whole_number(value: Any, what: str) -> int:

@@ -1,6 +1,7 @@
 """`case` rules: which one a response matches, and what its actions do."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -50,21 +51,27 @@ class Rules:
     def apply(self, turn: Turn, scope: Scope) -> None:
         if not self.rules:
             return
-        response = turn.response
-        scope = {
-            **scope,
-            "response": {"data": response.data, "status_code": response.status, "headers": response.headers},
-        }
+        scope = _with_response(scope, turn.response)
         for index, rule in enumerate(self.rules):
             try:
-                turn.matched = self._matches(index, rule, response, scope)
+                turn.matched = self._matches(index, rule, turn.response, scope)
                 if turn.matched:
                     for action in rule.then:
                         self._run(action, index, turn, scope)
                     return
             except Problem as problem:
-                status = "" if response.succeeded else f" (status {response.status})"
+                status = "" if turn.response.succeeded else f" (status {turn.response.status})"
                 raise Problem(f"rule case.{index}{status}: {problem}") from None
+
+    def planned_failure(self, response: Response, scope: Scope) -> Problem | None:
+        """For a page with no list of records: the plan's own words, if the rule that it matches has a `fail`."""
+        with suppress(Problem):
+            scope = _with_response(scope, response)
+            for index, rule in enumerate(self.rules):
+                if self._matches(index, rule, response, scope):
+                    messages = [_shown(action.fail, scope) for action in rule.then if action.fail is not None]
+                    return Problem(f"rule case.{index}: {messages[0]}") if messages else None
+        return None
 
     def _matches(self, index: int, rule: Rule, response: Response, scope: Scope) -> bool:
         condition = template(rule.when)
@@ -93,10 +100,7 @@ class Rules:
         elif action.collect is not None:
             self._collect(action.collect, scope["response"])
         else:
-            # The message goes to the event log, so one that would quote the response stays as it was written.
-            message = str(action.fail)
-            shown = message if template(message).may_show_rows else to_text(render(message, scope))
-            raise Problem(shown[:_MAX_QUOTED])
+            raise Problem(_shown(str(action.fail), scope))
 
     def _retried(self, call: Call, retry: Retry, scope: Scope) -> Call:
         if retry.path is not None:
@@ -119,6 +123,15 @@ class Rules:
                 f"{path.label} gave {kind_of(value)}, and extend needs a list. "
                 "Correct the path, which starts at the response: data.items."
             )
+
+
+def _with_response(scope: Scope, response: Response) -> Scope:
+    return {**scope, "response": {"data": response.data, "status_code": response.status, "headers": response.headers}}
+
+
+def _shown(message: str, scope: Scope) -> str:
+    """It goes to the event log, so a message that would quote the response stays as it was written."""
+    return (message if template(message).may_show_rows else to_text(render(message, scope)))[:_MAX_QUOTED]
 
 
 def _named(sink: Sink, scope: Scope) -> Sink:

@@ -20,6 +20,7 @@ from nl2sql_assets.sources.http.origin import basic_login
 from nl2sql_assets.sources.http.values import Problem
 
 CONNECT_SECONDS = 10
+_LONGEST_SOCKET_TIMEOUT = 1_000_000
 _CHUNK_BYTES = 1 << 20
 
 # urllib3 logs whole URLs, which may hold keys and cursors.
@@ -68,7 +69,7 @@ class Transport:
     def exchange(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
     ) -> tuple[int, Mapping[str, str], bytes]:
-        patience = self.time_left() or self._silence
+        patience = min(self.time_left() or self._silence, _LONGEST_SOCKET_TIMEOUT)
         calling = _calling.set(True)
         try:
             self._response = response = self._pool.urlopen(

@@ -36,9 +36,9 @@ def parse_json(body: bytes, number: type[Number] | type[NumberText]) -> Any:
     try:
         return json.loads(body, parse_float=number)
     except ValueError as error:
-        place = f" at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
+        place = f", unreadable at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
         raise Problem(
-            f"the response is not JSON{place} of its {len(body)} bytes. Check the path and the Accept header."
+            f"the response is not JSON ({len(body)} bytes{place}). Check the path and the Accept header."
         ) from None
 
 

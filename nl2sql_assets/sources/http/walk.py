@@ -81,7 +81,7 @@ class Walk:
                 return
             self._page += 1
             response = self._fetch(call)
-            records = self._records_of(response)
+            records = self._records_of(response, scope)
             if records and records == previous:
                 raise Problem(
                     "the page is identical to the one before, so the server seems to ignore the paging parameter. "
@@ -118,10 +118,12 @@ class Walk:
         self._pages += self._last.succeeded
         return self._last
 
-    def _records_of(self, response: Response) -> list[Any]:
+    def _records_of(self, response: Response, scope: Scope) -> list[Any]:
         records = self._records.find(response) if response.is_page else []
         if isinstance(records, list):
             return records
+        if planned := self._rules.planned_failure(response, scope):
+            raise planned
         if self._http.records is None:
             raise Problem(f"the body is {kind_of(records)}, not a list. Set records to the path of its list.")
         raise Problem(f"{self._records.label} gave {kind_of(records)}, not a list. Correct the path.")

@@ -149,20 +149,20 @@ def test_what_a_call_sends(api, read):
         "path": "users/{{ parameters.name }}?fixed=1&on=no",
         "params": {"on": True, "id": [1, 2], "none": None, "day": "{{ parameters.day }}"},
         "json": {"price": "{{ parameters.price }}", "day": "{{ parameters.day }}", "who": "{{ tenant_id }}!"},
-        "headers": {"x-team": "{{ request_id }}", "X-Gone": None},
+        "headers": {"x-TEAM": "{{ request_id }}", "X-Gone": None},
     }
     read(http=http, parameters=parameters)
     (asked,) = api.calls
     assert asked.target == "/v1/users/a%2Fb%3Fc%20%23%C3%A9?fixed=1&key=k&on=true&id=1&id=2&day=2025-01-31"
     assert asked.body == b'{"price":0.10000000000000000001,"day":"2025-01-31","who":"acme!"}'
-    assert asked.headers.get_all("x-team") == ["r1"]
+    assert [item for item in asked.headers.items() if item[0].lower() == "x-team"] == [("x-TEAM", "r1")]
     assert (asked.headers["x-gone"], asked.headers["authorization"]) == (None, "Basic bWU6cEBzcw==")
     assert read.report.metadata["url"] == f"{api.url}/v1/users/a%2Fb%3Fc%20%23%C3%A9"
 
 
 def test_a_line_break_cannot_add_a_header(api, failure):
     parameters = {"value": f"{MARKER}\r\nX-Admin: 1"}
-    assert "header 'x-a'" in failure(http={"headers": {"X-A": "{{ parameters.value }}"}}, parameters=parameters)
+    assert "header 'X-A'" in failure(http={"headers": {"X-A": "{{ parameters.value }}"}}, parameters=parameters)
     assert api.calls == []
 
 

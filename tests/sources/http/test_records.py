@@ -61,7 +61,7 @@ def test_a_filter_in_records_compares_numbers_and_keeps_their_digits(api, read):
 @pytest.mark.parametrize(
     ("body", "path", "said"),
     [
-        (f"<html>{MARKER}".encode(), None, "the response is not JSON at character 1"),
+        (f"<html>{MARKER}".encode(), None, "the response is not JSON (15 bytes, unreadable at character 1)"),
         (b"\xff" + MARKER.encode(), None, "the response is not JSON"),
         (b"", None, "the response is not JSON"),
         (b"[" * 100_000, None, "nested too deeply"),

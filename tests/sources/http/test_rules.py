@@ -126,6 +126,14 @@ def test_a_failure_names_the_rule(failure, broken, said):
     assert said in message
 
 
+def test_a_fail_rule_speaks_before_the_missing_records_do(api, failure):
+    api.answer = lambda asked: {"error": MARKER}
+    refusal = rule("{{ response.data.error is defined }}", {"fail": "The API said no."})
+    assert failure(http=DATA, case=[refusal]).endswith("rule case.0: The API said no.")
+    for other in (rule(MORE), rule(True, SINK)):
+        assert "records (data) gave nothing" in failure(http=DATA, case=[other, refusal])
+
+
 def test_a_refused_row_fails_the_sub_query(api, read, failure):
     api.serve({"data": records(1), "page": 1}, {"data": records(MARKER), "page": 2})
     assert "(rule case.0) failed: column 'id', row 1" in failure(SinkError, http=DATA, case=[rule(True, SINK, NEXT)])
