@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.05
-_STOP_SECONDS = 10
 
 
 class DeadlinePassed(Exception):
@@ -25,11 +24,13 @@ def produced(
     depth: int = 2,
     timeout: float | None = None,
     interrupt: Callable[[], None] = lambda: None,
+    patience: float = 10,
 ) -> Generator[T, None, None]:
     """Run `producer(put)` on a thread and yield what it puts, at most `depth` items behind it.
 
     The caller only ever waits on a queue, so signals and the timeout reach it even while the producer
-    is stuck in a driver. `interrupt` must unstick the producer; it is called whenever the caller leaves early.
+    is stuck in a driver. `interrupt` must unstick the producer; it is called whenever the caller leaves early,
+    who then waits up to `patience` seconds for the producer to end.
     """
     items: queue.Queue[tuple[str, Any]] = queue.Queue(depth)
     abandoned, finished = threading.Event(), threading.Event()
@@ -75,7 +76,7 @@ def produced(
                 raise value
     finally:
         abandoned.set()
-        give_up = monotonic() + _STOP_SECONDS
+        give_up = monotonic() + patience
         # An interrupt that lands between two statements is lost, so repeat it.
         while not finished.is_set() and monotonic() < give_up:
             interrupt()

@@ -54,7 +54,11 @@ class SinkError(Nl2sqlError):
 
 
 class StoreError(Nl2sqlError):
-    """The result store, the scratch folder or the state database failed, or holds a damaged file."""
+    """The result store, the scratch folder or the state database failed."""
+
+
+class Damaged(StoreError):
+    """A stored file is not what was written."""
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

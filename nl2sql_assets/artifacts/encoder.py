@@ -15,7 +15,7 @@ from nl2sql_assets.background import read_ahead
 from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.intake import empty_batch, from_arrow
 from nl2sql_assets.columns.names import ColumnWarning, parse_type, unique_names
-from nl2sql_assets.columns.rule import decide
+from nl2sql_assets.columns.rule import decide, fits_float
 from nl2sql_assets.columns.variants import is_settled
 from nl2sql_assets.errors import SourceError, nearest
 
@@ -47,10 +47,10 @@ class Encoder:
             self._seen.setdefault(field.name, set()).add(field.type)
         if self._head is None and not self._spool and arrays and all(map(is_settled, batch.schema.types)):
             self._head = RowGroupWriter(self._head_path, batch.schema)
-        if self._head is not None and not self._spool and batch.schema == self._head.schema:
-            self._head.add(batch)
-        else:
+        if self._head is None or self._spool or (absorbed := _absorbed(batch, self._head.schema)) is None:
             self._spool.add(batch)
+        else:
+            self._head.add(absorbed)
 
     def finish(self) -> Path:
         if self._head is not None:
@@ -108,6 +108,18 @@ class Encoder:
                 for group in range(head.num_row_groups if leaves else 0):
                     yield from head.reader.read_row_group(group, column_indices=leaves).to_batches()
         yield from self._spool
+
+
+def _absorbed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch | None:
+    """The batch in this schema, if that takes nothing away from a later decision."""
+    if batch.schema == schema:
+        return batch
+    if batch.schema.names != schema.names:
+        return None
+    for array, target in zip(batch.columns, schema.types, strict=True):
+        if array.type not in (target, pa.null()) and not (target == pa.float64() and fits_float(array)):
+            return None
+    return _conform(batch, schema)
 
 
 def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

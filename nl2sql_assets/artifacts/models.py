@@ -21,6 +21,9 @@ class ManifestWarning(Record):
     column: str | None = None
     message: str
 
+    def __str__(self) -> str:
+        return f"{'.'.join(filter(None, (self.node_id, self.column)))}: {self.message}"
+
 
 class ArtifactRef(Record):
     """A stored Parquet file."""

@@ -7,12 +7,12 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nl2sql_assets.errors import Nl2sqlError, StoreError
+from nl2sql_assets.errors import Damaged, Nl2sqlError
 from nl2sql_assets.stores.guard import store_error
 
 
-def damaged(key: str, how: str) -> StoreError:
-    return StoreError(f"The stored file {key} is damaged: {how}. Restore it from a backup, or run the plan again.")
+def damaged(key: str, how: str) -> Damaged:
+    return Damaged(f"The stored file {key} is damaged: {how}. Restore it from a backup, or run the plan again.")
 
 
 class ParquetReader:

@@ -64,5 +64,5 @@ class ArtifactStore:
             if document.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
                 raise StoreError(f"{key} was written by a newer nl2sql-assets. Upgrade to read it.")
             return Manifest.model_validate(document)
-        except (ValueError, AttributeError, TypeError):
+        except (ValueError, AttributeError, TypeError, RecursionError):
             raise damaged(key, "it is not a valid manifest") from None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.ids import NAME_PATTERN, TOKEN_PATTERN, check_token, check_version
+from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.stores.keys import check_key
 
 RESULT_PREFIX = "result_"
@@ -27,6 +28,16 @@ class KeyOwner(NamedTuple):
     tenant_id: str
     request_id: str
     is_manifest: bool
+
+
+def sub_query_metadata(tenant_id: str, request_id: str, plan: Plan, node_id: str) -> dict[str, str | None]:
+    return {
+        "tenant_id": tenant_id,
+        "request_id": request_id,
+        "sub_query_id": node_id,
+        "subgraph_name": plan.name,
+        "schema_version": plan.sub_queries[node_id].schema_version,
+    }
 
 
 def result_metadata(tenant_id: str, request_id: str, node_id: str) -> dict[str, str]:
@@ -92,6 +103,9 @@ class PathTemplate:
             raise ConfigError("<tenant_id> must be a whole folder, before any other placeholder.")
         if not re.search(f"<request_id>(/|-{_NODE})", text):
             raise ConfigError("it needs <request_id>, followed by '/' or by '-<sub_query_id>'.")
+        glue = r"(?:\w|<subgraph_name>)*"
+        if re.search(f"{_NODE}{glue}<schema_version>|<schema_version>{glue}{_NODE}", text):
+            raise ConfigError("<schema_version> could run into the node's id. Put '/', '-' or '.' between them.")
         # Request ids may hold '-' and '_', so a neighbour in the same name must end where we can tell.
         before = r"(?:^|/)(?:[^</]|<tenant_id>|<(?:subgraph_name|sub_query_id|dag_node_id)>-)*"
         after = f"(/|-{_NODE}(?:[^</]|-<subgraph_name>|\\.<[a-z_]+>)*(/|$))"

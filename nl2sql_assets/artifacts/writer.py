@@ -73,7 +73,7 @@ class ArtifactWriter:
             self._files.write(key, map(hashed, chunks_of(stream)))
         node_id = (node_id_of(staged.metadata) or "").removeprefix(RESULT_PREFIX) or None
         return ArtifactRef(
-            **self._placement(staged.metadata),
+            **self.placement(staged.metadata),
             row_count=staged.rows.row_count,
             columns=staged.rows.schema.names,
             types=[type_name(field.type) for field in staged.rows.schema],
@@ -86,11 +86,11 @@ class ArtifactWriter:
 
     def link(self, ref: ArtifactRef, metadata: Metadata) -> ArtifactRef:
         """The same bytes under another key, without encoding them again."""
-        placement = self._placement(metadata)
-        self._files.copy(ref.uri, placement["uri"])
-        return ref.model_copy(update=placement)
+        placed = self.placement(metadata)
+        self._files.copy(ref.uri, placed["uri"])
+        return ref.model_copy(update=placed)
 
-    def _placement(self, metadata: Metadata) -> dict[str, Any]:
+    def placement(self, metadata: Metadata) -> dict[str, Any]:
         node_id = node_id_of(metadata)
         return {
             "uri": self._template.render(metadata),

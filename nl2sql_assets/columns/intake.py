@@ -82,9 +82,14 @@ def from_python(values: Sequence[Any], declared: pa.DataType | None = None) -> p
             return pa.array(values, plain)
     if classes == {NumberText}:
         return variant({NUMBER: pa.array(values, pa.string())})
+    if classes == {int, NumberText}:
+        return variant({NUMBER: pa.array([None if value is None else str(value) for value in values], pa.string())})
+    if classes <= {dict, list}:
+        return variant({JSON: pa.array([None if value is None else json_text(value) for value in values], pa.string())})
     if classes == {int, float}:
-        with suppress(OverflowError):
-            return _split_by_class(values, (int, float))
+        # Arrow refuses an integer that a float cannot hold.
+        with suppress(OverflowError, pa.ArrowInvalid):
+            return pa.array(values, pa.float64())
     by_kind: dict[Any, list[Any]] = {}
     for row, value in enumerate(values):
         if value is not None:
@@ -137,15 +142,6 @@ def _first_exact_cast(array: pa.Array, preferred: pa.DataType, wider: pa.DataTyp
         return array.cast(preferred)
     except pa.ArrowInvalid:
         return array.cast(wider)
-
-
-def _split_by_class(values: Sequence[Any], classes: Sequence[type]) -> pa.Array:
-    return variant(
-        {
-            str(_PLAIN[cls]): pa.array([value if type(value) is cls else None for value in values], _PLAIN[cls])
-            for cls in classes
-        }
-    )
 
 
 def _classify(value: Any) -> tuple[pa.DataType | str, Any]:

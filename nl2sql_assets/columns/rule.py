@@ -62,7 +62,8 @@ def _decide_lists(batches: Batches) -> Decision:
 def _decide_numbers(batches: Batches, kinds: list[Kind]) -> Decision:
     floats = any(_is(pa.types.is_floating, kind) for kind in kinds)
     decimals = any(kind == NUMBER or _is(pa.types.is_decimal, kind) for kind in kinds)
-    if floats and not decimals and _integers_fit_floats(batches):
+    integers = (part for kind, part in _parts(batches) if _is(pa.types.is_integer, kind))
+    if floats and not decimals and all(map(fits_float, integers)):
         return Decision(pa.float64())
     digits = scale = 0
     for kind, part in _parts(batches):
@@ -76,12 +77,9 @@ def _decide_numbers(batches: Batches, kinds: list[Kind]) -> Decision:
     return Decision(pa.decimal128(MAX_DIGITS, scale))
 
 
-def _integers_fit_floats(batches: Batches) -> bool:
-    return all(
-        _magnitude(part) <= LARGEST_EXACT_FLOAT
-        for kind, part in _parts(batches)
-        if _is(pa.types.is_integer, kind) and has_values(part)
-    )
+def fits_float(array: pa.Array) -> bool:
+    """Whether these are integers that a float holds exactly."""
+    return pa.types.is_integer(array.type) and (not has_values(array) or _magnitude(array) <= LARGEST_EXACT_FLOAT)
 
 
 def _measure(kind: Kind, numbers: pa.Array) -> tuple[int, int] | None:

@@ -6,11 +6,13 @@ import math
 from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import islice
+from json.encoder import encode_basestring
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_CONSTANTS = {True: "true", False: "false", None: "null"}
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -30,7 +32,8 @@ def as_text(array: pa.Array) -> pa.Array:
         # Arrow writes small values as 1E-8.
         return _each(array, lambda value: format(value, "f")) if kind.scale > 6 else array.cast(pa.string())
     if pa.types.is_floating(kind):
-        return _each(shortest_floats(array), lambda value: _NOT_FINITE.get(repr(value), repr(value)))
+        # A whole float is spelled as the integer is, so an integer can wait in a float column and lose nothing.
+        return _each(shortest_floats(array), lambda value: _NOT_FINITE.get(repr(value), repr(value).removesuffix(".0")))
     if pa.types.is_binary(kind):
         return _each(array, lambda value: "\\x" + value.hex())
     if pa.types.is_list(kind):
@@ -63,19 +66,24 @@ def json_strings(array: pa.Array) -> pa.Array:
 
 def json_text(value: Any) -> str:
     """Compact JSON in which every number keeps all its digits."""
-    if isinstance(value, NumberText):
+    kind = type(value)
+    if kind is str:
+        text = encode_basestring(value)
+        # Half a surrogate pair is valid in JSON, as an escape, but not in UTF-8.
+        return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    if kind is int or kind is NumberText:
         return str(value)
+    if kind is bool or value is None:
+        return _CONSTANTS[value]
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json_text(str(key))}:{json_text(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join([f"{json_text(str(key))}:{json_text(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ",".join(map(json_text, value)) + "]"
+        return "[" + ",".join([json_text(item) for item in value]) + "]"
     if isinstance(value, Decimal) and value.is_finite():
         return format(value, "f")
     if isinstance(value, float) and not math.isfinite(value):
         value = _NOT_FINITE[repr(value)]
-    text = json.dumps(value, ensure_ascii=False, default=_json_default)
-    # Half a surrogate pair is valid in JSON, as an escape, but not in UTF-8.
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return json.dumps(value, ensure_ascii=False, default=_json_default)
 
 
 def iso_duration(nanoseconds: int) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.document import Document, KeyPath, dump_yaml, parse_document
+from nl2sql_assets.project.plan import Plan
 
 RESERVED = "tenant_id"
 _MAX_BYTES = 1 << 20
@@ -24,19 +25,18 @@ def check_declared(parameters: Mapping[str, Any], document: Document, at: KeyPat
             raise document.error((*at, name), "use letters, digits and '_' in a name, and no digit first.")
 
 
-def resolve_parameters(
-    defaults: Mapping[str, Any], given: Mapping[str, Any], fixed: Mapping[str, Any]
-) -> dict[str, Any]:
+def resolve_parameters(plan: Plan, given: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a request runs with. Given text is read as the type of its default."""
+    defaults = plan.parameters
     values = dict(defaults)
     for name, value in given.items():
         if name == RESERVED:
             raise ConfigError(f"The parameter '{RESERVED}' is always the request's tenant. Leave it out.")
         if name in fixed:
             raise ConfigError(f"The parameter '{name}' is fixed for this tenant in nl2sql.yaml. Leave it out.")
-        if name not in defaults:
-            raise ConfigError(f"The plan declares no parameter '{name}'. {nearest(name, defaults)}")
-        values[name] = _like(defaults[name], value, name)
+        if name not in defaults and not re.search(rf"(:|parameters\W+){re.escape(name)}\b", plan.document.text):
+            raise ConfigError(f"The plan has no parameter '{name}'. {nearest(name, defaults)}")
+        values[name] = _like(defaults.get(name), value, name)
     return values | dict(fixed)
 
 

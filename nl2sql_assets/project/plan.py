@@ -149,6 +149,11 @@ class Plan(Model):
             pending += new
         return reached & set(self.sub_queries)
 
+    def datasources(self) -> list[str]:
+        """The names of those that it reads or writes."""
+        read = [query.datasource for query in self.sub_queries.values()]
+        return list(dict.fromkeys([*read, *(sink.datasource for _, sink in self.sinks())]))
+
     def sinks(self) -> Iterator[tuple[KeyPath, Sink]]:
         for name, query in self.sub_queries.items():
             if query.sink:

@@ -87,25 +87,27 @@ class Leases:
             with suppress(StoreError):
                 self.release(name, holder)
 
+    def take_slot(self, pool: str, size: int, holder: str) -> str | None:
+        """Acquire one of the pool's slots and return its name, or None if all are taken."""
+        live = self.liveness(f"{pool}/")
+        names = (f"{pool}/{index}" for index in range(size))
+        return next((name for name in names if not live.get(name) and self.acquire(name, holder)), None)
+
     @contextmanager
-    def slot(self, pool: str, size: int | None, holder: str, on_wait: Callable[[], None]) -> Iterator[None]:
-        """Wait for one of the pool's slots, and keep it during the block. No size is no limit."""
-        if size is None:
+    def slot(self, pool: str, size: int | None, holder: str, on_wait: Callable[[], object]) -> Iterator[None]:
+        """Wait for a slot and keep it during the block, unless there is no limit or the holder has one."""
+        own = leases.c.name.startswith(f"{pool}/", autoescape=True) & (leases.c.holder == holder)
+        if size is None or any(map(_is_live, self._rows(own))):
             yield
             return
         waited = False
-        while (name := self._free_slot(pool, size, holder)) is None:
+        while (name := self.take_slot(pool, size, holder)) is None:
             if not waited:
                 on_wait()
             waited = True
             time.sleep(_WAIT_SECONDS)
         with self.keep(name, holder):
             yield
-
-    def _free_slot(self, pool: str, size: int, holder: str) -> str | None:
-        live = self.liveness(f"{pool}/")
-        names = (f"{pool}/{index}" for index in range(size))
-        return next((name for name in names if not live.get(name) and self.acquire(name, holder)), None)
 
     def _rows(self, condition: sa.ColumnElement[bool]) -> list[Any]:
         with self._database.transaction() as connection:

@@ -83,6 +83,10 @@ class Requests:
         found = self._select(ArtifactRecord, artifacts.select().where(_of(artifacts, tenant_id, request_id)))
         return {record.sub_query_id: record for record in found}
 
+    def artifact(self, tenant_id: str, request_id: str, sub_query_id: str) -> ArtifactRecord | None:
+        query = artifacts.select().filter_by(tenant_id=tenant_id, request_id=request_id, sub_query_id=sub_query_id)
+        return next(iter(self._select(ArtifactRecord, query)), None)
+
     def latest_artifact(self, tenant_id: str, plan: str, sub_query_id: str) -> ArtifactRecord | None:
         query = artifacts.select().filter_by(tenant_id=tenant_id, plan=plan, sub_query_id=sub_query_id)
         newest = query.order_by(artifacts.c.extracted_at.desc(), artifacts.c.recorded_at.desc()).limit(1)

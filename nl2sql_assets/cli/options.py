@@ -1,0 +1,17 @@
+"""Options that several commands share, and the project that they all work on."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from nl2sql_assets.workspace import Workspace
+
+tenant_option = click.option("--tenant", required=True, metavar="T", help="The tenant.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+
+
+def workspace() -> "Workspace":
+    from nl2sql_assets.engine import open_workspace
+
+    return open_workspace(click.get_current_context().obj)

@@ -1,0 +1,46 @@
+"""ui, serve and worker: the commands that run until they are stopped."""
+
+import click
+
+from nl2sql_assets.cli.options import workspace
+from nl2sql_assets.cli.output import tell
+from nl2sql_assets.demo.project import demo_api_for
+
+_PORT = click.IntRange(1, 65535)
+
+
+@click.command()
+@click.option("--port", type=_PORT, default=3000, show_default=True, help="The port of Dagster's UI.")
+@click.option("--service-port", type=_PORT, default=8000, show_default=True, help="The results service's port.")
+def ui(port: int, service_port: int) -> None:
+    """Start Dagster's UI and daemon, and the results service, on this machine."""
+    from nl2sql_assets.orchestration.ui import run_ui
+
+    opened = workspace()
+    with demo_api_for(opened.project.folder):
+        run_ui(opened, port, service_port, tell)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Other than loopback only with tokens.")
+@click.option("--port", type=_PORT, default=8000, show_default=True, help="The port to listen on.")
+def serve(host: str, port: int) -> None:
+    """Serve results over HTTP, with a viewer."""
+    from nl2sql_assets.service.server import serve as serve_results
+
+    serve_results(workspace().project.folder, host, port)
+
+
+@click.command()
+@click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Default: execution.max_concurrent.")
+def worker(concurrency: int | None) -> None:
+    """Run steps for the celery executor."""
+    from nl2sql_assets.health import check_execution
+
+    opened = workspace()
+    if opened.project.config.execution.executor != "celery":
+        raise opened.project.document.error(("execution", "executor"), "a worker needs this to be celery. Set it.")
+    check_execution(opened)
+    from nl2sql_assets.orchestration.celery.worker import run_worker
+
+    run_worker(opened, concurrency)

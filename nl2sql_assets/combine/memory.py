@@ -1,0 +1,27 @@
+"""The memory budget beyond which polars spills to disk."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+
+@contextmanager
+def memory_budget(megabytes: int | None, spill_folder: Path) -> Iterator[None]:
+    """polars takes this only through the environment, so it holds for the whole process during the block."""
+    if megabytes is None:
+        yield
+        return
+    settings = {"POLARS_OOC_MEMORY_BUDGET_MB": str(megabytes), "POLARS_OOC_SPILL_DIR": str(spill_folder)}
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    pl.Config.reload_env_vars()
+    try:
+        yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+        pl.Config.reload_env_vars()

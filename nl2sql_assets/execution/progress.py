@@ -1,0 +1,14 @@
+"""What a caller hears while a request runs."""
+
+
+class Progress:
+    """Hears nothing. Override what you want to show. A step is named by its sub-query, or `result`."""
+
+    def started(self, step: str) -> None:
+        pass
+
+    def rows(self, step: str, count: int) -> None:
+        """The rows read so far. Only the in-process executor reports them."""
+
+    def finished(self, step: str) -> None:
+        pass

@@ -1,0 +1,124 @@
+"""A saved plan as a group of assets: one per sub-query, and the result."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from nl2sql_assets.execution.fingerprints import combine_version, node_version
+from nl2sql_assets.lineage import source_tables
+from nl2sql_assets.orchestration.descriptions import describe_result, describe_sub_query, kind_of_datasource
+from nl2sql_assets.orchestration.location import TENANTS, Location
+from nl2sql_assets.orchestration.metadata import warning_lines
+from nl2sql_assets.orchestration.names import IO_MANAGER, REQUEST_RESOURCE, RESULT, op_name, source_key, sub_query_key
+from nl2sql_assets.orchestration.resources import Pending
+from nl2sql_assets.orchestration.runs import PLAN_TAG, SUB_QUERY_TAG
+from nl2sql_assets.orchestration.steps import result_step, sub_query_step
+from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.plan import Plan, SubQuery
+from nl2sql_assets.validation import dialect_of
+
+_CHECKS = {
+    "not_truncated": "No row cap or page limit cut the rows short.",
+    "no_warnings": "No column was retyped or renamed, and nothing else needs a look.",
+}
+
+
+def plan_assets(location: Location, plan: Plan) -> list[dg.AssetsDefinition]:
+    project = location.workspace.project
+    assets = [_sub_query_asset(location, project, plan, node_id) for node_id in plan.sub_queries]
+    result = _asset(
+        plan,
+        RESULT,
+        lambda context: result_step(context, plan),
+        deps=[sub_query_key(plan.name, node_id) for node_id in plan.sub_queries],
+        description=describe_result(plan),
+        code_version=combine_version(plan)[:12],
+        kinds={"polars", "parquet"} if plan.combine else {"parquet"},
+    )
+    return [*assets, result]
+
+
+def source_assets(project: Project, plans: list[Plan]) -> list[dg.AssetSpec]:
+    """The tables and APIs that the plans read, each once."""
+    datasources = {
+        key: query.datasource
+        for plan in plans
+        for query in plan.sub_queries.values()
+        for key in _source_keys(project, query)
+    }
+    return [
+        dg.AssetSpec(
+            key,
+            description=f"Read from datasource `{name}`.",
+            group_name="sources",
+            kinds={kind_of_datasource(project, name)},
+        )
+        for key, name in datasources.items()
+    ]
+
+
+def broken_plan_asset(name: str, problem: str) -> dg.AssetsDefinition:
+    """Stands in for a plan that does not load, so that the UI says why."""
+
+    @dg.asset(
+        key=["broken_plans", name, RESULT],
+        group_name="broken_plans",
+        description=f"This plan does not load. Mend it, then reload the definitions.\n\n    {problem}",
+    )
+    def broken() -> None:
+        raise dg.Failure(problem, allow_retries=False)
+
+    return broken
+
+
+def _sub_query_asset(location: Location, project: Project, plan: Plan, node_id: str) -> dg.AssetsDefinition:
+    query = plan.sub_queries[node_id]
+    return _asset(
+        plan,
+        node_id,
+        lambda context: sub_query_step(context, location, plan, node_id),
+        deps=_source_keys(project, query),
+        description=describe_sub_query(query),
+        code_version=node_version(plan, node_id)[:12],
+        kinds={kind_of_datasource(project, query.datasource), "parquet"},
+    )
+
+
+def _source_keys(project: Project, query: SubQuery) -> list[dg.AssetKey]:
+    tables = source_tables(query.sql, dialect_of(project, None, query.datasource)) if query.sql else [("api",)]
+    return [source_key(query.datasource, table) for table in tables]
+
+
+def _asset(
+    plan: Plan, node_id: str, step: Callable[[dg.OpExecutionContext], Pending], *, deps: list[dg.AssetKey], **spec: Any
+) -> dg.AssetsDefinition:
+    key = sub_query_key(plan.name, node_id)
+    with warnings.catch_warnings():
+        # Checks by partition are a preview in Dagster; without them one tenant's check would hide another's.
+        warnings.simplefilter("ignore", dg.PreviewWarning)
+        checks = [
+            dg.AssetCheckSpec(name, asset=key, description=text, partitions_def=TENANTS)
+            for name, text in _CHECKS.items()
+        ]
+
+    @dg.multi_asset(
+        name=op_name(plan.name, node_id),
+        outs={"artifact": dg.AssetOut(key=key, io_manager_key=IO_MANAGER, group_name=plan.name, **spec)},
+        deps=deps,
+        partitions_def=TENANTS,
+        check_specs=checks,
+        required_resource_keys={REQUEST_RESOURCE},
+        op_tags={PLAN_TAG: plan.name, SUB_QUERY_TAG: node_id},
+    )
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        pending = step(context.op_execution_context)
+        # Dagster hands the output to the IO manager before it asks for the next item.
+        yield dg.Output(pending, "artifact")
+        warn = dg.AssetCheckSeverity.WARN
+        yield dg.AssetCheckResult(check_name="not_truncated", passed=not pending.truncated, severity=warn)
+        found = {"warnings": warning_lines(pending.warnings)}
+        yield dg.AssetCheckResult(check_name="no_warnings", passed=not pending.warnings, severity=warn, metadata=found)
+
+    return materialize

@@ -1,0 +1,78 @@
+"""A project as Dagster definitions."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+
+import dagster as dg
+
+from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.orchestration.assets import broken_plan_asset, plan_assets, source_assets
+from nl2sql_assets.orchestration.automation import plan_schedule, purge_schedule, tenant_sensor
+from nl2sql_assets.orchestration.executor import executor
+from nl2sql_assets.orchestration.jobs import adhoc_job, plan_job
+from nl2sql_assets.orchestration.location import Location
+from nl2sql_assets.orchestration.names import job_name
+from nl2sql_assets.orchestration.resources import resources
+from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.plan import ADHOC, Plan
+from nl2sql_assets.validation import check_plan
+from nl2sql_assets.workspace import Workspace
+
+
+def build_definitions(project_dir: str | os.PathLike[str]) -> dg.Definitions:
+    """The project's assets, jobs, schedules and sensor, to merge into a code location of your own."""
+    return project_definitions(Location(Workspace(Project(project_dir))), own_location=False)
+
+
+def project_definitions(location: Location, *, own_location: bool) -> dg.Definitions:
+    plans, problems = load_plans(location.workspace.project)
+    return dg.Definitions.merge(
+        plan_definitions(location, plans),
+        dg.Definitions(
+            assets=[broken_plan_asset(name, problem) for name, problem in problems.items()],
+            jobs=[adhoc_job(location)],
+            schedules=[purge_schedule(location)],
+            sensors=[tenant_sensor(location)],
+            # For assets materialized outside a job. In another team's location that choice is theirs.
+            executor=executor(location, plans) if own_location else None,
+        ),
+    )
+
+
+def plan_definitions(location: Location, plans: Sequence[Plan]) -> dg.Definitions:
+    jobs = [plan_job(location, plan) for plan in plans]
+    return dg.Definitions(
+        assets=[
+            *source_assets(location.workspace.project, list(plans)),
+            *(asset for plan in plans for asset in plan_assets(location, plan)),
+        ],
+        jobs=jobs,
+        schedules=[plan_schedule(location, plan, job) for plan, job in zip(plans, jobs, strict=True) if plan.schedule],
+        resources=resources(location),
+    )
+
+
+def job_for(location: Location, plan: Plan | None) -> dg.JobDefinition:
+    """One saved plan's job, or with None the ad-hoc one, without the cost of loading the others."""
+    if plan is None:
+        return dg.Definitions(jobs=[adhoc_job(location)], resources=resources(location)).resolve_job_def(ADHOC)
+    return plan_definitions(location, [plan]).resolve_job_def(job_name(plan.name))
+
+
+def load_plans(project: Project) -> tuple[list[Plan], dict[str, str]]:
+    """The saved plans that load, and by name what is wrong with the others."""
+    plans = []
+    problems: dict[str, str] = {}
+    files = project.plan_files()
+    for name in files:
+        try:
+            plan = project.plan(name, files)
+            check_plan(project, plan)
+            plans.append(plan)
+        except ConfigError as error:
+            logging.getLogger(__name__).warning("%s", error)
+            key = re.sub(r"\W", "_", name, flags=re.ASCII)
+            problems[key] = f"{problems.get(key, '')} {error}".strip()
+    return plans, problems

@@ -1,0 +1,113 @@
+"""Our events in Dagster's event log: small, and folded into summaries once there are many."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from time import monotonic
+from typing import Any
+
+import dagster as dg
+
+from nl2sql_assets.orchestration.internals import report_event
+
+UNFOLDED_EVENTS = 50
+_SUMMARY_SECONDS = 10
+_RESULT_BYTES = 3000
+_SUMMED = ("count", "rows_affected", "execution_time", "columns_added")
+_JSON_TYPES = (str, int, float, dict, list)
+
+
+class FoldingLog:
+    def __init__(self, write: Callable[[str, str, Mapping[str, Any]], None]) -> None:
+        self._write = write
+        self._seen: Counter[str] = Counter()
+        self._summaries: dict[tuple[str, str, str], dict[str, Any]] = {}
+        self._flushed_at = monotonic()
+
+    def emit(self, event_type: str, node_name: str, result: Mapping[str, Any]) -> None:
+        result = {**result, "count": 1}
+        self._seen[event_type] += 1
+        if event_type.endswith(".error"):
+            self.flush()
+        elif self._seen[event_type] > UNFOLDED_EVENTS:
+            self._fold(event_type, node_name, result)
+            return
+        self._write(event_type, node_name, shrunk(result, _RESULT_BYTES))
+
+    def flush(self) -> None:
+        summaries, self._summaries, self._flushed_at = self._summaries, {}, monotonic()
+        for (event_type, node_name, _), summary in summaries.items():
+            self._write(event_type, node_name, shrunk({**summary, "folded": True}, _RESULT_BYTES))
+
+    def _fold(self, event_type: str, node_name: str, result: dict[str, Any]) -> None:
+        identity = repr([item for item in result.items() if item[0] not in _SUMMED])
+        summary = self._summaries.setdefault((event_type, node_name, identity), result)
+        if summary is not result:
+            summary.update({key: summary[key] + result[key] for key in _SUMMED if key in result})
+        if monotonic() - self._flushed_at > _SUMMARY_SECONDS:
+            self.flush()
+
+
+def step_log(instance: dg.DagsterInstance, run: dg.DagsterRun, step_key: str) -> FoldingLog:
+    def write(event_type: str, node_name: str, result: Mapping[str, Any]) -> None:
+        fields = {"event_type": event_type, "node_name": node_name, "result": dg.MetadataValue.json(dict(result))}
+        report_event(instance, run, step_key, f"{event_type} {node_name}{_headline(result)}", fields)
+
+    return FoldingLog(write)
+
+
+def events_of(instance: dg.DagsterInstance, run_id: str) -> Iterator[dict[str, Any]]:
+    """Ours and Dagster's own, in one shape, with the bytes that each takes in the log."""
+    for entry in instance.all_logs(run_id):
+        event = entry.dagster_event
+        data = event and event.event_specific_data
+        metadata = getattr(getattr(data, "materialization", data), "metadata", None) or {}
+        if {"event_type", "node_name", "result"} <= metadata.keys():
+            shown = {key: metadata[key].value for key in ("event_type", "node_name", "result")}
+        else:
+            result = {"message": entry.user_message or (event and event.message)}
+            result |= {key: value.value for key, value in metadata.items() if isinstance(value.value, _JSON_TYPES)}
+            if failure := failure_message(event):
+                result["error"] = failure
+            shown = {
+                "event_type": event.event_type_value if event else "LOG",
+                "node_name": entry.step_key,
+                "result": result,
+            }
+        yield {**shown, "bytes": len(dg.serialize_value(entry).encode()), "run_id": run_id, "time": entry.timestamp}
+
+
+def failure_message(event: dg.DagsterEvent | None) -> str | None:
+    data = event and event.event_specific_data
+    if declared := getattr(data, "user_failure_data", None):
+        return str(declared.description)
+    error = getattr(data, "error", None)
+    return error and str(error.message).strip().partition(": ")[2].partition("\n")[0]
+
+
+def shrunk(value: Any, budget: int) -> Any:
+    """The value, with its texts and lists cut just enough for its JSON to fit the budget."""
+    length = budget
+    while len(json.dumps(cut := _cut(value, length), default=str)) > budget and length > 1:
+        length = length * 2 // 3
+    return cut
+
+
+def _cut(value: Any, length: int) -> Any:
+    if isinstance(value, str):
+        # Keys and hashes are the last thing to lose.
+        return value if len(value) <= max(length, 200) else f"{value[: max(length, 200)]}…"
+    if isinstance(value, Mapping):
+        return {key: _cut(item, length) for key, item in list(value.items())[: max(length, 20)]}
+    if isinstance(value, list):
+        more = [f"… {len(value) - length} more"] if len(value) > length else []
+        return [*(_cut(item, length) for item in value[:length]), *more]
+    return value
+
+
+def _headline(result: Mapping[str, Any]) -> str:
+    times = f" ({result['count']} times)" if result["count"] > 1 else ""
+    if "matched" in result:
+        return f": {'matched' if result['matched'] else 'no match'}{times}"
+    rows = f"{result['rows_affected']:,} rows to " if "rows_affected" in result else ""
+    return f": {rows}{result.get('table') or result.get('uri')}{times}"

@@ -1,0 +1,124 @@
+"""What a materialization shows: references, counts, schema and lineage, within a size budget. Never rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+
+from nl2sql_assets.artifacts.models import Manifest, ManifestWarning
+from nl2sql_assets.execution.publication import Publication
+from nl2sql_assets.execution.references import Reference
+from nl2sql_assets.execution.request import Request
+from nl2sql_assets.lineage import result_lineage, sub_query_lineage
+from nl2sql_assets.orchestration.event_log import shrunk
+from nl2sql_assets.orchestration.names import source_key, sub_query_key
+from nl2sql_assets.orchestration.ui_address import service_url
+from nl2sql_assets.service.links import viewer_url
+from nl2sql_assets.validation import dialect_of
+
+# An event must stay under 8 KiB, and Dagster adds its own fields.
+_METADATA_BYTES = 6000
+Lineage = Mapping[str, Sequence[tuple[dg.AssetKey, str]]]
+
+
+def sub_query_metadata(request: Request, node_id: str, reference: Reference) -> dict[str, Any]:
+    artifact, query = reference.artifact, request.plan.sub_queries[node_id]
+    lineage: Lineage = {}
+    if query.sql is not None and not request.plan.is_adhoc:
+        dialect = dialect_of(request.workspace.project, request.tenant_id, query.datasource)
+        lineage = {
+            column: [(source_key(query.datasource, table), name) for table, name in sorted(origins)]
+            for column, origins in sub_query_lineage(query.sql, dialect, artifact.columns).items()
+        }
+    handed_on = {
+        **artifact.model_dump(mode="json", exclude={"types", "warnings"}),
+        **reference.model_dump(include={"data_references", "metadata"}, exclude_defaults=True),
+    }
+    shown = {
+        "dagster/row_count": artifact.row_count,
+        "bytes": artifact.bytes,
+        "seconds": reference.seconds,
+        "key": artifact.uri,
+        "content_hash": artifact.content_hash,
+        "request_id": request.request_id,
+        "extracted_by": reference.request_id,
+        "truncated": artifact.truncated,
+        "reference": dg.MetadataValue.json(shrunk(handed_on, 1500)),
+        **_warnings_and_link(request, artifact.warnings, None),
+    }
+    return _with_columns(shown, dict(zip(artifact.columns, artifact.types, strict=True)), lineage)
+
+
+def result_metadata(publication: Publication, manifest: Manifest) -> dict[str, Any]:
+    request, results = publication.request, publication.results
+    only = next(iter(results)) if len(results) == 1 else None
+
+    def label(node_id: str, column: str) -> str:
+        return column if only else f"{node_id}.{column}"
+
+    types = {
+        label(node_id, column): kind
+        for node_id, result in results.items()
+        for column, kind in zip(result.columns, result.types, strict=True)
+    }
+    traced = {} if request.plan.is_adhoc else result_lineage(request.plan, publication.columns)
+    lineage = {
+        label(node_id, column): [(sub_query_key(request.plan.name, query), name) for query, name in sorted(origins)]
+        for node_id, columns in traced.items()
+        for column, origins in columns.items()
+    }
+    fields = {"uri", "row_count", "bytes", "content_hash", "truncated"}
+    handed_on = {
+        "results": [{"node_id": node_id, **result.model_dump(include=fields)} for node_id, result in results.items()],
+        "data_references": publication.data_references,
+    }
+    manifest_key = request.workspace.artifacts.template.manifest_key(request.tenant_id, request.request_id)
+    shown = {
+        "dagster/row_count": sum(result.row_count for result in results.values()),
+        "bytes": sum(result.bytes for result in results.values()),
+        "seconds": publication.seconds,
+        **({"key": results[only].uri, "content_hash": results[only].content_hash} if only else {}),
+        "manifest": manifest_key,
+        "request_id": request.request_id,
+        "truncated": any(result.truncated for result in results.values()),
+        "reference": dg.MetadataValue.json(shrunk(handed_on, 1200)),
+        **_warnings_and_link(request, manifest.warnings, only),
+    }
+    return _with_columns(shown, types, lineage)
+
+
+def warning_lines(warnings: Sequence[ManifestWarning]) -> dg.MetadataValue[Any]:
+    return dg.MetadataValue.json(shrunk([str(warning) for warning in warnings], 800))
+
+
+def _warnings_and_link(request: Request, warnings: Sequence[ManifestWarning], result_id: str | None) -> dict[str, Any]:
+    link = viewer_url(service_url(request.workspace.project), request.tenant_id, request.request_id, result_id)
+    return {"warnings": warning_lines(warnings), "viewer": dg.MetadataValue.url(link)}
+
+
+def _with_columns(shown: dict[str, Any], types: Mapping[str, str], lineage: Lineage) -> dict[str, Any]:
+    """Add the schema and the lineage of as many columns as fit. The schema gets the room first."""
+    names = list(types)
+
+    def described(count: int, traced: int) -> dict[str, Any]:
+        deps = {
+            name: [dg.TableColumnDep(key, column) for key, column in lineage[name]]
+            for name in names[:traced]
+            if lineage.get(name)
+        }
+        schema = dg.TableSchema([dg.TableColumn(name, types[name]) for name in names[:count]])
+        return {
+            **shown,
+            "dagster/column_schema": schema,
+            **({"dagster/column_lineage": dg.TableColumnLineage(deps)} if deps else {}),
+            **({"columns_not_shown": len(names) - count} if count < len(names) else {}),
+        }
+
+    count = traced = min(len(names), 40)
+    while count and _size(described(count, traced)) > _METADATA_BYTES:
+        count, traced = (count, traced - 1) if traced * 2 > count else (count - 1, min(traced, count - 1))
+    return described(count, traced)
+
+
+def _size(metadata: Mapping[str, Any]) -> int:
+    return len(dg.serialize_value(dg.AssetMaterialization("size", metadata=metadata)))

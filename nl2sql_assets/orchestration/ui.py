@@ -1,0 +1,85 @@
+"""Dagster's UI and daemon with the results service beside them, started and stopped together."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+
+from nl2sql_assets.errors import ConfigError, Nl2sqlError
+from nl2sql_assets.health import check_execution
+from nl2sql_assets.orchestration.home import home_of, open_instance
+from nl2sql_assets.orchestration.internals import LOCATION_NAME
+from nl2sql_assets.orchestration.location import register_tenants
+from nl2sql_assets.orchestration.ui_address import remember_service_url
+from nl2sql_assets.project.document import dump_yaml
+from nl2sql_assets.workspace import Workspace
+
+_HOST = "127.0.0.1"
+_STOP_SECONDS = 20
+
+
+def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[str], None]) -> None:
+    """Returns after an interrupt, and raises if either server ends by itself."""
+    project, home = workspace.project, home_of(workspace.project)
+    check_execution(workspace)
+    for option, number in (("--port", port), ("--service-port", service_port)):
+        if _is_listening(number) or port == service_port:
+            raise ConfigError(f"Port {number} is in use. Choose another with {option}.")
+    with open_instance(project) as instance:
+        register_tenants(instance, list(project.config.tenants))
+    remember_service_url(project, f"http://{_HOST}:{service_port}")
+    module = {
+        "module_name": "nl2sql_assets.definitions",
+        "location_name": LOCATION_NAME,
+        "working_directory": str(home),
+    }
+    (home / "workspace.yaml").write_text(dump_yaml({"load_from": [{"python_module": module}]}), "utf-8")
+    environment = {**os.environ, "DAGSTER_HOME": str(home), "NL2SQL_PROJECT": str(project.folder)}
+    commands = {
+        "Dagster": ["dagster", "dev", "--host", _HOST, "--port", str(port), "--log-level", "warning"],
+        "The results service": ["nl2sql_assets", "serve", "--host", _HOST, "--port", str(service_port)],
+    }
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        servers = {
+            name: stack.enter_context(_running([sys.executable, "-m", *command], environment, str(home)))
+            for name, command in commands.items()
+        }
+        announced = False
+        while True:
+            for name, server in servers.items():
+                if server.poll() is not None:
+                    raise Nl2sqlError(f"{name} stopped with status {server.returncode}. See its messages above.")
+            if not announced and _is_listening(port) and _is_listening(service_port):
+                tell(f"Dagster: http://{_HOST}:{port}\nResults: http://{_HOST}:{service_port}\nCtrl-C stops both.")
+                announced = True
+            time.sleep(0.2)
+
+
+@contextmanager
+def _running(command: list[str], environment: dict[str, str], folder: str) -> Iterator[subprocess.Popen[bytes]]:
+    # In our process group, so that whoever ends the group ends them all.
+    server = subprocess.Popen(command, env=environment, cwd=folder, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+    try:
+        yield server
+    finally:
+        family = []
+        with suppress(psutil.NoSuchProcess):
+            family = psutil.Process(server.pid).children(recursive=True)
+        server.send_signal(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            server.wait(_STOP_SECONDS)
+        server.kill()
+        for straggler in family:
+            with suppress(psutil.NoSuchProcess):
+                straggler.kill()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

@@ -1,0 +1,128 @@
+"""From PostgreSQL's text for a value to Arrow. Both ways of reading end here."""
+
+import binascii
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nl2sql_assets.columns.intake import from_text
+from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
+from nl2sql_assets.columns.variants import NUMBER, SPELLING, UNFIT, variant, with_items
+from nl2sql_assets.project.type_names import MAX_DIGITS
+
+_NUMERIC = 1700
+_BY_OID = {
+    16: pa.bool_(),
+    17: pa.binary(),
+    **dict.fromkeys((20, 21, 23, 26), pa.int64()),
+    700: pa.float32(),
+    701: pa.float64(),
+    **dict.fromkeys((25, 1042, 1043), pa.string()),
+    1082: pa.date32(),
+    1083: pa.time64("us"),
+    1114: TIMESTAMP,
+    1184: TIMESTAMPTZ,
+}
+_ARRAY_ELEMENTS = """
+    SELECT typarray, CASE WHEN typtype = 'd' THEN typbasetype ELSE oid END
+    FROM pg_catalog.pg_type WHERE typarray = ANY (%s::oid[]) AND typdelim = ','
+"""
+_ARRAY_TOKEN = re.compile(r'[{}]|"(?:[^"\\]|\\.)*"|[^{},]+', re.DOTALL)
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    # None for a numeric whose values must settle its scale.
+    declared: pa.DataType | None
+    is_array: bool
+
+    def decode(self, text: pa.Array) -> pa.Array:
+        return self._arrays(text) if self.is_array else self._scalars(text)
+
+    def _scalars(self, text: pa.Array) -> pa.Array:
+        if self.declared is None:
+            return variant({NUMBER: text})
+        if self.declared == pa.bool_():
+            return pc.equal(text, "t")
+        return _from_hex(text) if self.declared == pa.binary() else from_text(text, self.declared)
+
+    def _arrays(self, text: pa.Array) -> pa.Array:
+        by_depth: dict[int, list[Any]] = {}
+        # An array that does not start at index 1 is written [0:1]={…}, which no list can say.
+        odd_bounds = pc.starts_with(text, "[")
+        for row, written in enumerate(text.to_pylist()):
+            if written is not None and written.startswith("{"):
+                depth = len(written) - len(written.lstrip("{"))
+                if depth not in by_depth:
+                    by_depth[depth] = [None] * len(text)
+                by_depth[depth][row] = _parse_array(written)
+        lists = {f"depth{depth}": self._lists(rows, depth) for depth, rows in by_depth.items()}
+        return variant(
+            {
+                **(lists or {"depth1": self._lists([None] * len(text), 1)}),
+                UNFIT: pc.if_else(odd_bounds, text, None),
+                SPELLING: text,
+            }
+        )
+
+    def _lists(self, rows: list[Any], depth: int) -> pa.Array:
+        kind = pa.string()
+        for _ in range(depth):
+            kind = pa.list_(kind)
+        return self._decode_items(pa.array(rows, kind))
+
+    def _decode_items(self, array: pa.Array) -> pa.Array:
+        if pa.types.is_list(array.type):
+            return with_items(array, self._decode_items(array.flatten()))
+        return self._scalars(array)
+
+
+def describe(cursor: Any) -> list[Column]:
+    """The columns of the cursor's last result."""
+    description = list(cursor.description)
+    elements = {}
+    if unknown := [column.type_code for column in description if column.type_code not in (*_BY_OID, _NUMERIC)]:
+        cursor.execute(_ARRAY_ELEMENTS, [unknown])
+        elements = dict(cursor.fetchall())
+    columns = []
+    for column in description:
+        oid = elements.get(column.type_code, column.type_code)
+        is_array = column.type_code in elements
+        declared = _BY_OID.get(oid, pa.string())
+        if oid == _NUMERIC:
+            # For an array, the driver leaves the element's precision and scale packed in its size.
+            packed = divmod(column.internal_size or 0, 1 << 16) if is_array else (column.precision, column.scale)
+            precision, scale = (number or 0 for number in packed)
+            fits = 0 < precision <= MAX_DIGITS and scale <= precision
+            declared = pa.decimal128(precision, scale) if fits else None
+        columns.append(Column(column.name, declared, is_array))
+    return columns
+
+
+def _from_hex(text: pa.Array) -> pa.Array:
+    digits = pc.binary_replace_slice(text, 0, len("\\x"), "")
+    validity, offsets, data = digits.buffers()
+    offsets = pa.Array.from_buffers(pa.int32(), len(digits) + 1, [None, offsets])
+    content = binascii.unhexlify(data[: offsets[-1].as_py()]) if data else b""
+    halved = pc.shift_right(offsets, pa.scalar(1, pa.int32()))
+    return pa.Array.from_buffers(pa.binary(), len(digits), [validity, halved.buffers()[1], pa.py_buffer(content)])
+
+
+def _parse_array(written: str) -> list[Any]:
+    open_lists: list[list[Any]] = [[]]
+    for token in _ARRAY_TOKEN.findall(written):
+        if token == "{":
+            open_lists[-1].append([])
+            open_lists.append(open_lists[-1][-1])
+        elif token == "}":
+            open_lists.pop()
+        elif token.startswith('"'):
+            open_lists[-1].append(_ESCAPE.sub(r"\1", token[1:-1]))
+        else:
+            open_lists[-1].append(None if token == "NULL" else token)
+    return list(open_lists[0][0])

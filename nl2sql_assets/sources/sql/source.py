@@ -1,0 +1,34 @@
+"""A SQL sub-query's rows, from whichever adapter its datasource has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nl2sql_assets.background import DeadlinePassed
+from nl2sql_assets.errors import SourceError
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
+from nl2sql_assets.sources.sql.custom import read_custom
+from nl2sql_assets.sources.stream import Batches, SourceReport, capped, lowest_cap
+
+
+def read_sql(
+    sql: str,
+    parameters: Mapping[str, Any],
+    datasource: Datasource,
+    *,
+    max_rows: int | None,
+    batch_size: int,
+    report: SourceReport,
+) -> Batches:
+    cap = lowest_cap(max_rows, datasource.settings.max_rows)
+    if datasource.settings.adapter:
+        batches = read_custom(datasource, sql, parameters, batch_size)
+    else:
+        batches = SqlAlchemyAdapter(datasource, cap, report).execute_batches(sql, parameters, batch_size)
+    try:
+        yield from capped(batches, cap, report)
+    except DeadlinePassed:
+        raise SourceError(
+            f"The query timed out after {datasource.settings.timeout_seconds:g} s on datasource "
+            f"'{datasource.name}'. Narrow it, or raise the datasource's timeout_seconds."
+        ) from None
