@@ -8,8 +8,8 @@ from contextlib import suppress
 class Relay:
     """While `budget` is a number, connections are cut once the server has sent that many more bytes."""
 
-    def __init__(self, server_port):
-        self._server_port = server_port
+    def __init__(self, server_port, on_send=lambda data: None):
+        self._server_port, self._on_send = server_port, on_send
         self.received = self.sent = self.cuts = 0
         self.budget = None
         self.heals = False
@@ -49,19 +49,21 @@ class Relay:
     def _pump(self, source, target, allowance):
         with suppress(OSError):
             while data := source.recv(1 << 18):
-                allowed = allowance(len(data))
+                allowed = allowance(data)
                 target.sendall(data[:allowed])
                 if allowed < len(data):
                     break
         _hang_up(source)
         _hang_up(target)
 
-    def _count_sent(self, size):
+    def _count_sent(self, data):
         with self._lock:
-            self.sent += size
-        return size
+            self.sent += len(data)
+            self._on_send(data)
+        return len(data)
 
-    def _count_received(self, size):
+    def _count_received(self, data):
+        size = len(data)
         with self._lock:
             allowed = size if self.budget is None else min(size, self.budget)
             self.received += allowed
