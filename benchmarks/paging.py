@@ -3,11 +3,15 @@
 One local server makes pages of 100 records, each of seven fields, one of them nested. Every figure is of one whole
 process, start-up included: `nl2sql-assets run` through Dagster, or dlt's extract, normalize and load to Parquet with
 its default settings. Each run's row count is checked. Event sizes are the lengths of all rows in the run's own
-event database. The sink rows upsert every page into PostgreSQL in a transaction of its own.
+event database.
+
+`--sink` adds a row that also upserts each page into PostgreSQL, in a transaction of its own. That takes about two
+minutes more, and is not compared with dlt, whose run writes no table.
 """
 
 import json
 import sqlite3
+import sys
 import tempfile
 import threading
 from contextlib import closing
@@ -42,8 +46,8 @@ def _with_rules(*actions: object) -> dict[str, object]:
 QUERIES = {
     "paginate": {**_CALL, "paginate": {"type": "page", "param": "page", "has_more": "paging.hasMore"}},
     "case rules": _with_rules(_COUNT),
-    "case rules and a sink": _with_rules(_SINK, _COUNT),
 }
+WITH_SINK = _with_rules(_SINK, _COUNT)
 
 
 class _Pages(BaseHTTPRequestHandler):
@@ -76,7 +80,7 @@ def ours(url: str, pages: int, query: object, postgres: Postgres) -> tuple[Measu
         run = measure(COMMAND, "--project", folder, "run", "paging", "--tenant", "acme", "--json")
         outcome = json.loads(run.stdout)
         assert outcome["computed_artifacts"]["items"]["row_count"] == pages * PAGE_SIZE
-        if query is QUERIES["case rules and a sink"]:
+        if query is WITH_SINK:
             assert warehouse.run("SELECT count(*) FROM items") == [(pages * PAGE_SIZE,)]
         with closing(sqlite3.connect(next(Path(folder).rglob(f"{outcome['run_id']}.db")))) as log:
             return run, [size for (size,) in log.execute("SELECT length(CAST(event AS BLOB)) FROM event_logs")]
@@ -95,13 +99,13 @@ def main() -> None:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         # Fills the bytecode caches of both.
-        ours(url, 1, QUERIES["case rules and a sink"], postgres)
+        ours(url, 1, WITH_SINK, postgres)
         dlt(url, 1)
         peer = dlt(url, MANY)
         rows: list[list[object]] = [["dlt rest_api", peer.seconds, 1.0, round(peer.peak_mb), "", "", "", ""]]
-        for name, query in QUERIES.items():
+        for name, query in (QUERIES | ({"case rules and a sink": WITH_SINK} if "--sink" in sys.argv else {})).items():
             (few, _), (many, events) = (ours(url, pages, query, postgres) for pages in (FEW, MANY))
-            speed = [many.seconds, peer.seconds / many.seconds]
+            speed = [many.seconds, "" if query is WITH_SINK else peer.seconds / many.seconds]
             memory = [round(many.peak_mb), many.peak_mb / few.peak_mb]
             rows.append([name, *speed, *memory, len(events), round(sum(events) / 1000), max(events)])
         server.shutdown()

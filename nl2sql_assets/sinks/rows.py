@@ -59,6 +59,8 @@ def clear_of(stamps: Mapping[str, str], names: Sequence[str], fold: Callable[[st
 
 def last_of_each_key(rows: pa.RecordBatch, key: Sequence[str]) -> pa.RecordBatch:
     """What writing the rows one by one would leave."""
+    if len(rows[key[-1]].unique()) == len(rows):
+        return rows
     keys = pa.table({f"key{index}": rows[name] for index, name in enumerate(key)})
     grouped = keys.append_column("row", pa.arange(0, len(rows))).group_by(keys.column_names, use_threads=False)
     last = grouped.aggregate([("row", "max")])["row_max"]

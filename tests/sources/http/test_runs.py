@@ -189,6 +189,8 @@ def test_no_failure_puts_a_row_or_the_key_in_dagsters_files(api, postgres, mysql
         done = cli(tmp_path, "run", plan, "--tenant", "acme", "--request-id", plan)
         assert (done.returncode, done.stdout) == (1, "")
         assert MARKER not in done.stderr
+        assert "Unexpected" not in done.stderr
+    assert "'cast'" in done.stderr
     errors = {
         event["node_name"]: event["result"]["error"]
         for event in events(tmp_path, "broken")
