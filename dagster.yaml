@@ -1,6 +1,8 @@
 # The settings that a project's Dagster home starts with.
 telemetry:
   enabled: false
+nux:
+  enabled: false
 
 # A library's crash report on stderr can quote rows, so steps' output is not kept. Events and log calls are.
 compute_logs:

@@ -123,7 +123,7 @@ def _execute(request: "Request", progress: Progress) -> RunOutcome:
     from nl2sql_assets.health import check_execution
 
     check_execution(request.workspace)
-    with request.claimed() as claimed:
+    with request.claimed() as claimed, claimed.tenant_slot(progress.waiting):
         from nl2sql_assets.orchestration.launcher import launch
 
         launch(claimed, progress)

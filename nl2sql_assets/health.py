@@ -17,6 +17,8 @@ from nl2sql_assets.sources.stream import SourceReport
 from nl2sql_assets.validation import check_plan, check_plan_for, eligible_tenants
 from nl2sql_assets.workspace import Workspace
 
+BROKER_DOWN = "The Redis broker cannot be reached. Check the server and execution.broker_url."
+
 
 class Finding(NamedTuple):
     subject: str
@@ -37,6 +39,8 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
             yield finding(subject, partial(_check_datasource, project, tenant_id, name, connecting))
     if connecting:
         yield finding("result store", partial(probe_store, workspace))
+        if project.config.execution.executor == "celery":
+            yield finding("broker", partial(check_broker, workspace))
         yield finding("state database", partial(workspace.leases.holder, "probe"))
 
 
@@ -73,11 +77,25 @@ def check_execution(workspace: Workspace) -> None:
     for key, why in (("broker_url", "Redis, to reach its workers"), ("instance_url", "PostgreSQL, shared by all")):
         if getattr(config.execution, key) is None:
             raise error(("execution", key), f"the celery executor needs {why}. Add this key.")
-    broker = project.environment.resolve(config.execution.broker_url, ("execution", "broker_url"))
-    if not broker.startswith(("redis://", "rediss://")):
+    if not broker_url(project).startswith(("redis://", "rediss://")):
         raise error(("execution", "broker_url"), "this must be a redis:// or rediss:// URL.")
     if config.storage.state_url is not None:
         _require_postgres(project, ("storage", "state_url"), config.storage.state_url)
+
+
+def check_broker(workspace: Workspace) -> None:
+    check_execution(workspace)
+    import redis
+
+    try:
+        with redis.Redis.from_url(broker_url(workspace.project), socket_timeout=10) as broker:
+            broker.ping()
+    except (redis.RedisError, ValueError):
+        raise Nl2sqlError(BROKER_DOWN) from None
+
+
+def broker_url(project: Project) -> str:
+    return str(project.environment.resolve(project.config.execution.broker_url, ("execution", "broker_url")))
 
 
 def _require_postgres(project: Project, at: tuple[str, str], text: str) -> None:

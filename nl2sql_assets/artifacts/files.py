@@ -1,5 +1,6 @@
 """Files in any result store, with what a four-method store lacks made up for, and our errors."""
 
+import hashlib
 import io
 import shutil
 import tempfile
@@ -49,6 +50,12 @@ class StoredFiles:
     def chunks(self, key: str) -> Generator[bytes, None, None]:
         with closing(self._open(key)) as stream, store_errors(f"read {key}"):
             yield from chunks_of(stream)
+
+    def content_hash(self, key: str) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks(key):
+            digest.update(chunk)
+        return digest.hexdigest()
 
     @contextmanager
     def seekable(self, key: str, size: int | None = None) -> Iterator[BinaryIO]:

@@ -1,4 +1,4 @@
-"""Progress on a terminal's stderr. Elsewhere nothing is shown."""
+"""Progress on a terminal's stderr. Elsewhere only a wait is reported."""
 
 import sys
 from collections.abc import Generator, Iterable, Iterator
@@ -8,7 +8,12 @@ from typing import Any
 from nl2sql_assets.execution.progress import Progress
 
 
-class _StepLines(Progress):
+class _Notices(Progress):
+    def waiting(self, reason: str) -> None:
+        print(reason, file=sys.stderr, flush=True)
+
+
+class _StepLines(_Notices):
     def __init__(self, display: Any, title: str) -> None:
         self._display = display
         self._tasks = {"": display.add_task(title, total=1, detail="")}
@@ -30,7 +35,7 @@ class _StepLines(Progress):
 def run_progress(title: str) -> Iterator[Progress]:
     # What an adapter prints must not mix with the answer.
     with redirect_stdout(sys.stderr), _display() as display:
-        yield _StepLines(display, title) if display else Progress()
+        yield _StepLines(display, title) if display else _Notices()
 
 
 def with_progress(chunks: Iterable[bytes], title: str, *, shown: bool) -> Generator[bytes, None, None]:

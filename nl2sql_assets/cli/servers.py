@@ -35,12 +35,12 @@ def serve(host: str, port: int) -> None:
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Default: execution.max_concurrent.")
 def worker(concurrency: int | None) -> None:
     """Run steps for the celery executor."""
-    from nl2sql_assets.health import check_execution
+    from nl2sql_assets.health import check_broker
 
     opened = workspace()
     if opened.project.config.execution.executor != "celery":
         raise opened.project.document.error(("execution", "executor"), "a worker needs this to be celery. Set it.")
-    check_execution(opened)
+    check_broker(opened)
     from nl2sql_assets.orchestration.celery.worker import run_worker
 
     run_worker(opened, concurrency)

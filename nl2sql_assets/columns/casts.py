@@ -18,7 +18,8 @@ from nl2sql_assets.columns.variants import has_values, is_settled, parts, spelli
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
 LARGEST_EXACT_FLOAT = 2**53
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?|[+-]?(nan|inf|infinity)", re.ASCII | re.I)
+FINITE_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?"
+_NUMBER = re.compile(rf"{FINITE_NUMBER}|[+-]?(nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _SUB_MICROSECOND = re.compile(r"[.,]\d{6}0*[1-9]")
 

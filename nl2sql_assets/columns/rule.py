@@ -1,5 +1,6 @@
 """The type rule: the narrowest type that holds every value exactly; failing that, text and a warning."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nl2sql_assets.columns.casts import LARGEST_EXACT_FLOAT, cast_exact, misfits
+from nl2sql_assets.columns.casts import FINITE_NUMBER, LARGEST_EXACT_FLOAT, cast_exact, misfits
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.variants import JSON, NUMBER, UNFIT, Kind, has_values, parts
 from nl2sql_assets.project.type_names import MAX_DIGITS
@@ -92,9 +93,10 @@ def _measure(kind: Kind, numbers: pa.Array) -> tuple[int, int] | None:
             return None
         numbers = numbers.cast(pa.string())
     plain = pc.match_substring_regex(numbers, r"^-?\d+(\.\d+)?$")
-    others = [Decimal(text) for text in numbers.filter(pc.invert(plain)).to_pylist()]
-    if not all(number.is_finite() for number in others):
+    spelled = numbers.filter(pc.invert(plain)).to_pylist()
+    if not all(re.fullmatch(FINITE_NUMBER, text, re.ASCII) for text in spelled):
         return None
+    others = list(map(Decimal, spelled))
     trimmed = pc.ascii_ltrim(numbers.filter(plain), "-0")
     length, point = pc.binary_length(trimmed), pc.find_substring(trimmed, ".")
     whole = pc.less(point, 0)

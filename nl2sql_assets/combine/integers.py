@@ -20,6 +20,12 @@ from nl2sql_assets.project.statement import POLARS
 
 Span = tuple[int, int]
 _DIALECT = Dialect.get_or_raise(POLARS)
+_UNCHECKABLE = (
+    "its arithmetic cannot be checked for integer overflow. Spell an expression alike in SELECT and GROUP BY, "
+    "or move the arithmetic to a sql node of its own."
+)
+_REFUSED_TYPE = re.compile(r"\* not allowed on (.+) and date")
+_INTEGER_TYPE = re.compile(r"[iu]\d+|dyn int")
 _OPERATORS = (exp.Add, exp.Sub, exp.Mul)
 
 
@@ -58,10 +64,7 @@ def with_exact_integers(sql: str, rehearse: Callable[[str], object]) -> str:
     except (SqlglotError, KeyError, RecursionError):
         if not _has_arithmetic(tokens):
             return sql
-        raise CombineError(
-            "its integer arithmetic cannot be checked for overflow, because the SQL has syntax that our parser "
-            "does not know. Move the arithmetic to a sql node of its own."
-        ) from None
+        raise CombineError(_UNCHECKABLE) from None
     groups: dict[tuple[int, str], list[_Site]] = {}
     for site in sites:
         groups.setdefault(site.group, []).append(site)
@@ -70,17 +73,18 @@ def with_exact_integers(sql: str, rehearse: Callable[[str], object]) -> str:
         if _is_integer(sql, group, rehearse):
             for site in group:
                 wraps.append((site.span, 1, "CAST(", " AS BIGINT)"))
-                wraps += [(operand, 0, "CAST(", " AS DECIMAL(38,0))") for operand in site.operands]
+                wraps += [(operand, 0, "CAST(CAST(", " AS HUGEINT) AS DECIMAL(38,0))") for operand in site.operands]
     return _wrapped(sql, wraps)
 
 
 def _is_integer(sql: str, group: list[_Site], rehearse: Callable[[str], object]) -> bool:
-    # Of all the types that arithmetic gives, only integers have a bitwise or.
+    # polars has no typeof(). But it refuses this operation on every type, evaluated or not, and names the type.
     try:
-        rehearse(_wrapped(sql, [(site.span, 0, "((", ") | 0)") for site in group]))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        return False
-    return True
+        rehearse(_wrapped(sql, [(site.span, 0, "((", ") * DATE '2000-01-01')") for site in group]))
+    except pl.exceptions.PolarsError as error:
+        if named := _REFUSED_TYPE.match(str(error)):
+            return bool(_INTEGER_TYPE.fullmatch(named[1]))
+    raise CombineError(_UNCHECKABLE)
 
 
 def _sites(tree: exp.Expr) -> Iterator[_Site]:
@@ -96,7 +100,16 @@ def _sites(tree: exp.Expr) -> Iterator[_Site]:
                 whole = whole.parent
         if operands and not any(isinstance(operand, exp.Interval) for operand in operands):
             scope = node.find_ancestor(exp.Select)
-            yield _Site(_span(whole), tuple(map(_span, operands)), (id(scope), whole.sql()))
+            yield _Site(_span(whole), tuple(map(_span, operands)), (id(scope), _spelling(whole, scope)))
+
+
+def _spelling(node: exp.Expr, scope: exp.Select | None) -> str:
+    plain = node.copy()
+    # Over one table, t.a and a are the same column.
+    for column in plain.find_all(exp.Column) if scope and not scope.args.get("joins") else ():
+        column.set("table", None)
+        column.this.set("quoted", False)
+    return plain.sql()
 
 
 def _span(node: exp.Expr) -> Span:

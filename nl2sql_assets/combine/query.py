@@ -23,7 +23,9 @@ def query(sql: str, inputs: Sequence[Input], parameters: Mapping[str, Any]) -> p
         return context.execute(text, eager=False, params=values or None)
 
     def rehearse(text: str) -> None:
-        plan(text, {source.name: pl.LazyFrame(schema=source.schema) for source in inputs}).collect()
+        empty = plan(text, {source.name: pl.LazyFrame(schema=source.schema) for source in inputs})
+        # Unoptimized, so that every expression is evaluated, also one whose column is dropped later.
+        empty.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
 
     bound = Statement(sql, POLARS).bind(parameters, mark)
     try:

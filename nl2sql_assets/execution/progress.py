@@ -4,6 +4,9 @@
 class Progress:
     """Hears nothing. Override what you want to show. A step is named by its sub-query, or `result`."""
 
+    def waiting(self, reason: str) -> None:
+        pass
+
     def started(self, step: str) -> None:
         pass
 

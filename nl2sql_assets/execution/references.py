@@ -5,7 +5,7 @@ from typing import Any
 
 from nl2sql_assets.artifacts.models import ArtifactRef, Record
 from nl2sql_assets.artifacts.template import sub_query_metadata
-from nl2sql_assets.errors import CombineError, Damaged, ResultNotFound
+from nl2sql_assets.errors import CombineError, ResultNotFound
 from nl2sql_assets.execution.fingerprints import sub_query_fingerprint
 from nl2sql_assets.execution.request import Request
 from nl2sql_assets.state.requests import ArtifactRecord
@@ -31,7 +31,7 @@ def record(request: Request, node_id: str, reference: Reference) -> Reference:
             plan=None if request.plan.is_adhoc else request.plan.name,
             fingerprint=_fingerprint(request, node_id),
             extracted_at=reference.extracted_at,
-            reference=reference.model_dump(mode="json"),
+            reference={**reference.model_dump(mode="json"), "run_id": request.run_id},
         )
     )
     return reference
@@ -40,7 +40,8 @@ def record(request: Request, node_id: str, reference: Reference) -> Reference:
 def kept(request: Request, node_id: str) -> Reference | None:
     """The sub-query's artifact, if this request already has it."""
     found = request.workspace.requests.artifact(request.tenant_id, request.request_id, node_id)
-    return _if_stored(request, found)
+    reference = _if_intact(request, found)
+    return reference and record(request, node_id, reference)
 
 
 def reused(request: Request, node_id: str) -> Reference | None:
@@ -58,7 +59,9 @@ def gather(request: Request, earlier_request_id: str | None) -> dict[str, Refere
     for node_id in request.plan.sub_queries:
         if own := requests.artifact(request.tenant_id, request.request_id, node_id):
             found: ArtifactRecord | None = own
-            reference = _if_stored(request, own)
+            # What this very run wrote or checked need not be read again.
+            fresh = own.reference.get("run_id") == request.run_id
+            reference = Reference.model_validate(own.reference) if fresh else _if_intact(request, own)
         else:
             found = requests.artifact(request.tenant_id, earlier_request_id or "", node_id)
             found = found or requests.latest_artifact(request.tenant_id, request.plan.name, node_id)
@@ -76,7 +79,7 @@ def gather(request: Request, earlier_request_id: str | None) -> dict[str, Refere
 
 
 def _borrowed(request: Request, node_id: str, found: ArtifactRecord) -> Reference | None:
-    reference = _if_stored(request, found)
+    reference = _if_intact(request, found)
     if reference is None:
         return None
     request.ensure_still_ours()
@@ -86,16 +89,16 @@ def _borrowed(request: Request, node_id: str, found: ArtifactRecord) -> Referenc
     return record(request, node_id, reference.model_copy(update={"artifact": artifact}))
 
 
-def _if_stored(request: Request, found: ArtifactRecord | None) -> Reference | None:
-    """The record's reference, if its file is still there with the bytes that it was written with."""
+def _if_intact(request: Request, found: ArtifactRecord | None) -> Reference | None:
+    """The record's reference, if its file still has the bytes that it was written with."""
     if found is None:
         return None
     reference = Reference.model_validate(found.reference)
     try:
-        with request.workspace.artifacts.files.parquet(reference.artifact.uri, reference.artifact.bytes):
-            return reference
-    except (ResultNotFound, Damaged):
+        stored_hash = request.workspace.artifacts.files.content_hash(reference.artifact.uri)
+    except ResultNotFound:
         return None
+    return reference if stored_hash == reference.artifact.content_hash else None
 
 
 def _fingerprint(request: Request, node_id: str) -> str:

@@ -1,8 +1,8 @@
 """One execution of a plan for one tenant, and the claim on its id."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,6 +50,12 @@ class Request:
         with leases.keep(name, self.run_id):
             record = self._own_record()
             yield self._joined(record) if record else self._begin()
+
+    def tenant_slot(self, tell: Callable[[str], object]) -> AbstractContextManager[None]:
+        """Waits until the tenant has fewer runs than it may."""
+        limit = self.workspace.project.config.execution.max_runs_per_tenant
+        waiting = f"Waiting: tenant {self.tenant_id} may have {limit} run(s) at a time."
+        return self.workspace.leases.slot(f"tenant/{self.tenant_id}", limit, self.run_id, lambda: tell(waiting))
 
     def ensure_still_ours(self) -> None:
         """Before a write: a process that outlived its run must not touch what another has done since."""

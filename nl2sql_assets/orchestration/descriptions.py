@@ -4,7 +4,7 @@ import re
 
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.project.plan import Plan, SubQuery
+from nl2sql_assets.project.plan import CombineNode, Plan, SubQuery
 from nl2sql_assets.validation import backend_of
 
 # Dagster's names for the icons, where they differ from SQLAlchemy's.
@@ -32,13 +32,28 @@ def describe_result(plan: Plan) -> str:
         f"Results: {', '.join(f'`{name}`' for name in plan.terminals())}.",
     ]
     for node_id, node in plan.combine.items():
-        written = node.model_dump(include={"join", "union", "compare"}, exclude_unset=True, by_alias=True)
-        code = _code(node.sql, "sql") if node.sql else _code(dump_yaml(written), "yaml")
-        parts.append(f"**`{node_id}`** {node.description or ''}\n\n{code}")
+        parts.append(f"**`{node_id}`**: {f'{node.description} ' if node.description else ''}{_describe_node(node)}")
     return "\n\n".join(parts)
 
 
+def _describe_node(node: CombineNode) -> str:
+    if pair := node.join or node.compare:
+        keys = ", ".join(left if left == right else f"{left} = {right}" for left, right in pair.keys.items())
+        action = f"{node.join.how} join" if node.join else "differences"
+        return f"{action} of `{pair.left}` and `{pair.right}` on {_inline(keys)}"
+    if node.union:
+        return f"union of {', '.join(map(_inline, node.union))}"
+    return f"\n\n{_code(node.sql or '', 'sql')}"
+
+
+def _inline(text: str) -> str:
+    return f"{_fence(text, 1)} {' '.join(text.split())} {_fence(text, 1)}"
+
+
 def _code(text: str, language: str) -> str:
-    # A fence longer than any run of backticks in the text, so that the text cannot end it.
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.strip()}\n{fence}"
+    return f"{_fence(text, 3)}{language}\n{text.strip()}\n{_fence(text, 3)}"
+
+
+def _fence(text: str, shortest: int) -> str:
+    """Longer than any run of backticks in the text, so that the text cannot end it."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])

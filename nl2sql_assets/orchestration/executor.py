@@ -28,6 +28,12 @@ class RequestExecutor(dg.Executor):
     def retries(self) -> Any:
         return internals.RETRIES
 
+    def app_args(self) -> dict[str, Any]:
+        """dagster-celery asks the run's executor for these."""
+        from nl2sql_assets.orchestration.celery.app import app_arguments
+
+        return app_arguments(self._location.workspace.project)
+
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         workspace = self._location.workspace
         execution = workspace.project.config.execution
@@ -50,7 +56,7 @@ class RequestExecutor(dg.Executor):
             else:
                 from nl2sql_assets.orchestration.celery.dispatch import execute_on_workers
 
-                yield from execute_on_workers(workspace, requests, plan_context, execution_plan)
+                yield from execute_on_workers(requests, plan_context, execution_plan)
 
 
 def executor(location: Location, plans: Sequence[Plan]) -> dg.ExecutorDefinition:

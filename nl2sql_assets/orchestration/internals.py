@@ -7,10 +7,13 @@ import dagster as dg
 from dagster._core.definitions.job_base import IJob, InMemoryJob
 from dagster._core.events import EngineEventData
 from dagster._core.execution.api import execute_run_iterator
+from dagster._core.execution.plan.objects import StepFailureData, UserFailureData
 from dagster._core.execution.retries import RetryMode
 from dagster._core.executor.in_process import InProcessExecutor
 from dagster._core.executor.multiprocess import MultiprocessExecutor
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster._grpc.types import ExecuteStepArgs
+from dagster._serdes import pack_value
 from dagster._utils.interrupts import capture_interrupts
 
 LOCATION_NAME = "nl2sql_assets"
@@ -54,3 +57,22 @@ def execute(
             remote_job_origin=RemoteJobOrigin(repository, definition.name),
         )
         yield from execute_run_iterator(runnable, run, instance)
+
+
+def step_failure(step_context: Any, message: str) -> dg.DagsterEvent:
+    """Log the failure of a step that cannot do so itself."""
+    data = StepFailureData(error=None, user_failure_data=UserFailureData("worker", message))
+    return dg.DagsterEvent.step_failure_event(step_context, data)
+
+
+def step_arguments(job: Any, run: dg.DagsterRun, step_key: str, known_state: str, instance_ref: Any) -> dict[str, Any]:
+    """What dagster-celery's task takes to run one step."""
+    arguments = ExecuteStepArgs(
+        job_origin=job.get_python_origin(),
+        run_id=run.run_id,
+        step_keys_to_execute=[step_key],
+        instance_ref=instance_ref,
+        retry_mode=RETRIES.for_inner_plan(),
+        known_state=dg.deserialize_value(known_state),  # type: ignore[arg-type]
+    )
+    return {"execute_step_args_packed": pack_value(arguments), "executable_dict": job.to_dict()}

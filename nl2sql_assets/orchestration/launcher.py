@@ -57,8 +57,13 @@ def launch(request: Request, progress: Progress) -> None:
     raise RunFailed("\n".join(causes[:_SHOWN_FAILURES]) + more, request_id=request.request_id, run_id=request.run_id)
 
 
-def rebuilt_job(folder: str, plan_name: str | None, run_id: str) -> dg.JobDefinition:
-    """How a step's process gets its job. The run id keeps Dagster from caching a plan that later changes."""
+def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> Any:
+    """A job that another process can rebuild. The nonce keeps Dagster from caching a plan that later changes."""
+    arguments: Any = (str(project.folder), plan_name, nonce)
+    return dg.build_reconstructable_job(__name__, rebuilt_job.__name__, arguments, None, str(project.folder))
+
+
+def rebuilt_job(folder: str, plan_name: str | None, _nonce: str) -> dg.JobDefinition:
     workspace = Workspace(Project(folder))
     return job_for(Location(workspace), workspace.project.plan(plan_name) if plan_name else None)
 
@@ -67,8 +72,7 @@ def _job(request: Request, progress: Progress) -> Any:
     project, plan = request.workspace.project, request.plan
     if project.config.execution.executor == "in_process":
         return job_for(Location(request.workspace, progress.rows), None if plan.is_adhoc else plan)
-    arguments: Any = (str(project.folder), None if plan.is_adhoc else plan.name, request.run_id)
-    return dg.build_reconstructable_job(__name__, rebuilt_job.__name__, arguments, None, str(project.folder))
+    return reconstructable_job(project, None if plan.is_adhoc else plan.name, request.run_id)
 
 
 def _nodes_by_step(request: Request) -> Mapping[str, str]:

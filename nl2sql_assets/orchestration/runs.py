@@ -16,7 +16,6 @@ from nl2sql_assets.project.plan import ADHOC, Plan
 from nl2sql_assets.workspace import Workspace
 
 REQUEST_TAG = "nl2sql/request_id"
-RESUME_TAG = "nl2sql/resume"
 # On a run that the command line or Engine executes itself: that run's id.
 LAUNCHER_TAG = "nl2sql/launched"
 # On each op: the saved plan that it belongs to, or `adhoc`.
@@ -58,7 +57,7 @@ class RunRequests:
         run, tenant_id = self._run, self._tenant()
         resuming = False
         if self._parent is None:
-            base_id, resuming = run.tags.get(REQUEST_TAG, run.run_id), run.tags.get(RESUME_TAG) == "true"
+            base_id = run.tags.get(REQUEST_TAG, run.run_id)
         elif run.tags.get(_FROM_FAILURE_TAG) == "true" and self._request_of(self._parent, tenant_id, plan):
             base_id, resuming = self._parent.tags[REQUEST_TAG], True
         else:
@@ -68,14 +67,10 @@ class RunRequests:
             request_id = self._request_of(self._parent, tenant_id, plan) or request_id
         parameters = self._config.get("parameters") or {}
         request = Request(self._workspace, plan, tenant_id, request_id, run.run_id, parameters, resuming)
-        limit = self._workspace.project.config.execution.max_runs_per_tenant
-        waiting = f"Waiting: tenant {tenant_id} may have {limit} runs at a time."
         with request.claimed() as claimed:
             if run.tags.get(REQUEST_TAG) != base_id:
                 self._instance.add_run_tags(run.run_id, {REQUEST_TAG: base_id})
-            with self._workspace.leases.slot(
-                f"tenant/{tenant_id}", limit, run.run_id, lambda: report_event(self._instance, run, None, waiting, {})
-            ):
+            with claimed.tenant_slot(lambda waiting: report_event(self._instance, run, None, waiting, {})):
                 yield claimed
 
     def _request_of(self, run: dg.DagsterRun, tenant_id: str, plan: Plan) -> str | None:

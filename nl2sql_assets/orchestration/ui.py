@@ -41,6 +41,8 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
     }
     (home / "workspace.yaml").write_text(dump_yaml({"load_from": [{"python_module": module}]}), "utf-8")
     environment = {**os.environ, "DAGSTER_HOME": str(home), "NL2SQL_PROJECT": str(project.folder)}
+    # Dagster recommends its separate dg tool on every start.
+    environment.setdefault("PYTHONWARNINGS", "ignore:Function `dev_command`")
     commands = {
         "Dagster": ["dagster", "dev", "--host", _HOST, "--port", str(port), "--log-level", "warning"],
         "The results service": ["nl2sql_assets", "serve", "--host", _HOST, "--port", str(service_port)],

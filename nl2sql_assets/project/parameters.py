@@ -9,6 +9,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from ruamel.yaml import YAML
+
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.document import Document, KeyPath, dump_yaml, parse_document
 from nl2sql_assets.project.plan import Plan
@@ -68,9 +70,9 @@ def _like(default: Any, value: Any, name: str) -> Any:
     expected, read = _READERS[type(default)]
     try:
         if isinstance(default, list):
-            items = read(value) if isinstance(value, str) else value
-            items = items if isinstance(items, list | tuple) else [items]
             uniform = len({type(item) for item in default}) == 1
+            items = _items(value, as_text=uniform) if isinstance(value, str) else value
+            items = items if isinstance(items, list | tuple) else [items]
             return [_like(default[0] if uniform else None, item, name) for item in items]
         if type(value) is type(default) or (isinstance(default, float) and isinstance(value, Decimal)):
             return value
@@ -97,21 +99,23 @@ def _date(text: str) -> date:
     return date.fromisoformat(text.strip())
 
 
-def _items(text: str) -> Any:
-    if text.lstrip().startswith("["):
-        return _parsed(text)
-    return next(csv.reader([text], skipinitialspace=True), [])
+def _items(text: str, *, as_text: bool = False) -> Any:
+    """With `as_text`, [007] is not yet a number, so that the default's type can decide."""
+    if not text.lstrip().startswith("["):
+        return next(csv.reader([text], skipinitialspace=True), [])
+    try:
+        typed = parse_document(text.encode(), "", _MAX_BYTES).data
+    except ConfigError:
+        raise ValueError from None
+    written = YAML(typ="base", pure=True).load(text)
+    return [
+        spelled if as_text and not isinstance(item, str | None) else item
+        for item, spelled in zip(typed, written, strict=True)
+    ]
 
 
 def _mapping(text: str) -> Any:
     return dict(json.loads(text))
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return parse_document(text.encode(), "", _MAX_BYTES).data
-    except ConfigError:
-        raise ValueError from None
 
 
 _READERS: dict[type, tuple[str, Callable[[str], Any]]] = {

@@ -68,7 +68,7 @@ class Leases:
                     connection.execute(leases.delete().where(leases.c.name == row.name))
 
     @contextmanager
-    def keep(self, name: str, holder: str) -> Iterator[None]:
+    def keep(self, name: str, holder: str, *, release: bool = True) -> Iterator[None]:
         """Renew an acquired lease during the block, and release it after."""
         done = threading.Event()
 
@@ -85,7 +85,8 @@ class Leases:
             done.set()
             # An unreleased lease lapses, and must not hide the block's own error.
             with suppress(StoreError):
-                self.release(name, holder)
+                if release:
+                    self.release(name, holder)
 
     def take_slot(self, pool: str, size: int, holder: str) -> str | None:
         """Acquire one of the pool's slots and return its name, or None if all are taken."""

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+# The peers of the benchmarks need Python 3.12.
+PEER_PYTHON ?= python3.12
+BIN := .venv/bin
+
+.PHONY: demo test lint schemas bench faults
+
+demo: .venv/installed
+	@$(BIN)/nl2sql-assets demo .demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+schemas: .venv/installed
+	$(BIN)/python -m nl2sql_assets.project.json_schema schemas
+
+BENCHMARKS ?= extraction reading combining paging storage service scaling
+bench: .venv/installed-dev .bench/peers/installed
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+faults: .venv/installed-dev
+	$(BIN)/python -m benchmarks.faults
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv; this takes a minute or two."
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/installed
+
+.bench/peers/installed: benchmarks/peers.txt
+	$(PEER_PYTHON) -m venv .bench/peers
+	.bench/peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	@touch $@

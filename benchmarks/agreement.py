@@ -1,0 +1,18 @@
+"""Prints how many cells of a Parquet file differ from the generated lineitem table, whatever their types."""
+
+import sys
+
+import polars as pl
+
+
+def differing_cells(truth_path: str, path: str) -> int:
+    truth = pl.read_parquet(truth_path)
+    found = pl.read_parquet(path, columns=truth.columns)
+    # Through text, so that a float or an integer counts as right if it spells the right number.
+    found = found.select(pl.col(name).cast(pl.String).cast(kind) for name, kind in truth.schema.items())
+    keys = ["l_orderkey", "l_linenumber"]
+    return sum((truth.sort(keys) != found.sort(keys)).sum().row(0))
+
+
+if __name__ == "__main__":
+    print(differing_cells(*sys.argv[1:]))

@@ -1,0 +1,24 @@
+import polars as pl
+import pytest
+
+from nl2sql_assets.artifacts.frames import frame_batches
+from nl2sql_assets.combine.graph import combine, combine_errors
+from nl2sql_assets.project.document import dump_yaml
+from nl2sql_assets.project.loading import parse_plan
+from tests.support.extracting import store_batches
+
+
+@pytest.fixture
+def combined(tmp_path):
+    """Runs one combine node over named inputs, and returns what is stored and the node's warnings."""
+
+    def run(node, parameters=None, **inputs):
+        sub_queries = {name: {"datasource": "db", "sql": "SELECT 1"} for name in inputs}
+        plan = parse_plan(dump_yaml({"sub_queries": sub_queries, "combine": {"out": node}}).encode())
+        built = combine(plan, {name: pl.DataFrame(rows).lazy() for name, rows in inputs.items()}, parameters or {})
+        with combine_errors("out"):
+            stored = store_batches(tmp_path, frame_batches(built.nodes["out"].frame))
+        stored.notes = built.warnings["out"]
+        return stored
+
+    return run
