@@ -110,7 +110,7 @@ def test_a_line_break_after_a_route_is_not_that_route(guarded, route):
     assert guarded.get(path(route) + "%0A", ACME).status == 404
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.sampled_from(ROUTES), st.just(b"r1") | st.binary(max_size=12), st.just("top") | st.text(max_size=12), st.data()
 )

@@ -1,5 +1,9 @@
 import io
 import json
+import os
+import re
+import shutil
+import subprocess
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -23,6 +27,7 @@ VALUES = pa.table(
     }
 )
 ROWS = [[9007199254740993, "0.00000049", "NaN", "2025-01-31", "=1+1"], [None, None, "-Infinity", None, ""]]
+MANUAL = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
 RESULTS = "/api/v1/query/r1/results"
 
 
@@ -129,9 +134,22 @@ def test_every_route_is_in_the_openapi_document_and_the_manual(client):
     document = client.get("/openapi.json").json()
     assert set(document["paths"]) == {"/health", *(route.path for route in api.router.routes)}
     assert document["security"] == [{"bearer": []}, {"basic": []}]
-    manual = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
     for route in [*document["paths"], *(route.path for route in viewer.router.routes), "/openapi.json", "/docs"]:
-        assert f"`{route}`" in manual
+        assert f"`{route}`" in MANUAL
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_the_manuals_config_and_calls(tmp_path, serve):
+    (tmp_path / "nl2sql.yaml").write_text(re.search("```yaml\n(.*?)```", MANUAL, re.DOTALL)[1] + "datasources:")
+    (tmp_path / ".env").write_text("ACME_TOKEN=one\nGLOBEX_TOKEN=two\n")
+    publish(tmp_path, "acme", "r1", {"top_genres": pa.table({"genre": ["Jazz"]})})
+    calls = "\n".join(re.findall("^curl .*", MANUAL, re.MULTILINE)).replace(
+        "http://127.0.0.1:8000", serve(tmp_path).url
+    )
+    environment = {"PATH": os.environ["PATH"], "ACME_TOKEN": "one"}
+    done = subprocess.run(["sh", "-ec", calls], env=environment, capture_output=True, text=True, check=True)
+    assert '"rows":[["Jazz"]]' in done.stdout
+    assert done.stdout.endswith("genre\nJazz\n")
 
 
 def test_damage_is_503_with_the_cause_in_the_log_only(tmp_path, serve, caplog):

@@ -1,10 +1,10 @@
 """Chromium that reaches nothing but loopback, and the installed `nl2sql-assets ui`."""
 
 import os
+import re
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -13,6 +13,7 @@ from tests.support.projects import COMMAND
 from tests.support.servers import NotInstalled, find_program, free_port, wait_until
 from tests.support.service import Client
 
+_NOT_LOOPBACK = re.compile(r"^(?!http://(127\.0\.0\.1|localhost):\d+/)")
 _QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -52,7 +53,7 @@ def new_page(browser, **options):
             page.refused.append(route.request.url)
             route.abort()
 
-        context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"), refuse)
+        context.route(_NOT_LOOPBACK, refuse)
         yield page
 
 

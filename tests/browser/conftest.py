@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import Ui, browser, new_page  # noqa: F401
+from tests.support.projects import cli
+
+PATIENCE_MS = 90_000
+
+
+@pytest.fixture(scope="module")
+def ui(tmp_path_factory, browser):  # noqa: F811
+    """The demo, with one plan that does not load."""
+    folder = tmp_path_factory.mktemp("ui") / "demo"
+    done = cli(folder.parent, "demo", folder)
+    assert done.returncode == 0, done.stderr
+    (folder / "plans" / "typo.yaml").write_text("sub_queries:\n  q: {datasource: shop, sqll: SELECT 1}\n")
+    with Ui(folder) as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser, ui):  # noqa: F811
+    expect.set_options(timeout=PATIENCE_MS)
+    with new_page(browser, base_url=ui.dagster.url) as opened:
+        opened.context.set_default_timeout(PATIENCE_MS)
+        # Dagster may greet a first visit with a sign-up dialog.
+        opened.add_locator_handler(opened.get_by_role("button", name="Skip"), lambda skip: skip.click())
+        yield opened
+    expect.set_options(timeout=None)
+
+
+@pytest.fixture
+def snap():
+    """With SCREENSHOTS=DIR, saves a page in light and in dark for a person to look over."""
+
+    def save(page, name):
+        for scheme in ("dark", "light") if (folder := os.environ.get("SCREENSHOTS")) else ():
+            page.emulate_media(color_scheme=scheme)
+            page.wait_for_timeout(1000)
+            page.screenshot(path=Path(folder, f"{name}-{scheme}.png"))
+
+    return save

@@ -1,0 +1,132 @@
+"""`nl2sql-assets ui` on the demo, as an operator uses it."""
+
+import csv
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.projects import cli_json
+from tests.support.servers import wait_until
+
+LOCATION = "/locations/nl2sql_assets"
+
+
+def expect_status(page, status):
+    expect(page.get_by_text(re.compile("^(Success|Failure)$")).first).to_have_text(status)
+
+
+def test_materialize_a_tenant_then_follow_the_lineage_to_the_viewer(page, ui, snap):
+    page.goto(f"{LOCATION}/jobs/activity")
+    page.get_by_role("button", name="Materialize all").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_text("Select a partition or create one").click()
+    page.get_by_role("menuitem").filter(has_text="globex").click()
+    snap(page, "materialize")
+    dialog.get_by_role("button", name="Launch 1 run").click()
+    page.goto(page.get_by_role("link", name="View", exact=True).get_attribute("href"))
+    expect_status(page, "Success")
+    snap(page, "run")
+
+    page.goto("/assets/activity/result?view=lineage&lineageScope=upstream&lineageDepth=2")
+    for icon, names in (("source_asset", ["orders", "tickets"]), ("asset", ["orders", "tickets", "result"])):
+        nodes = page.locator("foreignObject", has=page.get_by_role("img", name=icon, exact=True))
+        expect(nodes).to_have_count(len(names))
+        for name in names:
+            expect(nodes.get_by_text(name, exact=True)).to_be_visible()
+    snap(page, "lineage")
+
+    page.get_by_role("tab", name="Overview").click()
+    link = page.get_by_role("link", name=f"{ui.service.url}/requests/")
+    link.scroll_into_view_if_needed()
+    snap(page, "asset")
+    with page.context.expect_page() as opened:
+        link.click()
+    viewer = opened.value
+    expect(viewer.get_by_role("heading")).to_have_text("timeline")
+    expect(viewer.get_by_role("navigation", name="Breadcrumb")).to_contain_text("globex")
+    snap(viewer, "viewer")
+    viewer.get_by_role("link", name="Next").click()
+    expect(viewer.get_by_text("Rows 51–100 of")).to_be_visible()
+    with viewer.expect_download() as download:
+        viewer.get_by_role("link", name="CSV").click()
+    header, *rows = csv.reader(download.value.path().read_text().splitlines())
+    assert header == ["day", "event", "order_id", "amount", "subject"]
+    expect(viewer.get_by_text(f"Rows 51–100 of {len(rows):,}")).to_be_visible()
+    assert viewer.locator("td").all_text_contents() == [value or "NULL" for row in rows[50:100] for value in row]
+
+
+def test_a_plans_launchpad_holds_its_parameters(page, snap):
+    page.goto(f"{LOCATION}/jobs/revenue")
+    expect(page.get_by_role("button", name="Materialize all")).to_be_enabled()
+    page.get_by_role("button", name="arrow_drop_down", exact=True).click()
+    page.get_by_role("menuitem", name="Open launchpad").click()
+    page.get_by_placeholder("Partition").click()
+    page.get_by_text("acme").last.click()
+    expect(page.locator(".CodeMirror-code").last).to_contain_text("since: '2025-01-01'")
+    snap(page, "parameters")
+
+
+def launch_adhoc(page, snap, plan=None):
+    page.goto(f"{LOCATION}/jobs/adhoc/playground")
+    page.get_by_placeholder("Partition").click()
+    page.get_by_text("initech").click()
+    editor = page.locator(".CodeMirror-code").first
+    expect(editor).to_contain_text("SELECT :tenant_id AS tenant")
+    snap(page, "launchpad")
+    if plan:
+        editor.click()
+        page.keyboard.press("ControlOrMeta+a")
+        page.keyboard.insert_text(f"resources: {{request: {{config: {{plan: {plan}}}}}}}")
+    page.get_by_role("button", name="Launch Run").click()
+    page.wait_for_url("**/runs/*")
+    return re.search(r"/runs/([\w-]+)", page.url)[1]
+
+
+def test_the_launchpads_example_plan_runs(page, ui, snap):
+    run_id = launch_adhoc(page, snap)
+    expect_status(page, "Success")
+    snap(page, "adhoc-run")
+    assert ui.service.get(f"/api/v1/query/{run_id}/results/example?tenant=initech").json()["rows"] == [["initech"]]
+
+
+def test_a_mistake_in_the_launchpad_gets_our_message(page, snap):
+    launch_adhoc(page, snap, "{sub_queries: {q: {datasource: shopp, sql: SELECT 1}}}")
+    expect_status(page, "Failure")
+    expect(page.get_by_text("Did you mean 'shop'?").first).to_be_visible()
+    snap(page, "adhoc-mistake")
+
+
+def test_the_purge_schedule_is_running(page, snap):
+    page.goto("/automation")
+    page.get_by_role("link", name="purge_schedule").click()
+    expect(page.get_by_role("row", name="Running").get_by_role("checkbox")).to_be_checked()
+    expect(page.get_by_text("Next tick")).to_be_visible()
+    snap(page, "schedule")
+
+
+def test_a_run_from_the_command_line_shows(page, ui, snap):
+    run_id = cli_json(ui.project, "run", "price_changes", "--tenant", "acme", "--json")["run_id"]
+    page.goto("/runs")
+    page.get_by_role("link", name=run_id[:8]).first.click()
+    expect_status(page, "Success")
+    snap(page, "cli-run")
+
+
+def test_a_broken_plan_says_why(page, snap):
+    page.goto("/assets/broken_plans/typo/result")
+    expect(page.get_by_text("plans/typo.yaml, line 2: sub_queries.q.sqll: unknown key. Did you mean")).to_be_visible()
+    snap(page, "broken-plan")
+
+
+def test_tenants_follow_the_config_without_a_restart(page, ui):
+    config = ui.project / "nl2sql.yaml"
+    config.write_text(config.read_text().replace("  initech:\n", "  hooli:\n"))
+    query = '{assetNodeOrError(assetKey: {path: ["revenue", "result"]}) {... on AssetNode {partitionKeys}}}'
+
+    def partitions():
+        return page.request.post("/graphql", data={"query": query}).json()["data"]["assetNodeOrError"]["partitionKeys"]
+
+    wait_until(lambda: sorted(partitions()) == ["acme", "globex", "hooli"], "the partitions to follow")
+    page.goto("/assets/revenue/result?view=partitions")
+    expect(page.get_by_text("hooli", exact=True).first).to_be_visible()
+    assert ui.service.get("/api/v1/requests?tenant=hooli").json()["requests"] == []
