@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect, NormalizationStrategy
@@ -55,6 +56,8 @@ def result_lineage(plan: Plan, columns: Mapping[str, Sequence[str]]) -> dict[str
     return {node_id: traced[node_id] for node_id in plan.terminals()}
 
 
+# Definitions ask about each statement more than once. Nothing changes a tree after this.
+@lru_cache(maxsize=1024)
 def _folded(sql: str, dialect: str | None) -> Statement:
     statement = Statement(sql, dialect)
     if statement.tree:

@@ -1,8 +1,10 @@
 """Writing Parquet in row groups of a fixed size, however the rows arrive."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 # Small enough that a page reads little, large enough to compress well.
@@ -15,14 +17,9 @@ class RowGroupWriter:
         self.schema = schema
         self._pending: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
-        self._file = pa.OSFile(str(path), "wb")
-        self._writer = pq.ParquetWriter(
-            self._file,
-            schema,
-            compression="snappy",
-            write_page_checksum=True,
-            store_decimal_as_integer=True,
-        )
+        self._open = ExitStack()
+        self._file = self._open.enter_context(pa.OSFile(str(path), "wb"))
+        self._writer: pq.ParquetWriter | None = None
 
     def add(self, batch: pa.RecordBatch) -> None:
         while batch.num_rows:
@@ -35,11 +32,28 @@ class RowGroupWriter:
                 self._flush()
 
     def close(self) -> None:
-        with self._file, self._writer:
-            self._flush()
+        with self._open:
+            if not self._file.closed:
+                self._flush()
 
     def _flush(self) -> None:
-        pending, self._pending, self._rows, self._bytes = self._pending, [], 0, 0
-        if pending:
-            # In one piece, so that the file's bytes do not depend on the batch size.
-            self._writer.write_table(pa.Table.from_batches(pending).combine_chunks())
+        # In one piece, so that the file's bytes do not depend on the batch size.
+        rows = pa.Table.from_batches(self._pending, self.schema).combine_chunks()
+        self._pending, self._rows, self._bytes = [], 0, 0
+        if self._writer is None:
+            writer = pq.ParquetWriter(
+                self._file,
+                self.schema,
+                compression="snappy",
+                use_dictionary=[name for name in self.schema.names if _repeats_often(rows[name])],
+                write_page_checksum=True,
+                store_decimal_as_integer=True,
+            )
+            self._writer = self._open.enter_context(writer)
+        if rows.num_rows:
+            self._writer.write_table(rows)
+
+
+def _repeats_often(column: pa.ChunkedArray) -> bool:
+    """A dictionary of mostly distinct values takes a third of the encoding time, and saves no space."""
+    return not pa.types.is_nested(column.type) and len(pc.unique(column)) * 4 < len(column)

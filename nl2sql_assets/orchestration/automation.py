@@ -77,11 +77,7 @@ def tenant_sensor(location: Location) -> dg.SensorDefinition:
 def close_dead_runs(workspace: Workspace, instance: dg.DagsterInstance) -> None:
     """A killed launcher cannot mark its run as failed, and the run would keep a place in the queue for ever."""
     unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-    for run in instance.get_runs(
-        dg.RunsFilter(
-            statuses=unfinished,
-        )
-    ):
+    for run in instance.get_runs(dg.RunsFilter(statuses=unfinished)):
         # A copy of the run, launched from the UI, inherits the tag with the original's id.
         if run.tags.get(LAUNCHER_TAG) != run.run_id:
             continue

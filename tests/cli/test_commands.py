@@ -113,7 +113,7 @@ def test_a_terminal_sees_progress_and_stdout_only_the_answer(demo):
     ) as process:
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):
+        with os.fdopen(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):
             while True:
                 shown += terminal.read(65536)
         assert json.load(process.stdout)["tenant_id"] == "globex"

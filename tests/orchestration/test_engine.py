@@ -43,7 +43,8 @@ def test_a_join_over_two_databases_equals_one_query_over_both(tmp_path, postgres
         "sub_queries": {
             "invoices": {
                 "datasource": "chinook",
-                "sql": "SELECT CustomerId, BillingCountry country, Total total FROM Invoice WHERE InvoiceDate >= :since",
+                "sql": "SELECT CustomerId, BillingCountry country, Total total FROM Invoice "
+                "WHERE InvoiceDate >= :since",
                 "types": {"total": "decimal(10,2)"},
             },
             "rebates": {"datasource": "crm", "sql": "SELECT customer, rate FROM rebates WHERE tenant = :tenant_id"},
