@@ -1,7 +1,8 @@
 """Pages and CSV export of 6 million TPC-H lineitem rows, beside nl2sql-engine, and memory at ten times the rows.
 
 Each tool reads a file that it wrote itself, through its own ResultReader. A page is 100 rows, as JSON; the
-median of 41 counts, and of 3 exports. Memory is that of the whole command.
+median of 201 counts, and of 3 exports. "New reader" is the first page with nothing kept from an earlier one.
+Memory is that of the whole command.
 """
 
 import json
@@ -23,11 +24,11 @@ def speed(work: Path) -> None:
     ):
         command = python, PEER_SCRIPTS / "read.py", tool, work / tool
         measure(*command, lineitem.generated("parquet", 1))
-        figures[name] = list(json.loads(measure(*command).stdout).values())
+        figures[name] = json.loads(measure(*command).stdout)
     ratios = [theirs / ours for ours, theirs in zip(*figures.values(), strict=True)]
     print_table(
         "Reading 6 million rows",
-        ["Tool", "First page, ms", "Middle page, ms", "Last page, ms", "CSV export, s"],
+        ["Tool", "First page, ms", "Middle page, ms", "Last page, ms", "New reader, ms", "CSV export, s"],
         [*([name, *values] for name, values in figures.items()), ["Times as fast", *ratios]],
     )
 

@@ -27,7 +27,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
-from nl2sql_assets import Engine
+from nl2sql_assets import ArtifactStore, Engine, ResultReader
 from nl2sql_assets.artifacts.template import result_metadata
 from nl2sql_assets.retention.storage import Storage
 from nl2sql_assets.retention.verify import verify_request
@@ -64,15 +64,17 @@ def pages(folder):
         def download():
             return minio.client.get_object(Bucket=bucket["bucket"], Key=f"nl2sql/results/{ref.uri}")["Body"].read()
 
-        reader = workspace.reader("acme")
-        page = statistics.median(seconds(partial(reader.page, "r1", "lines", offset)) for offset in offsets)
+        def first_page(store, offset):
+            return ResultReader(ArtifactStore(store), "acme").page("r1", "lines", offset)
+
+        page = statistics.median(seconds(partial(first_page, workspace.results, offset)) for offset in offsets)
         fetched = statistics.median(seconds(download) for _ in range(5))
         decoded = statistics.median(seconds(lambda: pl.read_parquet(download())) for _ in range(3))
         relayed = {**bucket, "endpoint_url": f"http://127.0.0.1:{relay.port}"}
-        reader, sizes = open_workspace(folder / "relayed", relayed).reader("acme"), []
+        store, sizes = open_workspace(folder / "relayed", relayed).results, []
         for offset in offsets:
             before = relay.received
-            assert len(reader.page("r1", "lines", offset).rows) == 100
+            assert len(first_page(store, offset).rows) == 100
             sizes.append(relay.received - before)
     rows = [
         ["a 100-row page (bytes: the largest)", page, max(sizes)],

@@ -46,8 +46,7 @@ def engine():
 
         address = {"host": parts.hostname, "port": parts.port, "database": parts.path[1:]}
         address |= {"user": parts.username, "password": parts.password}
-    kind = "sqlite" if parts.scheme == "sqlite" else "postgres"
-    adapter = Adapter("db", Adapter.connection_model(type=kind, **address), Limits())
+    adapter = Adapter("db", Adapter.connection_model(**address), Limits())
     frames = adapter.execute_batches(AdapterRequest(plan_type="sql", payload={"sql": sql}), BATCH)
     metadata = {"tenant_id": "t", "request_id": "r", "sub_query_id": "rows"}
     ArtifactStore(LocalResults(Path(folder))).write_batches(frames, metadata)

@@ -32,19 +32,23 @@ def seconds(work):
     return time.perf_counter() - started
 
 
-def page_ms(offset):
-    return 1000 * statistics.median(
-        seconds(lambda: reader.page("r", "rows", offset).model_dump_json()) for _ in range(41)
-    )
+def page_ms(source, offset):
+    return 1000 * seconds(lambda: source.page("r", "rows", offset).model_dump_json())
+
+
+def round_of_pages(rows):
+    new_reader = ResultReader(ArtifactStore(Local(Path(folder))), "acme")
+    return page_ms(reader, 0), page_ms(reader, rows // 2), page_ms(reader, rows - 100), page_ms(new_reader, 0)
 
 
 if source:
     ref = store.write_lazy(
         pl.scan_parquet(source[0]), {"tenant_id": "acme", "request_id": "r", "sub_query_id": "result_rows"}
     )
-    summary = {"node_id": "rows", "columns": ref.columns, "row_count": ref.row_count}
+    summary = {"node_id": "rows", "columns": ref.columns, "row_count": ref.row_count, "content_hash": ref.content_hash}
     store.write_manifest("acme", "r", Manifest(request_id="r", results=[summary]))
 else:
     rows = reader.manifest("r").results[0].row_count
+    pages = map(statistics.median, zip(*(round_of_pages(rows) for _ in range(201)), strict=True))
     export = statistics.median(seconds(lambda: sum(map(len, reader.csv("r", "rows")))) for _ in range(3))
-    print(json.dumps({"first": page_ms(0), "middle": page_ms(rows // 2), "last": page_ms(rows - 100), "csv": export}))
+    print(json.dumps([*pages, export]))

@@ -62,11 +62,14 @@ def _csv_column(array: pa.Array, raw: bool) -> pa.Array:
     kind = array.type
     if pa.types.is_list(kind):
         return as_text(array)
-    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+    if pa.types.is_temporal(kind):
         return json_strings(array)
     if pa.types.is_binary(kind):
         array = json_strings(array)
     if raw or not pa.types.is_string(array.type):
+        return array
+    # Every formula sorts before "A", which is far quicker to rule out than the pattern.
+    if (pc.min(array).as_py() or "") >= "A":
         return array
     formulas = pc.match_substring_regex(array, _FORMULA)
     if not formulas.true_count:

@@ -4,11 +4,14 @@ import hashlib
 import io
 import shutil
 import tempfile
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from cachetools import TTLCache
 
 from nl2sql_assets.artifacts.parquet import ParquetReader, damaged
 from nl2sql_assets.errors import ResultNotFound
@@ -18,6 +21,10 @@ from nl2sql_assets.stores.protocol import ResultStore
 
 if TYPE_CHECKING:
     import polars as pl
+
+# Parsing a large file's footer is most of a page's cost. The limit counts footers at their stored size.
+_FOOTER_BYTES = 4 << 20
+_FOOTER_SECONDS = 300
 
 
 def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
@@ -30,6 +37,10 @@ class StoredFiles:
     def __init__(self, results: ResultStore, scratch: Path | None) -> None:
         self.results = results
         self.scratch = scratch
+        self._footers: TTLCache[tuple[str, str | None], Any] = TTLCache(
+            _FOOTER_BYTES, _FOOTER_SECONDS, getsizeof=lambda footer: footer.serialized_size
+        )
+        self._footers_lock = threading.Lock()
 
     def exists(self, key: str) -> bool:
         with store_errors(f"look for {key}"):
@@ -74,9 +85,16 @@ class StoredFiles:
             yield stream
 
     @contextmanager
-    def parquet(self, key: str, size: int | None = None) -> Iterator[ParquetReader]:
+    def parquet(self, key: str, size: int | None = None, content_hash: str | None = None) -> Iterator[ParquetReader]:
+        """With the hash, which tells a key's present file from an earlier one, the footer is kept for next time."""
+        with self._footers_lock:
+            footer = self._footers.get((key, content_hash))
         with self.seekable(key, size) as stream:
-            yield ParquetReader(stream, key)
+            reader = ParquetReader(stream, key, footer)
+            yield reader
+        if content_hash and footer is None and reader.footer.serialized_size <= _FOOTER_BYTES:
+            with self._footers_lock:
+                self._footers[key, content_hash] = reader.footer
 
     def scan(self, key: str, size: int | None = None) -> "pl.LazyFrame":
         import polars as pl

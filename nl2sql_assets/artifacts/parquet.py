@@ -16,11 +16,12 @@ def damaged(key: str, how: str) -> Damaged:
 
 
 class ParquetReader:
-    def __init__(self, stream: BinaryIO, key: str) -> None:
+    def __init__(self, stream: BinaryIO, key: str, footer: pq.FileMetaData | None = None) -> None:
         self._key = key
         with self._errors():
-            self._file = pq.ParquetFile(stream, pre_buffer=True, page_checksum_verification=True)
-            self.row_count: int = self._file.metadata.num_rows
+            self._file = pq.ParquetFile(stream, metadata=footer, pre_buffer=True, page_checksum_verification=True)
+            self.footer: pq.FileMetaData = self._file.metadata
+            self.row_count: int = self.footer.num_rows
             self.schema: pa.Schema = self._file.schema_arrow
 
     def batches(
@@ -31,7 +32,7 @@ class ParquetReader:
         for group in range(self._file.num_row_groups):
             if first_row >= end:
                 return
-            rows = self._file.metadata.row_group(group).num_rows
+            rows = self.footer.row_group(group).num_rows
             if first_row + rows > offset:
                 with self._errors():
                     table = self._file.read_row_group(group, columns)

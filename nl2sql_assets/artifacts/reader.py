@@ -101,7 +101,7 @@ class ResultReader:
     @contextmanager
     def _opened(self, request_id: str, result_id: str) -> Iterator[ParquetReader]:
         key, summary = self._locate(request_id, result_id)
-        with _same_not_found(), self._store.files.parquet(key, summary.bytes) as file:
+        with _same_not_found(), self._store.files.parquet(key, summary.bytes, summary.content_hash) as file:
             if file.row_count != summary.row_count:
                 raise damaged(key, f"it has {file.row_count} rows instead of {summary.row_count}")
             yield file

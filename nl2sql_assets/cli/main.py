@@ -1,5 +1,7 @@
 """The command's entry point: its options, and how errors end it."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -36,6 +38,9 @@ def cli(context: click.Context, project: Path | None) -> None:
 
 
 def main() -> None:
+    # Most objects come from imports and live to the end. Going over them again and again took a fifth of a short run.
+    gc.set_threshold(30_000)
+    atexit.register(gc.freeze)
     # A terminated run must also stop its queries and remove its scratch files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

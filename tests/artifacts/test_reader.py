@@ -144,6 +144,20 @@ def test_text_that_a_spreadsheet_would_run_is_quoted_unless_raw(in_memory):
         assert lines == [[text, "-1", "-1.5"] for text in [*(quote + text for text in texts), "a=b"]]
 
 
+@pytest.mark.parametrize("formula", ["=1", "+1", "-1", "@A", "\t1", "\r1", "\n =1"])
+def test_one_formula_among_plain_words_is_quoted(in_memory, formula):
+    lines = csv.reader(io.StringIO(exported(in_memory, {"text": ["A", None, formula, "zebra"]}), newline=""))
+    assert list(lines)[3] == [f"'{formula}"]
+
+
+def test_a_request_id_that_is_used_again_reads_as_its_new_file(in_memory):
+    reader = in_memory.reader("acme")
+    for name, value in (("a", 1), ("b", 2)):
+        publish(in_memory, rows={name: [value]})
+        for page in (reader.page("r1", "top"), reader.page("r1", "top")):
+            assert (page.columns, page.rows) == ([name], [[value]])
+
+
 def test_any_text_survives_a_raw_export(in_memory):
     @settings(max_examples=40)
     @given(st.lists(st.text(st.sampled_from('a,"\n\r é=\\')), min_size=1))

@@ -2,7 +2,9 @@
 
 import csv
 import re
+from contextlib import suppress
 
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from tests.support.projects import cli_json
@@ -13,6 +15,20 @@ LOCATION = "/locations/nl2sql_assets"
 
 def expect_status(page, status):
     expect(page.get_by_text(re.compile("^(Success|Failure)$")).first).to_have_text(status)
+
+
+def choose_partition(page, tenant):
+    """The menu closes again if the Launchpad is still loading, and holds only what had loaded when it opened."""
+    field = page.get_by_placeholder("Partition")
+
+    def chosen():
+        with suppress(PlaywrightTimeout):
+            field.blur()
+            field.click()
+            page.get_by_role("menuitem").filter(has_text=tenant).click(timeout=3000)
+            return True
+
+    wait_until(chosen, f"the partition {tenant}")
 
 
 def test_materialize_a_tenant_then_follow_the_lineage_to_the_viewer(page, ui, snap):
@@ -60,16 +76,14 @@ def test_a_plans_launchpad_holds_its_parameters(page, snap):
     expect(page.get_by_role("button", name="Materialize all")).to_be_enabled()
     page.get_by_role("button", name="arrow_drop_down", exact=True).click()
     page.get_by_role("menuitem", name="Open launchpad").click()
-    page.get_by_placeholder("Partition").click()
-    page.get_by_text("acme").last.click()
+    choose_partition(page, "acme")
     expect(page.locator(".CodeMirror-code").last).to_contain_text("since: '2025-01-01'")
     snap(page, "parameters")
 
 
 def launch_adhoc(page, snap, plan=None):
     page.goto(f"{LOCATION}/jobs/adhoc/playground")
-    page.get_by_placeholder("Partition").click()
-    page.get_by_text("initech").click()
+    choose_partition(page, "initech")
     editor = page.locator(".CodeMirror-code").first
     expect(editor).to_contain_text("SELECT :tenant_id AS tenant")
     snap(page, "launchpad")
