@@ -3,13 +3,17 @@
 import polars as pl
 
 from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.combine.memory import Budget
+from nl2sql_assets.combine.ordered_join import ordered_join
 from nl2sql_assets.combine.pairs import free_name, named, repeated_keys, working_names
 from nl2sql_assets.combine.widen import Input, column, widened
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.project.plan import Compare
 
 
-def compare(spec: Compare, left: Input, right: Input, warnings: list[ColumnWarning]) -> pl.LazyFrame:
+def compare(
+    spec: Compare, left: Input, right: Input, warnings: list[ColumnWarning], budget: Budget | None
+) -> pl.LazyFrame:
     key_pairs = [widened([left.column(ours), right.column(theirs)], warnings) for ours, theirs in spec.keys.items()]
     ours = [name for name in left.schema if name not in spec.keys]
     theirs = [name for name in right.schema if name not in spec.keys.values()]
@@ -40,7 +44,7 @@ def compare(spec: Compare, left: Input, right: Input, warnings: list[ColumnWarni
             )
         frames.append(frame)
 
-    joined = frames[0].join(frames[1], keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
+    joined = ordered_join(frames[0], frames[1], keys, "full", budget, nulls_equal=True)
     differs = pl.any_horizontal(False, *(pl.col(a).ne_missing(pl.col(b)) for a, b in zip(*values, strict=True)))
     change = (
         pl.when(pl.col("in_left").is_null())

@@ -11,6 +11,7 @@ import polars as pl
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.combine.compare import compare
 from nl2sql_assets.combine.join import join
+from nl2sql_assets.combine.memory import Budget
 from nl2sql_assets.combine.query import query
 from nl2sql_assets.combine.union import union
 from nl2sql_assets.combine.widen import Input
@@ -39,7 +40,9 @@ class Combined:
     warnings: dict[str, list[ColumnWarning]] = field(default_factory=dict)
 
 
-def combine(plan: Plan, scans: Mapping[str, pl.LazyFrame], parameters: Mapping[str, Any]) -> Combined:
+def combine(
+    plan: Plan, scans: Mapping[str, pl.LazyFrame], parameters: Mapping[str, Any], budget: Budget | None = None
+) -> Combined:
     combined = Combined({name: Input(name, scan, scan.collect_schema()) for name, scan in scans.items()})
     for node_id in plan.combine_order():
         node = plan.combine[node_id]
@@ -47,9 +50,9 @@ def combine(plan: Plan, scans: Mapping[str, pl.LazyFrame], parameters: Mapping[s
         warnings = combined.warnings[node_id] = []
         with combine_errors(node_id):
             if node.join:
-                frame = join(node.join, inputs[0], inputs[1], warnings)
+                frame = join(node.join, inputs[0], inputs[1], warnings, budget)
             elif node.compare:
-                frame = compare(node.compare, inputs[0], inputs[1], warnings)
+                frame = compare(node.compare, inputs[0], inputs[1], warnings, budget)
             elif node.union:
                 frame = union(inputs, warnings)
             else:
@@ -65,7 +68,7 @@ def combine_errors(node_id: str) -> Iterator[None]:
         yield
     except CombineError as error:
         raise CombineError(f"Combine node '{node_id}': {error}") from None
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         unknown = f"polars raised {type(error).__name__}. Try the node on its inputs in polars to see the values"
         cause = next((words for pattern, words in _CAUSES if re.search(pattern, str(error))), unknown)
         raise CombineError(f"Combine node '{node_id}', or a node that it reads, failed: {cause}.") from None

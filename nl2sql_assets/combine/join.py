@@ -4,13 +4,15 @@ import polars as pl
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning, type_name
+from nl2sql_assets.combine.memory import Budget
+from nl2sql_assets.combine.ordered_join import ordered_join
 from nl2sql_assets.combine.pairs import free_name, named, repeated_keys, working_names
 from nl2sql_assets.combine.widen import Column, Input, column, common_type, widened
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.project.plan import Join
 
 
-def join(spec: Join, left: Input, right: Input, warnings: list[ColumnWarning]) -> pl.LazyFrame:
+def join(spec: Join, left: Input, right: Input, warnings: list[ColumnWarning], budget: Budget | None) -> pl.LazyFrame:
     pairs = [(left.column(ours), right.column(theirs)) for ours, theirs in spec.keys.items()]
     met = [_meet(ours, theirs, warnings) for ours, theirs in pairs]
     keys = working_names("key", pairs)
@@ -36,7 +38,7 @@ def join(spec: Join, left: Input, right: Input, warnings: list[ColumnWarning]) -
                 f"validate is {spec.cardinality}, but '{source.name}' has {repeats} duplicate key(s). "
                 "Add a key column, or remove the duplicates first."
             )
-    joined = left_frame.join(right_frame, on=keys, how=spec.how, maintain_order="left_right")
+    joined = ordered_join(left_frame, right_frame, keys, spec.how, budget)
     return joined.select(
         *(
             (pl.coalesce(working, shared_names[name]) if name in shared else pl.col(working)).alias(name)

@@ -1,25 +1,31 @@
-"""The memory budget beyond which polars spills to disk."""
+"""The memory budget beyond which combines spill to disk."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 
+class Budget(NamedTuple):
+    bytes: int
+    spill_folder: Path
+
+
 @contextmanager
-def memory_budget(megabytes: int | None, spill_folder: Path) -> Iterator[None]:
+def memory_budget(megabytes: int | None, spill_folder: Path) -> Iterator[Budget | None]:
     """polars takes this only through the environment, so it holds for the whole process during the block."""
     if megabytes is None:
-        yield
+        yield None
         return
     settings = {"POLARS_OOC_MEMORY_BUDGET_MB": str(megabytes), "POLARS_OOC_SPILL_DIR": str(spill_folder)}
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     pl.Config.reload_env_vars()
     try:
-        yield
+        yield Budget(megabytes * 10**6, spill_folder)
     finally:
         for name in settings:
             os.environ.pop(name, None)

@@ -78,10 +78,10 @@ class Publication:
         read = {name for node_id in plan.combine for name in plan.inputs(node_id)}
         with (
             artifacts.files.scratch_folder(request.tenant_id, request.request_id) as spill_folder,
-            memory_budget(request.workspace.project.config.results.memory_budget_mb, spill_folder),
+            memory_budget(request.workspace.project.config.results.memory_budget_mb, spill_folder) as budget,
         ):
             scans = {name: artifacts.scan_parquet(found.artifact) for name, found in references.items() if name in read}
-            combined = combine(plan, scans, {**request.parameters, RESERVED: request.tenant_id})
+            combined = combine(plan, scans, {**request.parameters, RESERVED: request.tenant_id}, budget)
             self.columns |= {node_id: node.schema.names() for node_id, node in combined.nodes.items()}
             warnings = [
                 ManifestWarning(node_id=node_id, **warning._asdict())

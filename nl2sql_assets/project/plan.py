@@ -27,6 +27,7 @@ def _key_pairs(keys: Any) -> Any:
 
 
 Keys = Annotated[dict[str, str], BeforeValidator(_key_pairs, json_schema_input_type=list[str] | dict[str, str] | str)]
+JoinKind = Literal["inner", "left", "right", "full", "semi", "anti"]
 
 
 class SubQuery(Model):
@@ -78,7 +79,7 @@ class Compare(Model):
 class Join(Compare):
     """Rows of two nodes whose keys are equal."""
 
-    how: Literal["inner", "left", "right", "full", "semi", "anti"] = "inner"
+    how: JoinKind = "inner"
     cardinality: Literal["1:1", "1:m", "m:1"] | None = Field(None, alias="validate")
     """Fail unless the keys are unique on each side marked 1."""
 

@@ -5,9 +5,11 @@ from decimal import Decimal
 
 import duckdb
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+also_spilled = pytest.mark.parametrize("combined", ["in memory", "spilled"], indirect=True)
 KEYS = {
     "int": (pl.Int64, st.integers(0, 3)),
     "decimal": (pl.Decimal(9, 1), st.integers(0, 6).map(lambda halves: Decimal(halves * 5).scaleb(-1))),
@@ -30,7 +32,8 @@ def duck(sql, a, b):
         return connection.execute(sql).fetchall()
 
 
-@settings(max_examples=150)
+@also_spilled
+@settings(max_examples=120)
 @given(tables(), tables(), st.sampled_from(["inner", "left", "right", "full", "semi", "anti"]))
 def test_join(combined, a, b, how):
     one_sided = how in ("semi", "anti")
@@ -50,6 +53,7 @@ def test_union(combined, a, b):
     assert combined({"union": ["a", "b"]}, a=a, b=b).rows == expected
 
 
+@also_spilled
 @settings(max_examples=60)
 @given(tables(unique=True), tables(unique=True))
 def test_compare(combined, a, b):
