@@ -7,7 +7,7 @@ import polars as pl
 
 def differing_cells(truth_path: str, path: str) -> int:
     truth = pl.read_parquet(truth_path)
-    found = pl.read_parquet(path, columns=truth.columns)
+    found = pl.read_parquet(path, columns=truth.columns).select(pl.all().ext.storage())
     # Through text, so that a float or an integer counts as right if it spells the right number.
     numbers = [name for name, kind in truth.schema.items() if kind.is_numeric()]
     truth, found = (rows.cast(pl.String).cast(dict.fromkeys(numbers, pl.Decimal(38, 20))) for rows in (truth, found))
