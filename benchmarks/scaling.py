@@ -90,8 +90,11 @@ def cost(rig: Rig) -> None:
         return sum(sum(member.cpu_times()[:4]) for member in family if member.is_running())
 
     def counters() -> list[float]:
-        [(events, size)] = rig.instance.run("SELECT count(*), pg_database_size(current_database()) FROM event_logs")
-        return [cpu(worker), cpu(rig.postgres.process), events, size / 1000]
+        [(connections, events, size)] = rig.instance.run(
+            """SELECT sessions, (SELECT count(*) FROM event_logs), pg_database_size(datname)
+               FROM pg_stat_database WHERE datname = current_database()"""
+        )
+        return [cpu(worker), cpu(rig.postgres.process), connections, events, size / 1000]
 
     with Workers(project, project.parent) as workers:
         [worker] = workers.start(1)
@@ -102,7 +105,8 @@ def cost(rig: Rig) -> None:
     launcher = [
         sum(getattr(done, figure) for done in runs) / requests for figure in ("seconds", "peak_mb", "cpu_seconds")
     ]
-    header = ["Seconds", "Launcher MB", "Launcher CPU s", "Worker CPU s", "PostgreSQL CPU s", "Events", "Database kB"]
+    header = ["Seconds", "Launcher MB", "Launcher CPU s", "Worker CPU s", "PostgreSQL CPU s"]
+    header += ["Connections", "Events", "Database kB"]
     print_table("One small request on Celery", header, [[*launcher, *each]])
 
 

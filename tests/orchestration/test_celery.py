@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 import redis
 
-from nl2sql_assets import Engine
+from nl2sql_assets import Engine, RunFailed
 from nl2sql_assets.demo.api import demo_api
 from tests.support.browser import Ui
 from tests.support.cluster import Workers
@@ -119,6 +119,27 @@ def test_a_broker_that_is_down_fails_the_run(cluster):
         failed = cli(cluster.project, *arguments)
         assert (failed.returncode, "broker cannot be reached" in failed.stderr) == (1, True), failed.stderr
         assert "hunter2" not in failed.stderr and "Traceback" not in failed.stderr
+
+
+def test_a_broker_that_dies_fails_the_run_and_resume_finishes_it(cluster, postgres, redis_server):
+    cluster.start(1)
+    with closing(Gate(postgres)) as gate, start_run(cluster) as running:
+        gate.wait_for(1)
+        redis_server.stop()
+        try:
+            _, err = running.communicate(timeout=120)
+        finally:
+            redis_server.start()
+        assert (running.returncode, "broker cannot be reached" in err, "Traceback" in err) == (1, True, False), err
+        gate.open()
+    assert cli_json(cluster.project, "resume", "r", "--tenant", "acme", "--json")["manifest"]["results"]
+    assert postgres.run("SELECT order_id FROM late ORDER BY 1") == [(n,) for n in range(201, 401)]
+
+
+def test_steps_fail_when_no_worker_comes(cluster, monkeypatch):
+    monkeypatch.setattr("nl2sql_assets.orchestration.celery.dispatch._NO_WORKER_SECONDS", 0)
+    with pytest.raises(RunFailed, match="Start 'nl2sql-assets worker'"):
+        Engine.load(cluster.project).run("p", tenant="acme")
 
 
 def test_runs_from_the_ui_use_the_workers_and_can_finish_a_command_line_run(cluster, postgres):

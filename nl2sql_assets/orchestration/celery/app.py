@@ -2,11 +2,18 @@
 
 from typing import Any
 
+from celery.backends.redis import RedisBackend
+
 from nl2sql_assets.health import broker_url
 from nl2sql_assets.project.folder import Project
 
 QUEUE = "dagster"
 WORKER_PREFIX = "worker/"
+
+
+class PolledOutcomes(RedisBackend):
+    def on_task_call(self, producer: Any, task_id: str) -> None:
+        """Does not subscribe: launchers poll, and unsubscribing from a dead broker fails inside a finalizer."""
 
 
 def step_lease(task_id: str) -> str:
@@ -28,4 +35,4 @@ def app_arguments(project: Project) -> dict[str, Any]:
         "redis_socket_timeout": 30,
         "broker_connection_retry_on_startup": True,
     }
-    return {"broker": broker, "backend": broker, "config_source": settings}
+    return {"broker": broker, "backend": f"{__name__}:{PolledOutcomes.__name__}+{broker}", "config_source": settings}
