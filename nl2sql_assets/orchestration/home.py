@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shutil
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ruamel.yaml.error import YAMLError
 
 from nl2sql_assets.connections import connection_failure, create_engine, parse_url
 from nl2sql_assets.errors import ConfigError, StoreError
+from nl2sql_assets.orchestration.internals import create_postgres_tables, record_data_migrations
 from nl2sql_assets.project.folder import Project
 
 PARTITION_TAG = "dagster/partition"
@@ -35,14 +37,10 @@ def open_instance(project: Project) -> dg.DagsterInstance:
         os.environ[_INSTANCE_URL] = url.render_as_string(hide_password=False)
     try:
         home.mkdir(parents=True, exist_ok=True)
-        # Dagster creates its SQLite tables without guarding against a second process that does the same.
+        # Dagster creates its tables one by one. It guards neither against a second process nor against being killed.
         with FileLock(home / "creating.lock"):
             _write_settings(project, home / "dagster.yaml")
-            if url is not None:
-                with create_engine(url, writable=True).begin() as connection:
-                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-                    return dg.DagsterInstance.from_config(str(home))
-            return dg.DagsterInstance.from_config(str(home))
+            return _open_on_sqlite(home) if url is None else _open_on_postgres(home, url)
     except (YAMLError, dg.DagsterError):
         raise ConfigError(
             f"Dagster refuses {home / 'dagster.yaml'}. Correct it, or delete it for a fresh one."
@@ -50,6 +48,30 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     except (OSError, sa.exc.SQLAlchemyError) as error:
         reason = connection_failure(error, url or sa.URL.create("sqlite"))
         raise StoreError(f"Cannot open Dagster's storage: {reason}. Check {home} and execution.instance_url.") from None
+
+
+def _open_on_sqlite(home: Path) -> dg.DagsterInstance:
+    if not (home / "history").exists():
+        draft = home / "unfinished"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        dg.DagsterInstance.local_temp(str(draft)).dispose()
+        for name in ("schedules", "history"):
+            if not (home / name).exists():
+                (draft / name).rename(home / name)
+        shutil.rmtree(draft)
+    return dg.DagsterInstance.from_config(str(home))
+
+
+def _open_on_postgres(home: Path, url: sa.URL) -> dg.DagsterInstance:
+    with create_engine(url, writable=True).begin() as connection:
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+        if new := not sa.inspect(connection).has_table("runs"):
+            create_postgres_tables(connection)
+    instance = dg.DagsterInstance.from_config(str(home))
+    if new:
+        record_data_migrations(instance)
+    return instance
 
 
 def _write_settings(project: Project, path: Path) -> None:
@@ -67,7 +89,8 @@ def _write_settings(project: Project, path: Path) -> None:
     if queue := settings.get("run_coordinator", {}).get("config"):
         _limit_tenants(queue, execution.max_runs_per_tenant)
     if settings != before or not path.exists():
-        yaml.dump(settings, path)
+        yaml.dump(settings, draft := path.with_suffix(".unfinished"))
+        draft.replace(path)
 
 
 def _limit_tenants(queue: dict[str, Any], limit: int | None) -> None:

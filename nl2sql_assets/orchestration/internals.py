@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dagster as dg
+import sqlalchemy as sa
 from dagster._core.definitions.job_base import IJob, InMemoryJob
 from dagster._core.events import EngineEventData
 from dagster._core.execution.api import execute_run_iterator
@@ -12,6 +13,10 @@ from dagster._core.execution.retries import RetryMode
 from dagster._core.executor.in_process import InProcessExecutor
 from dagster._core.executor.multiprocess import MultiprocessExecutor
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster._core.storage.event_log import SqlEventLogStorageMetadata
+from dagster._core.storage.runs import RunStorageSqlMetadata
+from dagster._core.storage.schedules import ScheduleStorageSqlMetadata
+from dagster._core.storage.sql import stamp_alembic_rev
 from dagster._grpc.types import ExecuteStepArgs
 from dagster._serdes import pack_value
 from dagster._utils.interrupts import capture_interrupts
@@ -76,3 +81,20 @@ def step_arguments(job: Any, run: dg.DagsterRun, step_key: str, known_state: str
         known_state=dg.deserialize_value(known_state),  # type: ignore[arg-type]
     )
     return {"execute_step_args_packed": pack_value(arguments), "executable_dict": job.to_dict()}
+
+
+def create_postgres_tables(connection: sa.Connection) -> None:
+    from dagster_postgres.run_storage import run_storage
+
+    for tables in (RunStorageSqlMetadata, SqlEventLogStorageMetadata, ScheduleStorageSqlMetadata):
+        tables.create_all(connection)
+    stamp_alembic_rev(run_storage.pg_alembic_config(run_storage.__file__), connection)
+
+
+def record_data_migrations(instance: Any) -> None:
+    """Dagster uses its faster queries only once these are marked as done. Its own commands print progress bars."""
+    instance.event_log_storage.reindex_events()
+    instance.event_log_storage.reindex_assets()
+    for storage in (instance.run_storage, instance.schedule_storage):
+        storage.migrate()
+        storage.optimize()
