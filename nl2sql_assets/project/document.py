@@ -1,6 +1,7 @@
 """A YAML 1.2 or JSON file as plain data that remembers the line of every key."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -18,6 +19,12 @@ MAX_DEPTH = 50
 KeyPath = Sequence[str | int]
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"nesting is over {MAX_DEPTH} deep, or an alias refers to itself. Flatten it."
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d"
+    rf"|(\d\d?\.?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -]\d{{4}})([ T]\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -26,6 +33,8 @@ class Document:
     text: str
     data: Any = None
     lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
+    # Unquoted values such as 31/01/2025, which a person means as a date and YAML reads as text.
+    dates_as_text: list[KeyPath] = field(default_factory=list)
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
         """An error placed at the key, or at its closest ancestor that the file has."""
@@ -74,6 +83,7 @@ def dump_yaml(data: Any) -> str:
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 1 << 20
     yaml.representer.add_representer(Decimal, lambda out, value: out.represent_scalar("!decimal", str(value)))
+    yaml.representer.add_representer(str, _represent_text)
     yaml.representer.add_multi_representer(Mapping, lambda out, value: out.represent_dict(dict(value)))
     stream = io.StringIO()
     try:
@@ -84,6 +94,10 @@ def dump_yaml(data: Any) -> str:
             "passed in a plan or as parameters. Convert the other values."
         ) from None
     return stream.getvalue()
+
+
+def _represent_text(out: Any, text: str) -> Any:
+    return out.represent_scalar(f"{_TAG}str", text, style="'" if _DATE_LIKE.fullmatch(text) else None)
 
 
 def _syntax_error(origin: str, error: MarkedYAMLError) -> ConfigError:
@@ -157,6 +171,8 @@ class _Builder:
     def _scalar(self, node: ScalarNode, path: KeyPath) -> Any:
         try:
             if node.tag in (f"{_TAG}str", f"{_TAG}value"):
+                if node.style is None and _DATE_LIKE.fullmatch(node.value):
+                    self.document.dates_as_text.append(path)
                 # JSON spells an emoji as two escapes.
                 return node.value.encode("utf-16", "surrogatepass").decode("utf-16")
             if node.tag == "!decimal":

@@ -25,6 +25,11 @@ def check_declared(parameters: Mapping[str, Any], document: Document, at: KeyPat
             raise document.error((*at, name), "this name is reserved for the request's tenant. Remove it.")
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise document.error((*at, name), "use letters, digits and '_' in a name, and no digit first.")
+    for path in document.dates_as_text:
+        if tuple(path[: len(at)]) == tuple(at):
+            raise document.error(
+                path, "this looks like a date. Write it as 2025-01-31 or 2025-01-31T09:30:00, or quote it as text."
+            )
 
 
 def resolve_parameters(plan: Plan, given: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
