@@ -12,6 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from nl2sql_assets.errors import ConfigError
 
@@ -79,12 +80,10 @@ def parse_document(content: bytes, origin: str, max_bytes: int) -> Document:
 def dump_yaml(data: Any) -> str:
     """YAML that `parse_document` reads back as the same values, dates and decimals included."""
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 1 << 20
-    yaml.representer.add_representer(Decimal, lambda out, value: out.represent_scalar("!decimal", str(value)))
-    yaml.representer.add_representer(str, _represent_text)
-    yaml.representer.add_multi_representer(Mapping, lambda out, value: out.represent_dict(dict(value)))
     stream = io.StringIO()
     try:
         yaml.dump(data, stream)
@@ -96,8 +95,16 @@ def dump_yaml(data: Any) -> str:
     return stream.getvalue()
 
 
-def _represent_text(out: Any, text: str) -> Any:
-    return out.represent_scalar(f"{_TAG}str", text, style="'" if _DATE_LIKE.fullmatch(text) else None)
+class _Representer(SafeRepresenter):
+    """Our own class, as ruamel registers on the class and would change every other dumper in the process."""
+
+    def represent_text(self, text: str) -> ScalarNode:
+        return self.represent_scalar(f"{_TAG}str", text, style="'" if _DATE_LIKE.fullmatch(text) else None)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(Decimal, lambda out, value: out.represent_scalar("!decimal", str(value)))
+_Representer.add_multi_representer(Mapping, lambda out, value: out.represent_dict(dict(value)))
 
 
 def _syntax_error(origin: str, error: MarkedYAMLError) -> ConfigError:

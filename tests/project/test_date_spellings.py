@@ -1,8 +1,10 @@
 """A date that YAML reads as text would be compared as text, and silently select other rows."""
 
+import io
 from datetime import date
 
 import pytest
+from ruamel.yaml import YAML
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.document import dump_yaml
@@ -39,3 +41,9 @@ def test_a_tenants_fixed_parameters_follow_the_same_rule(tmp_path):
     (tmp_path / "nl2sql.yaml").write_text("tenants:\n  acme:\n    parameters: {since: 2025/01/31}\ndatasources: {}\n")
     with pytest.raises(ConfigError, match=r"line 3: tenants\.acme\.parameters\.since: this looks like a date"):
         Project(tmp_path)
+
+
+def test_our_quoting_does_not_reach_a_host_programs_yaml():
+    assert dump_yaml({"since": "2025/01/31"}) == "since: '2025/01/31'\n"
+    YAML(typ="safe", pure=True).dump({"since": "2025/01/31"}, theirs := io.StringIO())
+    assert theirs.getvalue() == "{since: 2025/01/31}\n"
