@@ -167,20 +167,18 @@ class MariaDb(Server):
     stop_signal = signal.SIGKILL
     user = "nobody" if IS_ROOT else None
 
+    def own_folders(self):
+        # A starting server deletes the temporary tables in its tmpdir, also those of another server.
+        return ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
+
     def prepare(self):
         installer = find_program("mariadb-install-db", "apt-get install mariadb-server")
-        self.run(
-            installer,
-            "--no-defaults",
-            f"--datadir={self.folder}/data",
-            "--auth-root-authentication-method=normal",
-        )
+        self.run(installer, *self.own_folders(), "--auth-root-authentication-method=normal")
 
     def command(self):
         return [
             find_program("mariadbd", "apt-get install mariadb-server"),
-            "--no-defaults",
-            f"--datadir={self.folder}/data",
+            *self.own_folders(),
             f"--socket={self.folder}/socket",
             f"--port={self.port}",
             "--bind-address=127.0.0.1",
