@@ -25,7 +25,7 @@ from benchmarks.fault_rig import PLAN, TENANT, Moment, Rig, Source
 from benchmarks.measure import print_table
 from nl2sql_assets import ResultNotFound
 from nl2sql_assets.engine import open_workspace
-from nl2sql_assets.retention.verify import verify_request
+from nl2sql_assets.storage.retention.verify import verify_request
 from tests.support.s3 import Minio
 from tests.support.servers import Postgres
 

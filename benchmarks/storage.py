@@ -28,10 +28,10 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
 from nl2sql_assets import ArtifactStore, Engine, ResultReader
-from nl2sql_assets.artifacts.template import result_metadata
-from nl2sql_assets.retention.storage import Storage
-from nl2sql_assets.retention.verify import verify_request
-from nl2sql_assets.state import database
+from nl2sql_assets.storage.artifacts.template import result_metadata
+from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.storage.retention.verify import verify_request
+from nl2sql_assets.storage.state import database
 from tests.support.relay import Relay
 from tests.support.s3 import Minio
 from tests.support.stores import open_workspace

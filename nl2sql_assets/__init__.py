@@ -7,9 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nl2sql_assets.artifacts.models import ArtifactRef as ArtifactRef
-    from nl2sql_assets.artifacts.reader import ResultReader as ResultReader
-    from nl2sql_assets.artifacts.store import ArtifactStore as ArtifactStore
     from nl2sql_assets.engine import Engine as Engine
     from nl2sql_assets.errors import ConfigError as ConfigError
     from nl2sql_assets.errors import ConnectionLost as ConnectionLost
@@ -19,6 +16,9 @@ if TYPE_CHECKING:
     from nl2sql_assets.errors import SourceError as SourceError
     from nl2sql_assets.errors import StoreError as StoreError
     from nl2sql_assets.orchestration.build import build_definitions as build_definitions
+    from nl2sql_assets.storage.artifacts.models import ArtifactRef as ArtifactRef
+    from nl2sql_assets.storage.artifacts.reader import ResultReader as ResultReader
+    from nl2sql_assets.storage.artifacts.store import ArtifactStore as ArtifactStore
     from nl2sql_assets.stores.local import LocalResultStore as LocalResultStore
     from nl2sql_assets.stores.protocol import ResultStore as ResultStore
     from nl2sql_assets.stores.protocol import StoredFile as StoredFile
@@ -26,15 +26,15 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that reading a result never loads Dagster.
 _MODULES = {
-    "ArtifactRef": "artifacts.models",
-    "ArtifactStore": "artifacts.store",
+    "ArtifactRef": "storage.artifacts.models",
+    "ArtifactStore": "storage.artifacts.store",
     "ConfigError": "errors",
     "ConnectionLost": "errors",
     "Engine": "engine",
     "LocalResultStore": "stores.local",
     "Nl2sqlError": "errors",
     "ResultNotFound": "errors",
-    "ResultReader": "artifacts.reader",
+    "ResultReader": "storage.artifacts.reader",
     "ResultStore": "stores.protocol",
     "RunFailed": "errors",
     "SourceError": "errors",

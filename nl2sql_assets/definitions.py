@@ -8,7 +8,7 @@ from nl2sql_assets.demo.project import demo_api_for, ensure_demo
 from nl2sql_assets.orchestration.build import project_definitions
 from nl2sql_assets.orchestration.location import Location
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.workspace import Workspace
 
 _folder = Path(os.environ.get("NL2SQL_PROJECT") or ensure_demo(Path(".demo")))
 _for_life = ExitStack()

@@ -7,23 +7,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from nl2sql_assets.artifacts.models import ArtifactRef, Manifest, Page, Record
-from nl2sql_assets.artifacts.reader import ResultReader
-from nl2sql_assets.artifacts.template import result_metadata
-from nl2sql_assets.execution.progress import Progress
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.folder import PLAN_SUFFIXES, Project
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.loading import parse_plan, read_plan
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.retention.settings import check_store_settings
+from nl2sql_assets.runtime.progress import Progress
+from nl2sql_assets.storage.artifacts.models import ArtifactRef, Manifest, Page, Record
+from nl2sql_assets.storage.artifacts.reader import ResultReader
+from nl2sql_assets.storage.artifacts.template import result_metadata
+from nl2sql_assets.storage.retention.settings import check_store_settings
+from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.protocol import ResultStore
-from nl2sql_assets.workspace import Workspace
 
 # Reading results must start fast, so whatever only a run needs is imported when one starts.
 if TYPE_CHECKING:
-    from nl2sql_assets.execution.request import Request
-    from nl2sql_assets.retention.storage import Storage
+    from nl2sql_assets.runtime.request import Request
+    from nl2sql_assets.storage.retention.storage import Storage
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -71,7 +71,7 @@ class Engine:
 
     @property
     def storage(self) -> "Storage":
-        from nl2sql_assets.retention.storage import Storage
+        from nl2sql_assets.storage.retention.storage import Storage
 
         return Storage(self._workspace)
 
@@ -101,7 +101,7 @@ def run_plan(
     request_id: str | None,
     progress: Progress,
 ) -> RunOutcome:
-    from nl2sql_assets.execution.request import Request
+    from nl2sql_assets.runtime.request import Request
 
     run_id = str(uuid.uuid4())
     request_id = run_id if request_id is None else request_id
@@ -109,7 +109,7 @@ def run_plan(
 
 
 def resume_request(workspace: Workspace, tenant_id: str, request_id: str, progress: Progress) -> RunOutcome:
-    from nl2sql_assets.execution.request import Request, unknown_request
+    from nl2sql_assets.runtime.request import Request, unknown_request
 
     workspace.project.tenant(tenant_id)
     record = workspace.requests.get(tenant_id, check_token(request_id, "request id"))
@@ -120,7 +120,7 @@ def resume_request(workspace: Workspace, tenant_id: str, request_id: str, progre
 
 
 def _execute(request: "Request", progress: Progress) -> RunOutcome:
-    from nl2sql_assets.health import check_execution
+    from nl2sql_assets.runtime.health import check_execution
 
     check_execution(request.workspace)
     with request.claimed() as claimed, claimed.tenant_slot(progress.waiting):

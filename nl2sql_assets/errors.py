@@ -33,6 +33,14 @@ class RunFailed(Nl2sqlError):
         self.run_id = run_id
 
 
+class Stopped(Nl2sqlError):
+    """Work was told to end before it was done."""
+
+
+class LimitExceeded(Stopped):
+    """A request went past one of its `limits`."""
+
+
 class ResultNotFound(Nl2sqlError, LookupError):
     """This tenant has no such request or result."""
 

@@ -12,11 +12,11 @@ from typing import cast
 import pyarrow as pa
 import pytest
 
-from nl2sql_assets.artifacts.files import chunks_of
-from nl2sql_assets.artifacts.reader import ResultReader
-from nl2sql_assets.artifacts.store import ArtifactStore
-from nl2sql_assets.artifacts.template import result_metadata
 from nl2sql_assets.errors import ResultNotFound
+from nl2sql_assets.storage.artifacts.files import chunks_of
+from nl2sql_assets.storage.artifacts.reader import ResultReader
+from nl2sql_assets.storage.artifacts.store import ArtifactStore
+from nl2sql_assets.storage.artifacts.template import result_metadata
 from nl2sql_assets.stores.keys import CHUNK_BYTES
 from nl2sql_assets.stores.protocol import LISTING_METHODS, ListableStore, ResultStore, lacking
 

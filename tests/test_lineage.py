@@ -8,9 +8,10 @@ import pytest
 
 from nl2sql_assets.columns.names import unique_names
 from nl2sql_assets.combine.graph import combine
-from nl2sql_assets.lineage import result_lineage, source_tables, sub_query_lineage
+from nl2sql_assets.combine.lineage import result_lineage
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.loading import parse_plan
+from nl2sql_assets.sql.lineage import source_tables, sub_query_lineage
 
 
 def traced(sql, columns, dialect="postgres"):

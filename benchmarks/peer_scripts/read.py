@@ -15,7 +15,7 @@ tool, folder, *source = sys.argv[1:]
 if tool == "ours":
     from nl2sql_assets import ArtifactStore, ResultReader
     from nl2sql_assets import LocalResultStore as Local
-    from nl2sql_assets.artifacts.models import Manifest
+    from nl2sql_assets.storage.artifacts.models import Manifest
 else:
     from nl2sql.execution.artifacts.results import ResultManifest as Manifest
     from nl2sql.execution.artifacts.results import ResultReader

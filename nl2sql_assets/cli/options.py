@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from nl2sql_assets.workspace import Workspace
+    from nl2sql_assets.storage.workspace import Workspace
 
 tenant_option = click.option("--tenant", required=True, metavar="T", help="The tenant.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")

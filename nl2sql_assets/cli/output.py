@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from nl2sql_assets.artifacts.models import Manifest, Page
+    from nl2sql_assets.storage.artifacts.models import Manifest, Page
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NUMERIC_TYPES = ("int", "float", "decimal")

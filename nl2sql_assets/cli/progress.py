@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from nl2sql_assets.execution.progress import Progress
+from nl2sql_assets.runtime.progress import Progress
 
 
 class _Notices(Progress):

@@ -53,7 +53,7 @@ def demo(project: Path | None, folder: Path | None) -> None:
 @click.option("--connect", is_flag=True, help="Also try each datasource, the store and the state database.")
 def check(connect: bool) -> int:
     """Validate the config and every plan."""
-    from nl2sql_assets.health import finding, findings
+    from nl2sql_assets.runtime.health import finding, findings
     from nl2sql_assets.service.tokens import check_tokens
 
     opened, status = workspace(), 0

@@ -26,7 +26,7 @@ def results() -> None:
 @json_option
 def list_(tenant: str, as_json: bool) -> None:
     """List a tenant's published requests, newest first."""
-    from nl2sql_assets.retention.listing import list_requests
+    from nl2sql_assets.storage.retention.listing import list_requests
 
     opened = workspace()
     requests = list_requests(opened, tenant)
@@ -111,7 +111,7 @@ def export(request: str, result: str, tenant: str, kind: str | None, raw: bool, 
 @tenant_option
 def verify(request: str, tenant: str) -> None:
     """Check every stored file of a request against its hash."""
-    from nl2sql_assets.retention.verify import verify_request
+    from nl2sql_assets.storage.retention.verify import verify_request
 
     checks = verify_request(workspace(), tenant, request)
     print_table(["file", "state"], [[check.key, check.problem or "ok"] for check in checks])

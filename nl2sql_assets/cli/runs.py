@@ -13,7 +13,7 @@ from nl2sql_assets.cli.output import complain, print_json, print_page, print_war
 from nl2sql_assets.cli.progress import run_progress
 from nl2sql_assets.demo.project import demo_api_for
 from nl2sql_assets.errors import ConfigError, Nl2sqlError, RunFailed
-from nl2sql_assets.execution.progress import Progress
+from nl2sql_assets.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from nl2sql_assets.engine import RunOutcome
@@ -35,7 +35,7 @@ def run(
     """
     from nl2sql_assets.engine import find_plan, run_plan
     from nl2sql_assets.project.loading import MAX_PLAN_BYTES, parse_plan
-    from nl2sql_assets.validation import check_plan, eligible_tenants
+    from nl2sql_assets.runtime.validation import check_plan, eligible_tenants
 
     if (tenant is None) != all_tenants:
         raise ConfigError("Give either --tenant T or --all-tenants.")
@@ -87,10 +87,10 @@ def resume(request: str, tenant: str, as_json: bool) -> None:
 @json_option
 def events(request: str, tenant: str, as_json: bool) -> None:
     """Print every event of a request's runs, one a line."""
-    from nl2sql_assets.execution.request import unknown_request
     from nl2sql_assets.orchestration.event_log import events_of
     from nl2sql_assets.orchestration.home import open_instance
     from nl2sql_assets.project.ids import is_token
+    from nl2sql_assets.runtime.request import unknown_request
 
     opened = workspace()
     record = opened.requests.get(tenant, request) if is_token(tenant) and is_token(request) else None

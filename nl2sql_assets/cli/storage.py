@@ -9,7 +9,7 @@ from nl2sql_assets.cli.output import print_json, print_table, size
 from nl2sql_assets.errors import ConfigError
 
 if TYPE_CHECKING:
-    from nl2sql_assets.retention.storage import Storage
+    from nl2sql_assets.storage.retention.storage import Storage
 
 
 @click.group()
@@ -61,7 +61,7 @@ def erase(tenant: str, yes: bool) -> None:
 
 
 def _storage() -> "Storage":
-    from nl2sql_assets.retention.storage import Storage
+    from nl2sql_assets.storage.retention.storage import Storage
 
     return Storage(workspace())
 

@@ -16,7 +16,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.tokens import Token, TokenType
 
 from nl2sql_assets.errors import CombineError
-from nl2sql_assets.project.statement import POLARS
+from nl2sql_assets.sql.statement import POLARS
 
 Span = tuple[int, int]
 _DIALECT = Dialect.get_or_raise(POLARS)

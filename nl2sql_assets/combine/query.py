@@ -8,7 +8,7 @@ import polars as pl
 from nl2sql_assets.combine.integers import with_exact_integers
 from nl2sql_assets.combine.widen import Input
 from nl2sql_assets.errors import CombineError
-from nl2sql_assets.project.statement import POLARS, Statement
+from nl2sql_assets.sql.statement import POLARS, Statement
 
 
 def query(sql: str, inputs: Sequence[Input], parameters: Mapping[str, Any]) -> pl.LazyFrame:

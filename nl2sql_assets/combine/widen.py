@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import polars as pl
 import pyarrow as pa
 
-from nl2sql_assets.artifacts.frames import frame_batches, to_frame
 from nl2sql_assets.columns.casts import cast_exact
 from nl2sql_assets.columns.intake import from_arrow
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.rule import Decision, decide
 from nl2sql_assets.errors import CombineError, nearest
+from nl2sql_assets.storage.artifacts.frames import frame_batches, to_frame
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from typing import Any
 
 import dagster as dg
 
-from nl2sql_assets.execution.fingerprints import combine_version, node_version
-from nl2sql_assets.lineage import source_tables
 from nl2sql_assets.orchestration.descriptions import describe_result, describe_sub_query, kind_of_datasource
 from nl2sql_assets.orchestration.location import TENANTS, Location
 from nl2sql_assets.orchestration.metadata import warning_lines
@@ -17,7 +15,9 @@ from nl2sql_assets.orchestration.runs import PLAN_TAG, SUB_QUERY_TAG
 from nl2sql_assets.orchestration.steps import result_step, sub_query_step
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan, SubQuery
-from nl2sql_assets.validation import dialect_of
+from nl2sql_assets.runtime.fingerprints import combine_version, node_version
+from nl2sql_assets.runtime.validation import dialect_of
+from nl2sql_assets.sql.lineage import source_tables
 
 _CHECKS = {
     "not_truncated": "No row cap or page limit cut the rows short.",

@@ -11,10 +11,10 @@ from nl2sql_assets.orchestration.location import TENANTS, Location, register_ten
 from nl2sql_assets.orchestration.names import PURGE
 from nl2sql_assets.orchestration.runs import LAUNCHER_TAG, REQUEST_TAG
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.retention.storage import Storage
-from nl2sql_assets.state.requests import claim_name
-from nl2sql_assets.validation import eligible_tenants
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.runtime.validation import eligible_tenants
+from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.storage.state.requests import claim_name
+from nl2sql_assets.storage.workspace import Workspace
 
 _SENSOR_SECONDS = 10
 

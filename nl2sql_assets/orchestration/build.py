@@ -17,8 +17,8 @@ from nl2sql_assets.orchestration.names import job_name
 from nl2sql_assets.orchestration.resources import resources
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import ADHOC, Plan
-from nl2sql_assets.validation import check_plan
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.runtime.validation import check_plan
+from nl2sql_assets.storage.workspace import Workspace
 
 
 def build_definitions(project_dir: str | os.PathLike[str]) -> dg.Definitions:

@@ -6,14 +6,14 @@ from typing import Any
 
 import dagster as dg
 
-from nl2sql_assets.execution.request import Request
-from nl2sql_assets.health import check_execution
 from nl2sql_assets.orchestration import internals
 from nl2sql_assets.orchestration.failures import cleanly
 from nl2sql_assets.orchestration.location import Location
 from nl2sql_assets.orchestration.names import REQUEST_RESOURCE
 from nl2sql_assets.orchestration.runs import RunRequests, plans_in
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.health import check_execution
+from nl2sql_assets.runtime.request import Request
 
 # Imported once in the fork server, and not again for each step.
 _PRELOAD = ["nl2sql_assets.orchestration.preload"]

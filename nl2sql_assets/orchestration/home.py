@@ -13,7 +13,7 @@ from filelock import FileLock
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from nl2sql_assets.connections import connection_failure, create_engine, parse_url
+from nl2sql_assets.databases.connections import connection_failure, create_engine, parse_url
 from nl2sql_assets.errors import ConfigError, StoreError
 from nl2sql_assets.orchestration.internals import create_postgres_tables, record_data_migrations
 from nl2sql_assets.project.folder import Project

@@ -6,8 +6,6 @@ from typing import Any
 import dagster as dg
 
 from nl2sql_assets.errors import RunFailed
-from nl2sql_assets.execution.progress import Progress
-from nl2sql_assets.execution.request import Request
 from nl2sql_assets.orchestration import internals
 from nl2sql_assets.orchestration.automation import close_dead_runs
 from nl2sql_assets.orchestration.build import job_for
@@ -19,7 +17,9 @@ from nl2sql_assets.orchestration.names import RESULT, op_name
 from nl2sql_assets.orchestration.runs import LAUNCHER_TAG, REQUEST_TAG
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import as_json
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.runtime.progress import Progress
+from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.storage.workspace import Workspace
 
 # The caller reports the outcome; the event log still gets everything.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

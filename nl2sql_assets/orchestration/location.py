@@ -7,7 +7,7 @@ import dagster as dg
 import sqlalchemy as sa
 
 from nl2sql_assets.project.folder import CONFIG_FILE, Project
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.workspace import Workspace
 
 TENANTS = dg.DynamicPartitionsDefinition(name="nl2sql_tenants")
 # Told a node and how many of its rows have arrived. Only steps in the launcher's process can call it.

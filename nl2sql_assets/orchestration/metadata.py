@@ -5,16 +5,17 @@ from typing import Any
 
 import dagster as dg
 
-from nl2sql_assets.artifacts.models import Manifest, ManifestWarning
-from nl2sql_assets.execution.publication import Publication
-from nl2sql_assets.execution.references import Reference
-from nl2sql_assets.execution.request import Request
-from nl2sql_assets.lineage import result_lineage, sub_query_lineage
+from nl2sql_assets.combine.lineage import result_lineage
 from nl2sql_assets.orchestration.event_log import shrunk
 from nl2sql_assets.orchestration.names import source_key, sub_query_key
 from nl2sql_assets.orchestration.ui_address import service_url
+from nl2sql_assets.runtime.publication import Publication
+from nl2sql_assets.runtime.references import Reference
+from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.validation import dialect_of
 from nl2sql_assets.service.links import viewer_url
-from nl2sql_assets.validation import dialect_of
+from nl2sql_assets.sql.lineage import sub_query_lineage
+from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning
 
 # An event must stay under 8 KiB, and Dagster adds its own fields.
 _METADATA_BYTES = 6000

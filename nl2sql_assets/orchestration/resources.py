@@ -7,9 +7,6 @@ from typing import Any
 
 import dagster as dg
 
-from nl2sql_assets.artifacts.models import ManifestWarning
-from nl2sql_assets.execution.extraction import Extraction
-from nl2sql_assets.execution.publication import Publication
 from nl2sql_assets.orchestration.event_log import FoldingLog
 from nl2sql_assets.orchestration.failures import cleanly
 from nl2sql_assets.orchestration.location import Location
@@ -17,6 +14,9 @@ from nl2sql_assets.orchestration.metadata import result_metadata, sub_query_meta
 from nl2sql_assets.orchestration.names import IO_MANAGER, REQUEST_RESOURCE, RESULT
 from nl2sql_assets.orchestration.runs import RunRequests
 from nl2sql_assets.project.plan import ADHOC
+from nl2sql_assets.runtime.extraction import Extraction
+from nl2sql_assets.runtime.publication import Publication
+from nl2sql_assets.storage.artifacts.models import ManifestWarning
 
 _REQUEST_CONFIG = {
     "parameters": dg.Field(dg.Noneable(dg.Permissive()), is_required=False, description="Values by parameter name."),

@@ -7,13 +7,13 @@ from typing import Any
 import dagster as dg
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.execution.request import Request
 from nl2sql_assets.orchestration.home import PARTITION_TAG
 from nl2sql_assets.orchestration.internals import report_event
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.project.plan import ADHOC, Plan
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.storage.workspace import Workspace
 
 REQUEST_TAG = "nl2sql/request_id"
 # On a run that the command line or Engine executes itself: that run's id.

@@ -4,14 +4,14 @@ from functools import partial
 
 import dagster as dg
 
-from nl2sql_assets.execution.extraction import Extraction
-from nl2sql_assets.execution.publication import Publication
-from nl2sql_assets.execution.request import Request
 from nl2sql_assets.orchestration.event_log import FoldingLog, step_log
 from nl2sql_assets.orchestration.failures import cleanly
 from nl2sql_assets.orchestration.location import Location
 from nl2sql_assets.orchestration.resources import Pending
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.extraction import Extraction
+from nl2sql_assets.runtime.publication import Publication
+from nl2sql_assets.runtime.request import Request
 
 
 def claim(context: dg.OpExecutionContext, plan: Plan | None) -> Request:

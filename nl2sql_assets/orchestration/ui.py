@@ -12,13 +12,13 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
-from nl2sql_assets.health import check_execution
 from nl2sql_assets.orchestration.home import home_of, open_instance
 from nl2sql_assets.orchestration.internals import LOCATION_NAME
 from nl2sql_assets.orchestration.location import register_tenants
 from nl2sql_assets.orchestration.ui_address import remember_service_url
 from nl2sql_assets.project.document import dump_yaml
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.runtime.health import check_execution
+from nl2sql_assets.storage.workspace import Workspace
 
 _HOST = "127.0.0.1"
 _STOP_SECONDS = 20

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, StrictBool
 
 from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive
+from nl2sql_assets.project.time_zone import TimeZone
 
 DEFAULT_PATH_TEMPLATE = "<tenant_id>/<request_id>/<sub_query_id>.parquet"
 
@@ -41,9 +42,26 @@ class DatasourceConfig(Model):
     """Whether ad-hoc plans may use it. Default: true, unless it is writable."""
     fast_path: StrictBool = True
     """False forces the generic, row-by-row way of reading."""
+    settings: Annotated[dict[str, str], BlankIsEmpty] = {}
+    """PostgreSQL settings for each sub-query's transaction. A value may be :tenant_id or a tenant's :parameter."""
+
+
+class Limits(Model):
+    """What one request may take. One that goes past a limit fails."""
+
+    timeout_seconds: Duration | None = None
+    """From the request's start to its manifest."""
+    memory_mb: Positive | None = None
+    """What the request's combine may hold."""
+    scratch_mb: Positive | None = None
+    """All that the request writes: spools, spills, artifacts and results."""
 
 
 class TenantConfig(Model):
+    limits: Annotated[Limits, BlankIsEmpty] = Limits()
+    """Laid over the project's limits, key by key."""
+    time_zone: TimeZone | None = None
+    """Overrides the project's."""
     max_age_days: Age | None = None
     """Overrides the store's. An explicit null keeps this tenant's results for ever."""
     max_bytes: Count | None = None
@@ -71,6 +89,8 @@ class StorageConfig(Model):
     results: Annotated[StoreConfig, BlankIsEmpty] = StoreConfig()
     purge_schedule: Cron = "0 3 * * *"
     """When Dagster purges old results, in UTC."""
+    history_days: Age | None = None
+    """The purge deletes ended Dagster runs that are older than this. Default: it keeps them."""
     state_url: str | None = None
     """The state database, SQLite or PostgreSQL. Default: state.db in the storage folder."""
 
@@ -105,6 +125,9 @@ class Config(Model):
 
     tenants: Annotated[dict[str, Annotated[TenantConfig, BlankIsEmpty]], BlankIsEmpty]
     datasources: Annotated[dict[str, Annotated[DatasourceConfig, BlankIsEmpty]], BlankIsEmpty]
+    time_zone: TimeZone | None = None
+    """The zone in which SQL turns instants into days, such as Europe/Berlin. Default: UTC, or a URL's own."""
+    limits: Annotated[Limits, BlankIsEmpty] = Limits()
     storage: Annotated[StorageConfig, BlankIsEmpty] = StorageConfig()
     results: Annotated[ResultsConfig, BlankIsEmpty] = ResultsConfig()
     execution: Annotated[ExecutionConfig, BlankIsEmpty] = ExecutionConfig()

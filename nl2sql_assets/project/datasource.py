@@ -1,5 +1,6 @@
 """A datasource as one tenant sees it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +17,11 @@ class Datasource:
     name: str
     folder: Path
     settings: DatasourceConfig = field(repr=False)
+    tenant_id: str | None = None
+    # The tenant's fixed parameters, with references filled in.
+    tenant_parameters: Mapping[str, object] = field(default_factory=dict, repr=False)
+    # None where neither the project nor the tenant sets one.
+    time_zone: str | None = None
 
 
 def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> dict[str, Any]:

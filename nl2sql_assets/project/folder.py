@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
-from nl2sql_assets.project.config import Config, DatasourceConfig, TenantConfig
+from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, TenantConfig
 from nl2sql_assets.project.datasource import LOCATION_KEYS, Datasource, overlay
 from nl2sql_assets.project.document import KeyPath, read_document
 from nl2sql_assets.project.environment import Environment
@@ -67,7 +67,21 @@ class Project:
             key: self.environment.resolve(getattr(settings, key), self.setting_path(tenant_id, name, key))
             for key in settings.model_fields_set & _RESOLVED_ON_USE
         }
-        return Datasource(name, self.folder, settings.model_copy(update=resolved))
+        return Datasource(
+            name,
+            self.folder,
+            settings.model_copy(update=resolved),
+            tenant_id,
+            self.tenant_parameters(tenant_id),
+            self.time_zone(tenant_id),
+        )
+
+    def time_zone(self, tenant_id: str) -> str | None:
+        return self.tenant(tenant_id).time_zone or self.config.time_zone
+
+    def limits(self, tenant_id: str) -> Limits:
+        own = self.tenant(tenant_id).limits.model_dump(exclude_unset=True)
+        return self.config.limits.model_copy(update=own)
 
     def setting_path(self, tenant_id: str, name: str, key: str) -> KeyPath:
         """Where the tenant's value for one key of a datasource is written."""

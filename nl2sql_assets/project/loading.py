@@ -100,7 +100,7 @@ def _inputs(plan: Plan, node_id: str, node: CombineNode) -> Iterator[tuple[KeyPa
         yield ("union", index), name
     if node.sql is not None:
         # Imported here because commands that only read results never need the SQL parser.
-        from nl2sql_assets.project.statement import POLARS, Statement
+        from nl2sql_assets.sql.statement import POLARS, Statement
 
         try:
             tables = Statement(node.sql, POLARS).table_names({*plan.sub_queries, *plan.combine} - {node_id})

@@ -111,6 +111,8 @@ class Plan(Model):
     """When to run one request per tenant, in UTC."""
     tenants: list[str] | None = None
     """The tenants that may run it. Default: all."""
+    dialect: Literal["polars", "duckdb"] = "polars"
+    """The SQL dialect of the combine nodes."""
     parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
     """Defaults. A default's type is the type that a given value is read as."""
     sub_queries: Annotated[dict[str, SubQuery], Field(min_length=1)]

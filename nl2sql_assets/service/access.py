@@ -8,10 +8,10 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query, Request
 
-from nl2sql_assets.artifacts.reader import ResultReader
 from nl2sql_assets.errors import ResultNotFound
 from nl2sql_assets.service.live import Snapshot
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.artifacts.reader import ResultReader
+from nl2sql_assets.storage.workspace import Workspace
 
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:]+)\]|(?P<name>[a-z0-9.]+))(?::\d+)?")
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
-from nl2sql_assets.artifacts.models import Manifest, Page
-from nl2sql_assets.artifacts.reader import MAX_PAGE_ROWS
-from nl2sql_assets.retention.listing import RequestSummary, list_requests
 from nl2sql_assets.service.access import Caller, Identified
 from nl2sql_assets.service.downloads import DownloadResponse
+from nl2sql_assets.storage.artifacts.models import Manifest, Page
+from nl2sql_assets.storage.artifacts.reader import MAX_PAGE_ROWS
+from nl2sql_assets.storage.retention.listing import RequestSummary, list_requests
 
 log = logging.getLogger(__name__)
 Offset = Annotated[int, Query(ge=0, description="How many to skip.")]

@@ -7,8 +7,8 @@ import anyio
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from nl2sql_assets.artifacts.reader import Download
 from nl2sql_assets.errors import Nl2sqlError
+from nl2sql_assets.storage.artifacts.reader import Download
 
 log = logging.getLogger(__name__)
 

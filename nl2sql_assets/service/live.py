@@ -8,7 +8,7 @@ from pathlib import Path
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.project.folder import CONFIG_FILE, Project
 from nl2sql_assets.service.tokens import Tokens
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nl2sql_assets.errors import Nl2sqlError
-from nl2sql_assets.retention.storage import Storage
 from nl2sql_assets.service.live import LiveProject
+from nl2sql_assets.storage.retention.storage import Storage
 
 log = logging.getLogger(__name__)
 _DAY_SECONDS = 86_400

@@ -6,12 +6,12 @@ from typing import Annotated, NamedTuple
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from nl2sql_assets.artifacts.models import Manifest, Page
 from nl2sql_assets.errors import ResultNotFound
-from nl2sql_assets.retention.settings import max_age_days
 from nl2sql_assets.service.access import Caller, Identified, Unauthorized
 from nl2sql_assets.service.api import Offset, request_list
 from nl2sql_assets.service.rendering import render
+from nl2sql_assets.storage.artifacts.models import Manifest, Page
+from nl2sql_assets.storage.retention.settings import max_age_days
 
 PageSize = Annotated[int, Query(ge=1)]
 router = APIRouter(include_in_schema=False)

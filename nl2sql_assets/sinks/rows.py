@@ -10,8 +10,8 @@ from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.intake import from_arrow
 from nl2sql_assets.columns.names import parse_type
 from nl2sql_assets.columns.spelling import json_values
+from nl2sql_assets.databases.column_type import NUMBERS, Refusal, family_of, stored_type
 from nl2sql_assets.errors import nearest
-from nl2sql_assets.sinks.column_type import NUMBERS, Refusal, family_of, stored_type
 
 Columns = dict[str, pa.Array]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from nl2sql_assets.databases.column_type import NUMBERS, ColumnType, Refusal, stored_type
+from nl2sql_assets.databases.fitting import fit
+from nl2sql_assets.databases.writer import Database, Layout, TableName
 from nl2sql_assets.project.sink_spec import Sink
-from nl2sql_assets.sinks.column_type import NUMBERS, ColumnType, Refusal, stored_type
-from nl2sql_assets.sinks.database import Database, Layout, TableName
-from nl2sql_assets.sinks.fitting import fit
 from nl2sql_assets.sinks.rows import Columns, check_key, clear_of, last_of_each_key, misfit
 
 _TENANT = "tenant_id"

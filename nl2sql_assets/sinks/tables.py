@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from nl2sql_assets.connections import datasource_url
+from nl2sql_assets.databases.column_type import Refusal
+from nl2sql_assets.databases.connections import datasource_url
+from nl2sql_assets.databases.mysql.writer import MySql
+from nl2sql_assets.databases.postgres.writer import Postgres
+from nl2sql_assets.databases.sqlite.writer import Sqlite
+from nl2sql_assets.databases.writer import Database, TableName
 from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SinkError
-from nl2sql_assets.events import EventLog, sink_events
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.sink_spec import Sink, has_template
-from nl2sql_assets.sinks.column_type import Refusal
-from nl2sql_assets.sinks.database import Database, TableName
-from nl2sql_assets.sinks.mysql import MySql
-from nl2sql_assets.sinks.postgres import Postgres
 from nl2sql_assets.sinks.rows import KeyRange, typed_columns
-from nl2sql_assets.sinks.sqlite import Sqlite
 from nl2sql_assets.sinks.table import Table
+from nl2sql_assets.streaming.events import EventLog, sink_events
 
 _DATABASES: dict[str, Callable[[Datasource], Database]] = {"postgresql": Postgres, "mysql": MySql, "sqlite": Sqlite}
 _DEADLOCK_ATTEMPTS = 5

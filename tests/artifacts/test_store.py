@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nl2sql_assets.artifacts.store import ArtifactStore
+from nl2sql_assets.storage.artifacts.store import ArtifactStore
 from tests.support.stores import FourMethodStore, publish, read_all, stored_keys
 
 IDS = {"tenant_id": "acme", "request_id": "r1", "sub_query_id": "sales"}

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from nl2sql_assets.artifacts.template import KeyOwner, PathTemplate
 from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.storage.artifacts.template import KeyOwner, PathTemplate
 from tests.support.stores import open_workspace
 
 IDS = {"tenant_id": "acme", "request_id": "r1", "sub_query_id": "sales", "subgraph_name": "revenue"}

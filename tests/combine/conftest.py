@@ -1,11 +1,11 @@
 import polars as pl
 import pytest
 
-from nl2sql_assets.artifacts.frames import frame_batches
 from nl2sql_assets.combine.graph import combine, combine_errors
 from nl2sql_assets.combine.memory import Budget
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.loading import parse_plan
+from nl2sql_assets.storage.artifacts.frames import frame_batches
 from tests.support.extracting import store_batches
 
 

@@ -9,7 +9,7 @@ from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters, resolve_parameters
-from nl2sql_assets.project.statement import Statement
+from nl2sql_assets.sql.statement import Statement
 from tests.support.projects import write_project
 
 QUERY = "sub_queries:\n  a: {datasource: db, sql: SELECT 1}\n"

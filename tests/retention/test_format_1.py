@@ -9,8 +9,8 @@ import pytest
 
 from nl2sql_assets import Engine, StoreError
 from nl2sql_assets.engine import open_workspace
-from nl2sql_assets.retention.listing import list_requests
-from nl2sql_assets.retention.verify import verify_request
+from nl2sql_assets.storage.retention.listing import list_requests
+from nl2sql_assets.storage.retention.verify import verify_request
 
 ROWS = [[1, "19.99", "2024-03-01", "Jazz"], [2, "0.49", "2025-02-03", "Forró"], [1, None, "2025-06-30", "Jazz"]]
 

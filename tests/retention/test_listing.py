@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from nl2sql_assets.errors import ConfigError, RequestRefused
-from nl2sql_assets.retention.listing import discard_request, list_requests
-from nl2sql_assets.retention.storage import Storage
+from nl2sql_assets.storage.retention.listing import discard_request, list_requests
+from nl2sql_assets.storage.retention.storage import Storage
 from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, stored_keys
 
 

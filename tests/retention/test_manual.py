@@ -3,10 +3,10 @@ import shlex
 from pathlib import Path
 
 from nl2sql_assets import Engine
-from nl2sql_assets.artifacts.models import Manifest, ManifestWarning, ResultSummary, SubQuerySummary
 from nl2sql_assets.engine import open_workspace
-from nl2sql_assets.retention.listing import RequestSummary
-from nl2sql_assets.retention.quota import Usage
+from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning, ResultSummary, SubQuerySummary
+from nl2sql_assets.storage.retention.listing import RequestSummary
+from nl2sql_assets.storage.retention.quota import Usage
 from nl2sql_assets.stores.s3 import S3StoreConfig
 from tests.support.projects import cli
 from tests.support.stores import backdate, publish, stored_keys

@@ -8,11 +8,11 @@ import pytest
 import sqlalchemy as sa
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
-from nl2sql_assets.retention import claims
-from nl2sql_assets.retention.storage import Storage
-from nl2sql_assets.state.database import transient
-from nl2sql_assets.state.requests import claim_name
-from nl2sql_assets.state.variables import Variables
+from nl2sql_assets.storage.retention import claims
+from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.storage.state.database import transient
+from nl2sql_assets.storage.state.requests import claim_name
+from nl2sql_assets.storage.state.variables import Variables
 from nl2sql_assets.stores.local import LocalResultStore
 from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, remember, stored_keys
 
@@ -25,7 +25,7 @@ TEMPLATES = [
 CLAIMS_AND_DIES = """
 import sys
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.workspace import Workspace
 assert Workspace(Project(sys.argv[1])).leases.acquire(sys.argv[2], "killed run")
 """
 

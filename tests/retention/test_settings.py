@@ -5,14 +5,14 @@ import sys
 import pytest
 
 from nl2sql_assets.errors import ConfigError, StoreError
-from nl2sql_assets.retention.settings import check_store_settings, max_age_days, probe_store
+from nl2sql_assets.storage.retention.settings import check_store_settings, max_age_days, probe_store
 from tests.support.stores import FourMethodStore, open_workspace, stored_keys
 
 CHECKS_AND_NAMES_IMPORTS = """
 import sys
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.retention import settings, storage
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.retention import settings, storage
+from nl2sql_assets.storage.workspace import Workspace
 settings.check_store_settings(Workspace(Project(sys.argv[1])))
 print(*{"sqlalchemy", "s3fs", "botocore", "dagster", "polars"} & set(sys.modules))
 """

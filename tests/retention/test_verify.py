@@ -1,7 +1,7 @@
 import pytest
 
 from nl2sql_assets.errors import ResultNotFound
-from nl2sql_assets.retention.verify import verify_request
+from nl2sql_assets.storage.retention.verify import verify_request
 from tests.support.stores import open_workspace, publish, read_all
 
 RESULT, ARTIFACT = "acme/r1/result_top.parquet", "acme/r1/sales.parquet"

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.retention.settings import check_store_settings, max_age_days
+from nl2sql_assets.storage.retention.settings import check_store_settings, max_age_days
 from nl2sql_assets.stores import registry
 from nl2sql_assets.stores.registry import add_store
 from tests.support.stores import FourMethodStore, open_workspace, store_from

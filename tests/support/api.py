@@ -9,7 +9,6 @@ from urllib.parse import parse_qsl
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from nl2sql_assets.artifacts.store import ArtifactStore
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.document import dump_yaml
@@ -17,10 +16,11 @@ from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.sinks.tables import TableSinks
 from nl2sql_assets.sources.http.checks import check_http
 from nl2sql_assets.sources.http.source import read_http
-from nl2sql_assets.sources.stream import SourceReport
-from nl2sql_assets.state.database import StateDatabase
-from nl2sql_assets.state.variables import Variables
+from nl2sql_assets.storage.artifacts.store import ArtifactStore
+from nl2sql_assets.storage.state.database import StateDatabase
+from nl2sql_assets.storage.state.variables import Variables
 from nl2sql_assets.stores.local import LocalResultStore
+from nl2sql_assets.streaming.batches import SourceReport
 
 MARKER = "zq7marker"
 

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nl2sql_assets import ArtifactStore, LocalResultStore
-from nl2sql_assets.artifacts.models import ArtifactRef
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.sql.source import read_sql
-from nl2sql_assets.sources.stream import SourceReport
+from nl2sql_assets.storage.artifacts.models import ArtifactRef
+from nl2sql_assets.streaming.batches import SourceReport
 
 METADATA = {"tenant_id": "t", "request_id": "r", "sub_query_id": "q"}
 

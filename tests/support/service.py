@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 
 import uvicorn
 
-from nl2sql_assets.artifacts.template import result_metadata
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.service.app import create_app
 from nl2sql_assets.service.live import LiveProject
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.artifacts.template import result_metadata
+from nl2sql_assets.storage.workspace import Workspace
 from tests.support.projects import COMMAND
 from tests.support.servers import Server, wait_until
 

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from nl2sql_assets.artifacts.template import result_metadata
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.state.requests import RequestRecord
+from nl2sql_assets.storage.artifacts.template import result_metadata
+from nl2sql_assets.storage.state.requests import RequestRecord
+from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.registry import build_store
-from nl2sql_assets.workspace import Workspace
 from tests.support.projects import write_project
 
 DAY = 86_400

@@ -12,14 +12,14 @@ from dagster_celery.core_execution_loop import core_celery_execution_loop
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from nl2sql_assets.execution.extraction import datasource_slot
-from nl2sql_assets.execution.request import Request
-from nl2sql_assets.health import BROKER_DOWN, check_broker
 from nl2sql_assets.orchestration.celery.app import QUEUE, WORKER_PREFIX, step_lease
 from nl2sql_assets.orchestration.failures import cleanly
 from nl2sql_assets.orchestration.internals import report_event, step_failure
 from nl2sql_assets.orchestration.runs import PLAN_TAG, SUB_QUERY_TAG
-from nl2sql_assets.state.leases import LAPSE_SECONDS
+from nl2sql_assets.runtime.extraction import datasource_slot
+from nl2sql_assets.runtime.health import BROKER_DOWN, check_broker
+from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.storage.state.leases import LAPSE_SECONDS
 
 _ATTEMPTS = 3
 _NO_WORKER_SECONDS = 60

@@ -15,7 +15,7 @@ from nl2sql_assets.orchestration.celery.app import QUEUE, WORKER_PREFIX, app_arg
 from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.internals import step_arguments
 from nl2sql_assets.orchestration.launcher import reconstructable_job
-from nl2sql_assets.workspace import Workspace
+from nl2sql_assets.storage.workspace import Workspace
 
 
 def run_worker(workspace: Workspace, concurrency: int | None) -> None:

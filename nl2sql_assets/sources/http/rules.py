@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from nl2sql_assets.events import EventLog
 from nl2sql_assets.project.http_spec import Action, Collect, Retry, Rule
 from nl2sql_assets.project.sink_spec import Sink, has_template
 from nl2sql_assets.sources.http.call import Call
@@ -18,6 +17,7 @@ from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
 from nl2sql_assets.sources.http.values import Problem, kind_of, to_text
 from nl2sql_assets.sources.http.variables import Vars
+from nl2sql_assets.streaming.events import EventLog
 
 _MAX_QUOTED = 500
 

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from nl2sql_assets.errors import ConnectionLost, SourceError, StoreError
-from nl2sql_assets.events import EventLog
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.sources.http.client import Client
@@ -18,7 +17,33 @@ from nl2sql_assets.sources.http.transport import Unreachable
 from nl2sql_assets.sources.http.values import Problem
 from nl2sql_assets.sources.http.variables import VariableStore, Vars
 from nl2sql_assets.sources.http.walk import Walk
-from nl2sql_assets.sources.stream import Batches, SourceReport, lowest_cap
+from nl2sql_assets.sources.protocol import Outlets, Reading
+from nl2sql_assets.streaming.batches import Batches, SourceReport, lowest_cap
+from nl2sql_assets.streaming.events import EventLog
+
+
+class HttpSource:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+
+    def columns(self) -> None:
+        """Only its records show an API's columns."""
+
+    def read(self, outlets: Outlets) -> Batches:
+        reading = self._reading
+        return read_http(
+            reading.node_id,
+            reading.query,
+            reading.datasource,
+            tenant_id=reading.tenant_id,
+            request_id=reading.request_id,
+            parameters={name: value for name, value in reading.parameters.items() if name != "tenant_id"},
+            batch_size=reading.batch_size,
+            events=outlets.events,
+            variables=outlets.variables,
+            sinks=outlets.sinks,
+            report=outlets.report,
+        )
 
 
 def read_http(

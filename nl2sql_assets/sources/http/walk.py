@@ -14,7 +14,7 @@ from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.rules import Rules, Turn
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
 from nl2sql_assets.sources.http.values import Problem, kind_of
-from nl2sql_assets.sources.stream import SourceReport
+from nl2sql_assets.streaming.batches import SourceReport
 
 _MAX_WARNINGS = 20
 

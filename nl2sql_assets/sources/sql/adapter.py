@@ -7,21 +7,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from nl2sql_assets.background import DeadlinePassed, produced
 from nl2sql_assets.columns.casts import cast_exact
 from nl2sql_assets.columns.rule import decide
-from nl2sql_assets.connections import connect, datasource_url, parser_dialect
+from nl2sql_assets.databases.connections import connect, datasource_url, parser_dialect
+from nl2sql_assets.databases.reader import Put, Query, Reader
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.project.statement import Statement
-from nl2sql_assets.sources.sql.reader import Put, Query, Reader
-from nl2sql_assets.sources.stream import Batches, SourceReport
+from nl2sql_assets.sql.statement import Statement
+from nl2sql_assets.streaming.background import DeadlinePassed, produced
+from nl2sql_assets.streaming.batches import Batches, SourceReport
 
 # The generic reader and the fast one, by name so that only the driver in use is imported.
 _READERS = {
-    "postgresql": ("postgres:PostgresReader", "postgres_copy:PostgresCopyReader"),
-    "mysql": ("mysql:MySqlReader", "mysql_packets:MySqlPacketReader"),
-    "sqlite": ("sqlite:SqliteReader", "sqlite:SqliteBulkReader"),
+    "postgresql": ("postgres.reader:PostgresReader", "postgres.copy:PostgresCopyReader"),
+    "mysql": ("mysql.reader:MySqlReader", "mysql.packets:MySqlPacketReader"),
+    "sqlite": ("sqlite.reader:SqliteReader", "sqlite.reader:SqliteBulkReader"),
 }
 _OTHER_READERS = ("other:OtherReader", "other:OtherReader")
 
@@ -47,7 +47,7 @@ class SqlAlchemyAdapter:
         statement = Statement(sql, parser_dialect(backend))
         query = Query(self._datasource, statement, parameters, batch_size, self._cap, self._report)
         name = _READERS.get(backend, _OTHER_READERS)[self._datasource.settings.fast_path]
-        reader: Reader = resolve_name(f"{__package__}.{name}")(connect(self._datasource), query)
+        reader: Reader = resolve_name(f"nl2sql_assets.databases.{name}")(connect(self._datasource), query)
 
         def read(put: Put) -> None:
             try:

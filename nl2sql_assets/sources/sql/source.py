@@ -3,12 +3,34 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nl2sql_assets.background import DeadlinePassed
+import pyarrow as pa
+
 from nl2sql_assets.errors import SourceError
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.custom import read_custom
+from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
-from nl2sql_assets.sources.sql.custom import read_custom
-from nl2sql_assets.sources.stream import Batches, SourceReport, capped, lowest_cap
+from nl2sql_assets.streaming.background import DeadlinePassed
+from nl2sql_assets.streaming.batches import Batches, SourceReport, capped, lowest_cap
+
+
+class SqlSource:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+
+    def columns(self) -> pa.Schema | None:
+        return None
+
+    def read(self, outlets: Outlets) -> Batches:
+        reading = self._reading
+        return read_sql(
+            reading.query.sql or "",
+            reading.parameters,
+            reading.datasource,
+            max_rows=reading.query.max_rows,
+            batch_size=reading.batch_size,
+            report=outlets.report,
+        )
 
 
 def read_sql(

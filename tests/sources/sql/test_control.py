@@ -10,7 +10,7 @@ from nl2sql_assets import ConfigError, ConnectionLost, SourceError
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.sql.source import read_sql
-from nl2sql_assets.sources.stream import SourceReport
+from nl2sql_assets.streaming.batches import SourceReport
 from tests.support.extracting import stored_files
 from tests.support.servers import free_port, wait_until
 

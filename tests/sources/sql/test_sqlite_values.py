@@ -4,14 +4,14 @@ from decimal import Decimal
 import pytest
 
 from nl2sql_assets import SourceError
-from nl2sql_assets.connections import connect
+from nl2sql_assets.databases.connections import connect
+from nl2sql_assets.databases.other import OtherReader
+from nl2sql_assets.databases.reader import Query
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.project.statement import Statement
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
-from nl2sql_assets.sources.sql.other import OtherReader
-from nl2sql_assets.sources.sql.reader import Query
-from nl2sql_assets.sources.stream import SourceReport
+from nl2sql_assets.sql.statement import Statement
+from nl2sql_assets.streaming.batches import SourceReport
 
 
 def table_of(sqlite, declaration, values):

@@ -1,0 +1,71 @@
+"""Hashes that say whether two runs would read the same thing."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nl2sql_assets.databases.connections import parse_url
+from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.validation import dialect_of, statement_of
+from nl2sql_assets.streaming.batches import lowest_cap
+
+# These change when or how often a node runs, and never its rows.
+_INCIDENTAL = {"description", "retries", "reuse_seconds"}
+
+
+def node_version(plan: Plan, node_id: str) -> str:
+    node = plan.sub_queries.get(node_id) or plan.combine[node_id]
+    return _digest(node.model_dump(exclude=_INCIDENTAL, exclude_defaults=True))
+
+
+def combine_version(plan: Plan) -> str:
+    return _digest({node_id: node_version(plan, node_id) for node_id in (*plan.combine, *plan.terminals())})
+
+
+def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
+    nodes = {node_id: node_version(plan, node_id) for node_id in (*plan.sub_queries, *plan.combine)}
+    return _digest(plan.name, nodes, project.config.results.path_template, project.tenant(tenant_id).parameters)
+
+
+def connections_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
+    return _digest({name: _connection(project, tenant_id, name) for name in plan.datasources()})
+
+
+def sub_query_fingerprint(
+    project: Project, plan: Plan, node_id: str, tenant_id: str, parameters: Mapping[str, Any]
+) -> str:
+    query = plan.sub_queries[node_id]
+    settings = project.datasource(tenant_id, query.datasource).settings
+    if query.sql is not None and settings.url is not None:
+        used = statement_of(query.sql, dialect_of(project, tenant_id, query.datasource)).parameter_names
+        parameters = {name: value for name, value in parameters.items() if name in used}
+    reading = query.model_dump(
+        exclude={*_INCIDENTAL, "datasource", "max_rows", "schema_version", "sink"}, exclude_defaults=True
+    )
+    cap = lowest_cap(query.max_rows, settings.max_rows)
+    return _digest(tenant_id, _connection(project, tenant_id, query.datasource), reading, cap, dict(parameters))
+
+
+def _connection(project: Project, tenant_id: str, name: str) -> Any:
+    """Where a datasource points. Passwords and headers are left out, so that they can be rotated."""
+    try:
+        settings = project.datasource(tenant_id, name).settings
+        # SQLite paths stay relative, so that a project can move.
+        url = settings.url and parse_url(settings.url, Path(), name)._replace(password=None).render_as_string()
+    except ConfigError:
+        # A machine that only starts Celery runs need not know the workers' secrets.
+        return None
+    return url, settings.base_url, settings.adapter, settings.options
+
+
+def _digest(*values: Any) -> str:
+    return hashlib.sha256(repr(_ordered(values)).encode()).hexdigest()[:32]
+
+
+def _ordered(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return sorted((str(key), _ordered(item)) for key, item in value.items())
+    return [_ordered(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,45 @@
+"""Storing one node's rows: its artifact and its table sinks, with their events."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from nl2sql_assets.columns.intake import empty_batch
+from nl2sql_assets.project.sink_spec import Sink
+from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+from nl2sql_assets.storage.artifacts.writer import Metadata
+from nl2sql_assets.streaming.events import EventLog, sink_events
+
+if TYPE_CHECKING:
+    from nl2sql_assets.sinks.tables import TableSinks
+
+
+@contextmanager
+def artifact_events(request: Request, node_id: str, metadata: Metadata, events: EventLog) -> Iterator[dict[str, Any]]:
+    uri = request.workspace.artifacts.template.render(metadata)
+    with sink_events(events, node_id, {"sink_type": "parquet", "uri": uri}) as outcome:
+        yield outcome
+
+
+def table_sinks(
+    request: Request, node_id: str, sinks: Sequence[Sink], events: EventLog, types: Mapping[str, str]
+) -> "TableSinks":
+    from nl2sql_assets.sinks.tables import TableSinks
+
+    return TableSinks(
+        sinks,
+        partial(request.workspace.project.datasource, request.tenant_id),
+        tenant_id=request.tenant_id,
+        request_id=request.request_id,
+        node_id=node_id,
+        events=events,
+        types=types,
+    )
+
+
+def write_table(tables: "TableSinks", sink: Sink, rows: ParquetReader) -> None:
+    """From the finished file, so that the table gets the final types."""
+    for batch in rows.batches() if rows.row_count else [empty_batch(rows.schema)]:
+        tables.write(sink, batch)

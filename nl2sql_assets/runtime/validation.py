@@ -1,0 +1,152 @@
+"""Checks that span the config, a plan, its SQL, the path template and the store."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from nl2sql_assets.databases.connections import datasource_url, parser_dialect
+from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.project.config import DatasourceConfig
+from nl2sql_assets.project.datasource import allows_adhoc, kind_of
+from nl2sql_assets.project.document import Document, KeyPath
+from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.parameters import RESERVED
+from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.sql.statement import POLARS, Statement
+from nl2sql_assets.storage.artifacts.template import PathTemplate, sub_query_metadata
+
+_COMMON_DIALECTS = ("postgres", "mysql", "sqlite")
+
+
+def eligible_tenants(project: Project, plan: Plan) -> list[str]:
+    """The tenants that the plan lists, or else those that are given every datasource that it uses."""
+    if plan.tenants is not None:
+        return plan.tenants
+    used = plan.datasources()
+    return [
+        tenant_id
+        for tenant_id in project.config.tenants
+        if all(project.datasource_settings(tenant_id, name) for name in used)
+    ]
+
+
+def check_plan(project: Project, plan: Plan) -> None:
+    """What must hold whoever runs the plan."""
+    error = plan.document.error
+    for index, tenant_id in enumerate(plan.tenants or []):
+        if tenant_id not in project.config.tenants:
+            offer = nearest(tenant_id, project.config.tenants)
+            raise error(("tenants", index), f"there is no tenant '{tenant_id}'. {offer}")
+    for at, name in _datasource_uses(plan):
+        if name not in project.config.datasources:
+            raise error(at, f"there is no datasource '{name}'. {nearest(name, project.config.datasources)}")
+    for name, query in plan.sub_queries.items():
+        if query.sql is not None:
+            with _placed(plan.document, ("sub_queries", name, "sql")):
+                statement_of(query.sql, dialect_of(project, None, query.datasource))
+    template = PathTemplate(project.config.results.path_template)
+    keys = {template.result_key("t", "r", node_id).lower(): node_id for node_id in plan.terminals()}
+    for name in plan.sub_queries:
+        key = template.render(sub_query_metadata("t", "r", plan, name)).lower()
+        if keys.setdefault(key, name) != name:
+            raise error(("sub_queries", name), f"results.path_template gives it the key of '{keys[key]}'. Rename one.")
+
+
+def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Collection[str]) -> None:
+    """What must hold for this tenant to run the plan with parameters of these names."""
+    error = plan.document.error
+    if plan.tenants is not None and tenant_id not in plan.tenants:
+        raise error(("tenants",), f"the plan is not for tenant '{tenant_id}'. Add it here, or choose one of these.")
+    known = {*parameters, RESERVED}
+    for name, query in plan.sub_queries.items():
+        at: KeyPath = ("sub_queries", name)
+        settings = _usable(project, plan, tenant_id, query.datasource, (*at, "datasource"))
+        wanted = "sql" if query.sql is not None else "http"
+        if kind_of(settings) != wanted:
+            raise error((*at, wanted), f"datasource '{query.datasource}' takes {kind_of(settings)} sub-queries.")
+        if query.sql is not None:
+            _check_sql(plan, (*at, "sql"), query.sql, dialect_of(project, tenant_id, query.datasource), known)
+            continue
+        from nl2sql_assets.sources.http.checks import check_http
+
+        for inner, problem in check_http(query, parameters):
+            raise error((*at, *inner), problem)
+    for name, node in plan.combine.items():
+        if node.sql is not None:
+            _check_sql(plan, ("combine", name, "sql"), node.sql, POLARS, known)
+    for at, sink in plan.sinks():
+        if not _usable(project, plan, tenant_id, sink.datasource, (*at, "datasource")).writable:
+            raise error((*at, "datasource"), f"'{sink.datasource}' is not writable. Set writable: true on it.")
+        if not sink.stamp and (other := _sharer(project, tenant_id, sink.datasource)):
+            raise error(
+                (*at, "stamp"),
+                f"unstamped rows need a datasource that one tenant uses, and '{other}' uses this one too. "
+                "Limit it with tenants:, or remove stamp: false.",
+            )
+
+
+def dialect_of(project: Project, tenant_id: str | None, name: str) -> str | None:
+    """The parser's dialect for a datasource. None if it is no database, or its URL is not known here."""
+    backend = backend_of(project, tenant_id, name)
+    return backend and parser_dialect(backend)
+
+
+def backend_of(project: Project, tenant_id: str | None, name: str) -> str | None:
+    if tenant_id is None:
+        tenant_id = next((each for each in project.config.tenants if project.datasource_settings(each, name)), "")
+    try:
+        return datasource_url(project.datasource(tenant_id, name)).get_backend_name()
+    except ConfigError:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def statement_of(sql: str, dialect: str | None) -> Statement:
+    """With no dialect to go by, the statement must be sound in one of the common ones."""
+    for candidate in (dialect,) if dialect else _COMMON_DIALECTS:
+        try:
+            return Statement(sql, candidate)
+        except ConfigError as error:
+            refusal = error
+    raise refusal
+
+
+def _check_sql(plan: Plan, at: KeyPath, sql: str, dialect: str | None, known: Collection[str]) -> None:
+    with _placed(plan.document, at):
+        for name in statement_of(sql, dialect).parameter_names:
+            if name not in known:
+                raise ConfigError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
+
+
+def _usable(project: Project, plan: Plan, tenant_id: str, name: str, at: KeyPath) -> DatasourceConfig:
+    settings = project.datasource_settings(tenant_id, name)
+    if settings is None:
+        raise plan.document.error(
+            at, f"tenant '{tenant_id}' is not given datasource '{name}'. See its tenants and url in nl2sql.yaml."
+        )
+    if plan.is_adhoc and not allows_adhoc(settings):
+        raise plan.document.error(
+            at, f"ad-hoc plans may not use '{name}'. Save the plan under plans/, or set allow_adhoc: true."
+        )
+    return settings
+
+
+def _sharer(project: Project, tenant_id: str, name: str) -> str | None:
+    """Another tenant whose datasource of this name is the same database."""
+    urls = {each: getattr(project.datasource_settings(each, name), "url", None) for each in project.config.tenants}
+    return next((other for other, url in urls.items() if other != tenant_id and url == urls[tenant_id]), None)
+
+
+def _datasource_uses(plan: Plan) -> Iterator[tuple[KeyPath, str]]:
+    for name, query in plan.sub_queries.items():
+        yield ("sub_queries", name, "datasource"), query.datasource
+    for at, sink in plan.sinks():
+        yield (*at, "datasource"), sink.datasource
+
+
+@contextmanager
+def _placed(document: Document, at: KeyPath) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise document.error(at, str(error)) from None

@@ -1,0 +1,74 @@
+"""Adapters that users bring."""
+
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import pyarrow as pa
+
+from nl2sql_assets.columns.intake import as_batches
+from nl2sql_assets.databases.reader import Put
+from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SourceError
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.streaming.background import produced
+from nl2sql_assets.streaming.batches import Batches
+
+
+def adapter_class(datasource: Datasource) -> Any:
+    name = datasource.settings.adapter or ""
+    try:
+        cls = resolve_name(name)
+    except Exception as error:
+        raise ConfigError(
+            f"Cannot import the adapter '{name}' ({type(error).__name__}: {error}). "
+            "Write it as pkg.module:Class, and install that package or put it in the project folder."
+        ) from None
+    if not (hasattr(cls, "execute") or hasattr(cls, "execute_batches")):
+        raise ConfigError(f"The adapter '{name}' has no method execute(sql, parameters). Add one.")
+    return cls
+
+
+def build_adapter(datasource: Datasource) -> Any:
+    cls = adapter_class(datasource)
+    try:
+        return cls(**datasource.settings.options)
+    except Nl2sqlError:
+        raise
+    except Exception as error:
+        raise _failure(datasource, error, "Check its options") from None
+
+
+def read_custom(datasource: Datasource, sql: str, parameters: Mapping[str, Any], batch_size: int) -> Batches:
+    def results(adapter: Any) -> Any:
+        try:
+            if hasattr(adapter, "execute_batches"):
+                yield from adapter.execute_batches(sql, dict(parameters), batch_size)
+            else:
+                yield adapter.execute(sql, dict(parameters))
+        except Nl2sqlError:
+            raise
+        except Exception as error:
+            raise _failure(datasource, error, "Have it raise SourceError to show a message of its own") from None
+
+    def read(put: Put) -> None:
+        for rows in results(build_adapter(datasource)):
+            if not isinstance(rows, pa.RecordBatch | pa.Table):
+                raise SourceError(
+                    f"The adapter of datasource '{datasource.name}' gave a {type(rows).__name__}. "
+                    "Return a pyarrow RecordBatch or Table."
+                )
+            for batch in as_batches(rows):
+                put(batch)
+
+    # Nothing can interrupt foreign code, so there is little point in waiting for it.
+    return produced(read, timeout=datasource.settings.timeout_seconds, patience=0.25)
+
+
+def _failure(datasource: Datasource, error: Exception, remedy: str) -> SourceError:
+    """Names the place and not the message, which may quote rows or secrets."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if frame.filename == __file__ else f" at {Path(frame.filename).name}, line {frame.lineno}"
+    kind = ConnectionLost if isinstance(error, ConnectionError) else SourceError
+    return kind(f"The adapter of datasource '{datasource.name}' raised {type(error).__name__}{place}. {remedy}.")

@@ -1,0 +1,65 @@
+"""What every kind of source is given, and what it does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.project.plan import SubQuery
+from nl2sql_assets.project.sink_spec import Sink
+from nl2sql_assets.streaming.batches import Batches, SourceReport, lowest_cap
+from nl2sql_assets.streaming.events import EventLog
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One sub-query, as one request asks it."""
+
+    node_id: str
+    query: SubQuery
+    datasource: Datasource
+    tenant_id: str
+    request_id: str
+    # With tenant_id.
+    parameters: Mapping[str, object]
+    batch_size: int
+
+    @property
+    def cap(self) -> int | None:
+        return lowest_cap(self.query.max_rows, self.datasource.settings.max_rows)
+
+
+class PageSinks(Protocol):
+    def write(self, sink: Sink, batch: pa.RecordBatch, case_index: int | None = None) -> None:
+        """Commit one page's records to the sink's table."""
+
+
+class VariableStore(Protocol):
+    def reset(self) -> None:
+        """Forget every variable of this sub-query."""
+
+    def save(self, values: Mapping[str, str]) -> None:
+        """Set these variables, each to a JSON text."""
+
+
+@dataclass(frozen=True)
+class Outlets:
+    """Where a source puts what is not its rows."""
+
+    report: SourceReport
+    events: EventLog
+    sinks: PageSinks
+    variables: VariableStore
+
+
+class Source(Protocol):
+    def columns(self) -> pa.Schema | None:
+        """The result's columns, if they can be known without reading a row.
+
+        A column whose type only its values can tell has the null type. SQL that the source refuses is a SourceError.
+        """
+
+    def read(self, outlets: Outlets) -> Batches:
+        """The rows, up to the cap."""

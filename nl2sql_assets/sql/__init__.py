@@ -1,0 +1,1 @@
+"""All that parses SQL."""

@@ -1,0 +1,1 @@
+"""What is kept of requests: artifacts, the state database, and how long they stay."""

@@ -1,0 +1,37 @@
+"""How much each tenant stores, against how much it may."""
+
+from nl2sql_assets.errors import QuotaExceeded
+from nl2sql_assets.storage.artifacts.models import Record
+from nl2sql_assets.storage.retention.inventory import Inventory
+from nl2sql_assets.storage.workspace import Workspace
+
+
+class Usage(Record):
+    """`requests` counts the published ones; `files` and `bytes` include what failed requests left."""
+
+    requests: int = 0
+    files: int = 0
+    bytes: int = 0
+    max_bytes: int | None = None
+
+
+def usage_by_tenant(workspace: Workspace) -> dict[str, Usage]:
+    usage = {name: Usage(max_bytes=tenant.max_bytes) for name, tenant in workspace.project.config.tenants.items()}
+    for request in Inventory(workspace, "Measuring usage").requests():
+        total = usage.setdefault(request.tenant_id, Usage())
+        total.requests += request.manifest is not None
+        total.files += len(request.files)
+        total.bytes += request.bytes
+    return dict(sorted(usage.items()))
+
+
+def check_quota(workspace: Workspace, tenant_id: str) -> None:
+    limit = workspace.project.tenant(tenant_id).max_bytes
+    if limit is None:
+        return
+    used = sum(request.bytes for request in Inventory(workspace, "A quota").requests(tenant_id))
+    if used >= limit:
+        raise QuotaExceeded(
+            f"Tenant '{tenant_id}' stores {used} bytes, and its quota is {limit}. Raise tenants.{tenant_id}.max_bytes, "
+            "or lower its max_age_days and run 'nl2sql-assets storage purge'."
+        )

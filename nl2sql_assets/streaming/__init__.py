@@ -1,0 +1,1 @@
+"""What all work on rows shares: batches, background threads, events, and being stopped."""

@@ -1,0 +1,53 @@
+"""Stopping a step's work from another thread: for a cancel, a signal or a limit.
+
+A step runs inside `stoppable(stop)`. Whatever waits or loops below it calls `raise_if_stopped` or `sleep`.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+
+from nl2sql_assets.errors import Stopped
+
+
+class Stop:
+    """Once it is set, it stays set, with its first reason."""
+
+    def __init__(self) -> None:
+        self.reason: Stopped | None = None
+        self._is_set = threading.Event()
+
+    def set(self, reason: Stopped) -> None:
+        self.reason = self.reason or reason
+        self._is_set.set()
+
+    def wait(self, seconds: float) -> None:
+        """Returns after the time, unless the stop comes first and is raised."""
+        if self.reason is None and seconds > 0:
+            self._is_set.wait(seconds)
+        if self.reason is not None:
+            # Each thread raises its own copy, as an exception carries its traceback.
+            raise copy(self.reason)
+
+
+_NEVER = Stop()
+_current: ContextVar[Stop] = ContextVar("stop", default=_NEVER)
+
+
+@contextmanager
+def stoppable(stop: Stop) -> Iterator[None]:
+    token = _current.set(stop)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def raise_if_stopped() -> None:
+    _current.get().wait(0)
+
+
+def sleep(seconds: float) -> None:
+    _current.get().wait(seconds)
