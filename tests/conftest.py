@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.servers import Database, MariaDb, NotInstalled, Postgres, Redis
+from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
 for inherited in ("NL2SQL_PROJECT", "DAGSTER_HOME"):
@@ -43,6 +43,16 @@ def mysql_server(started):
 
 
 @pytest.fixture(scope="session")
+def oracle_mysql_server(started):
+    return started(OracleMySql())
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_server(started, postgres_server):
+    return started(PgBouncer(postgres_server))
+
+
+@pytest.fixture(scope="session")
 def redis_server(started):
     return started(Redis())
 
@@ -53,8 +63,21 @@ def postgres(postgres_server):
 
 
 @pytest.fixture
+def pgbouncer(pgbouncer_server, postgres):
+    """The `postgres` fixture's database, through PgBouncer in transaction mode."""
+    return pgbouncer_server.in_front_of(postgres)
+
+
+@pytest.fixture
 def mysql(mysql_server):
+    """A database on MariaDB."""
     return mysql_server.new_database()
+
+
+@pytest.fixture
+def oracle_mysql(oracle_mysql_server):
+    """A database on MySQL itself."""
+    return oracle_mysql_server.new_database()
 
 
 @pytest.fixture

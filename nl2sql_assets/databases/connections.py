@@ -53,9 +53,12 @@ def parser_dialect(backend: str) -> str | None:
     return name if Dialect.get(name) else None
 
 
-def create_engine(url: sa.URL, *, writable: bool) -> sa.Engine:
-    """An engine with no pool: each connection is opened for one job and really closed after it."""
-    options: dict[str, object] = {}
+def create_engine(url: sa.URL, *, writable: bool, pooled: bool = False) -> sa.Engine:
+    """Unless it is `pooled`, each connection is opened for one job and really closed after it."""
+    options: dict[str, object] = {"poolclass": sa.NullPool}
+    if pooled:
+        # No thread ever waits for a connection, and one that the server has dropped is replaced.
+        options = {"poolclass": sa.QueuePool, "max_overflow": -1, "pool_pre_ping": True}
     if url.drivername == "sqlite":
         options["creator"] = partial(_connect_sqlite, url.database or ":memory:", writable)
     elif url.drivername == _DRIVERS["postgresql"]:
@@ -71,7 +74,7 @@ def create_engine(url: sa.URL, *, writable: bool) -> sa.Engine:
     elif url.drivername == _DRIVERS["mysql"]:
         url = url.set(query={"connect_timeout": str(_CONNECT_SECONDS), **url.query, "charset": "utf8mb4"})
     try:
-        return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **options)
+        return sa.create_engine(url, hide_parameters=True, **options)
     except (sa.exc.NoSuchModuleError, ImportError):
         raise ConfigError(
             f"No driver for '{url.drivername}' URLs is installed. Check the spelling, or install its package."

@@ -122,6 +122,12 @@ class Database:
             return rows
 
 
+def connect_to_postgres(url):
+    connection = psycopg2.connect(url)
+    connection.autocommit = True
+    return connection
+
+
 class Postgres(Server):
     stop_signal = signal.SIGQUIT
     user = "nobody" if IS_ROOT else None
@@ -143,9 +149,7 @@ class Postgres(Server):
         return [self.programs / "postgres", "-D", "data", "-p", str(self.port), *(f"--{s}" for s in settings)]
 
     def connect(self, name="postgres"):
-        connection = psycopg2.connect(self.url(name))
-        connection.autocommit = True
-        return connection
+        return connect_to_postgres(self.url(name))
 
     def url(self, name):
         return f"postgresql://tester:{self.password}@127.0.0.1:{self.port}/{name}"
@@ -161,6 +165,42 @@ class Postgres(Server):
         name = f"db_{uuid.uuid4().hex[:12]}"
         Database("postgresql", "", self.connect).run(f"CREATE DATABASE {name}")
         return Database("postgresql", self.url(name), lambda: self.connect(name))
+
+
+class PgBouncer(Server):
+    """Transaction mode with one server connection a database, so all its clients share one session."""
+
+    stop_signal = signal.SIGKILL
+    user = "nobody" if IS_ROOT else None
+
+    def __init__(self, postgres):
+        self.postgres = postgres
+
+    def prepare(self):
+        (self.folder / "users.txt").write_text(f'"tester" "{self.postgres.password}"\n')
+        lines = [
+            "[databases]",
+            f"* = host=127.0.0.1 port={self.postgres.port}",
+            "[pgbouncer]",
+            "listen_addr = 127.0.0.1",
+            f"listen_port = {self.port}",
+            "unix_socket_dir =",
+            "auth_type = plain",
+            "auth_file = users.txt",
+            "auth_user = tester",
+            "pool_mode = transaction",
+            "default_pool_size = 1",
+            "server_idle_timeout = 30",
+        ]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+
+    def command(self):
+        return [find_program("pgbouncer", "apt-get install pgbouncer"), "pgbouncer.ini"]
+
+    def in_front_of(self, database):
+        """The same database, with both `url` and `run` going through the pooler."""
+        url = database.url.replace(f":{self.postgres.port}/", f":{self.port}/")
+        return Database("postgresql", url, lambda: connect_to_postgres(url))
 
 
 class MariaDb(Server):
@@ -204,6 +244,35 @@ class MariaDb(Server):
         name = f"db_{uuid.uuid4().hex[:12]}"
         Database("mysql", "", self.connect).run(f"CREATE DATABASE {name}")
         return Database("mysql", f"mysql://root@127.0.0.1:{self.port}/{name}", lambda: self.connect(name))
+
+
+class OracleMySql(MariaDb):
+    """MySQL itself. It offers TLS with the certificates that it makes in its data folder."""
+
+    user = None
+
+    def program(self):
+        # The mysqld on Debian's PATH is MariaDB.
+        path = TOOLS / "bin" / "mysqld"
+        if not path.exists():
+            raise NotInstalled("MySQL is not installed: link conda-forge's mysqld into .tools/bin, as .ci/run does")
+        as_root = ["--user=root"] if IS_ROOT else []
+        return [path.resolve(), *self.own_folders(), *as_root, "--innodb-redo-log-capacity=64M", "--skip-log-bin"]
+
+    def prepare(self):
+        self.run(*self.program(), "--initialize-insecure", "--innodb-flush-method=nosync")
+
+    def command(self):
+        return [
+            *self.program(),
+            f"--socket={self.folder}/socket",
+            f"--port={self.port}",
+            "--bind-address=127.0.0.1",
+            "--mysqlx=OFF",
+            "--local-infile=ON",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--innodb-flush-method=nosync",
+        ]
 
 
 class Redis(Server):
