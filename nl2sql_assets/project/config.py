@@ -111,13 +111,27 @@ class ResultsConfig(Model):
 class ExecutionConfig(Model):
     executor: Literal["in_process", "multiprocess", "celery"] = "in_process"
     max_concurrent: Positive | None = None
-    """Steps at a time: per run for multiprocess, per worker for celery. Default: the number of cores."""
+    """Steps at a time: per run for multiprocess, per worker for celery. Default: the number of cores.
+
+    For in_process, sub-queries at a time per run. Default: 4.
+    """
     broker_url: str | None = None
     """Celery's Redis broker."""
     instance_url: str | None = None
     """PostgreSQL for Dagster's own storage and, unless state_url is set, the state database."""
     max_runs_per_tenant: Positive | None = None
     """Further runs of a tenant wait."""
+
+
+class ServiceConfig(Model):
+    """What the service lets a tenant's token do, beyond reading results."""
+
+    runs: Literal["none", "saved", "adhoc"] = "none"
+    """The plans that may be run over HTTP and MCP. adhoc includes saved."""
+    workers: Positive | None = None
+    """Requests at a time. Default: the number of cores."""
+    max_waiting_per_tenant: Positive = 20
+    """A tenant with this many requests waiting is told to try again later."""
 
 
 class Config(Model):
@@ -131,3 +145,4 @@ class Config(Model):
     storage: Annotated[StorageConfig, BlankIsEmpty] = StorageConfig()
     results: Annotated[ResultsConfig, BlankIsEmpty] = ResultsConfig()
     execution: Annotated[ExecutionConfig, BlankIsEmpty] = ExecutionConfig()
+    service: Annotated[ServiceConfig, BlankIsEmpty] = ServiceConfig()
