@@ -1,29 +1,21 @@
-"""SQLAlchemy engines from a datasource's settings."""
+"""URLs, engines and connections from a datasource's settings."""
 
 import re
-import sqlite3
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import sqlalchemy as sa
 
-from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError
+from nl2sql_assets.databases.backend import backend_for
+from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SourceError
 from nl2sql_assets.project.datasource import Datasource
 
-# Exact reading rests on these drivers' raw text, so they serve whichever driver a URL names.
-_DRIVERS = {
-    "postgres": "postgresql+psycopg2",
-    "postgresql": "postgresql+psycopg2",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mysql+pymysql",
-    "sqlite": "sqlite",
-}
-_PARSER_DIALECTS = {"postgresql": "postgres", "mssql": "tsql"}
-_CONNECT_SECONDS = 10
+T = TypeVar("T")
 
 
 def parse_url(text: str, folder: Path, what: str) -> sa.URL:
-    """The URL with its driver chosen and a SQLite path made absolute. `what` names it in errors."""
+    """The URL with its driver chosen and its paths made absolute. `what` names it in errors."""
     try:
         url = sa.make_url(text.strip())
     except (sa.exc.ArgumentError, ValueError):
@@ -34,22 +26,18 @@ def parse_url(text: str, folder: Path, what: str) -> sa.URL:
             f"The URL of {what} is not valid. Write it as postgresql://user:password@host:port/database "
             "or sqlite:///file.db, with @ in a password as %40."
         )
-    url = url.set(drivername=_DRIVERS.get(url.get_backend_name().lower(), url.drivername))
-    if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
-        path = Path(url.database.removeprefix("file:") if "uri" in url.query else url.database)
-        url = url.set(database=str(folder / path.expanduser()), query={})
-    return url
+    return backend_for(url.get_backend_name()).resolve(url, folder)
 
 
 def datasource_url(datasource: Datasource) -> sa.URL:
     return parse_url(datasource.settings.url or "", datasource.folder, f"datasource '{datasource.name}'")
 
 
-def parser_dialect(backend: str) -> str | None:
+def parser_dialect(scheme: str) -> str | None:
     """sqlglot's name for a SQLAlchemy back end, or None where it has none."""
     from sqlglot.dialects.dialect import Dialect
 
-    name = _PARSER_DIALECTS.get(backend, backend)
+    name = backend_for(scheme).parser_dialect(scheme)
     return name if Dialect.get(name) else None
 
 
@@ -59,20 +47,7 @@ def create_engine(url: sa.URL, *, writable: bool, pooled: bool = False) -> sa.En
     if pooled:
         # No thread ever waits for a connection, and one that the server has dropped is replaced.
         options = {"poolclass": sa.QueuePool, "max_overflow": -1, "pool_pre_ping": True}
-    if url.drivername == "sqlite":
-        options["creator"] = partial(_connect_sqlite, url.database or ":memory:", writable)
-    elif url.drivername == _DRIVERS["postgresql"]:
-        defaults = {
-            "connect_timeout": str(_CONNECT_SECONDS),
-            "application_name": "nl2sql-assets",
-            "keepalives_idle": "30",
-            "keepalives_interval": "10",
-            "keepalives_count": "3",
-        }
-        url = url.set(query={**defaults, **url.query, "client_encoding": "utf8"})
-        options["use_native_hstore"] = False
-    elif url.drivername == _DRIVERS["mysql"]:
-        url = url.set(query={"connect_timeout": str(_CONNECT_SECONDS), **url.query, "charset": "utf8mb4"})
+    options |= backend_for(url.get_backend_name()).engine_options(url, writable)
     try:
         return sa.create_engine(url, hide_parameters=True, **options)
     except (sa.exc.NoSuchModuleError, ImportError):
@@ -83,17 +58,24 @@ def create_engine(url: sa.URL, *, writable: bool, pooled: bool = False) -> sa.En
 
 def connect(datasource: Datasource, *, writable: bool = False) -> sa.Connection:
     url = datasource_url(datasource)
-    in_file = url.drivername == "sqlite" and url.database not in (None, "", ":memory:")
-    if in_file and not Path(str(url.database)).exists():
-        if not datasource.settings.writable:
-            raise SourceError(
-                f"The SQLite file of datasource '{datasource.name}' does not exist: {url.database}. "
-                "Correct its url; a relative path starts at the project folder."
-            )
-        writable = True
+    return opened(datasource, url, lambda: create_engine(url, writable=writable).connect())
+
+
+def opened(datasource: Datasource, url: sa.URL, open_connection: Callable[[], T]) -> T:
+    """What `open_connection` returns, or its failure in our words."""
     try:
-        return create_engine(url, writable=writable).connect()
-    except (sa.exc.SQLAlchemyError, TypeError) as error:
+        file = backend_for(url.get_backend_name()).file(url)
+        if file and not file.exists():
+            if not datasource.settings.writable:
+                raise SourceError(
+                    f"The file of datasource '{datasource.name}' does not exist: {file}. "
+                    "Correct its url; a relative path starts at the project folder."
+                )
+            create_engine(url, writable=True).connect().close()
+        return open_connection()
+    except Nl2sqlError:
+        raise
+    except Exception as error:
         reason = connection_failure(error, url)
     raise ConnectionLost(
         f"Cannot connect to datasource '{datasource.name}': {reason}. "
@@ -112,8 +94,3 @@ def connection_failure(error: Exception, url: sa.URL) -> str:
     for secret in filter(None, secrets):
         reason = re.sub(rf"(?<!\w){re.escape(str(secret))}(?!\w)", "***", reason)
     return reason.rstrip(".")
-
-
-def _connect_sqlite(path: str, writable: bool) -> sqlite3.Connection:
-    uri = "file::memory:" if path == ":memory:" else f"{Path(path).as_uri()}?mode={'rwc' if writable else 'ro'}"
-    return sqlite3.connect(uri, uri=True, check_same_thread=False, timeout=60)

@@ -1,39 +1,44 @@
-"""Any other database that SQLAlchemy has a dialect for. Columns are typed from their values."""
+"""object other database that SQLAlchemy has a dialect for. Columns are typed from their values."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from nl2sql_assets.columns.intake import from_python
-from nl2sql_assets.databases.reader import Put, Reader, Rows, columns_of
+from nl2sql_assets.databases.connections import create_engine
+from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of
 from nl2sql_assets.errors import SourceError
 
 
 class OtherReader(Reader):
     """No statement makes a transaction read-only everywhere, so this one is simply never committed."""
 
-    def read(self, put: Put) -> None:
-        values: dict[str, Any] = {}
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.connection = create_engine(query.url, writable=False).connect()
+        self.driver = self.connection.connection
 
-        def mark(value: Any) -> str:
+    def start(self) -> None:
+        values: dict[str, object] = {}
+
+        def mark(value: object) -> str:
             values[name := f"p{len(values)}"] = value
             return f" :{name} "
 
         text = self.query.statement.bind(self.query.parameters, mark, lambda part: part.replace(":", r"\:"))
         streaming = self.connection.execution_options(stream_results=True)
-        result = streaming.execute(sa.text(text).bindparams(**values))
-        names = list(result.keys())
+        self.result = streaming.execute(sa.text(text).bindparams(**values))
 
-        def batch(rows: Rows) -> pa.RecordBatch:
-            return pa.RecordBatch.from_arrays(list(map(from_python, columns_of(rows, len(names)))), names)
+    def rows(self) -> Iterator[Row]:
+        return iter(self.result)
 
-        empty = True
-        for rows in self.fetched(result.fetchmany):
-            put(batch(rows))
-            empty = False
-        if empty:
-            put(batch([]))
+    def batch(self, rows: list[Row]) -> pa.RecordBatch:
+        names = list(self.result.keys())
+        return pa.RecordBatch.from_arrays(list(map(from_python, columns_of(rows, len(names)))), names)
+
+    def close(self) -> None:
+        self.connection.invalidate()
 
     def cancel(self) -> None:
         (getattr(self.driver, "cancel", None) or self.driver.interrupt)()

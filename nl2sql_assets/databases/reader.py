@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import TypeAlias
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -15,14 +16,16 @@ from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.streaming.batches import SourceReport
 
 Put: TypeAlias = Callable[[pa.RecordBatch], None]
-Rows: TypeAlias = Sequence[Sequence[Any]]
+Row: TypeAlias = Sequence[object]
+_CHUNK_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Query:
     datasource: Datasource
+    url: sa.URL
     statement: Statement
-    parameters: Mapping[str, Any]
+    parameters: Mapping[str, object]
     batch_size: int
     cap: int | None
     report: SourceReport
@@ -40,16 +43,29 @@ class Query:
 
 
 class Reader(ABC):
-    """Runs one query on one connection. `cancel` is called from another thread than `read`."""
+    """Connects when it is built, and runs one query. `cancel` is called from another thread than the rest."""
 
-    def __init__(self, connection: sa.Connection, query: Query) -> None:
-        self.connection = connection
-        self.driver: Any = connection.connection.dbapi_connection
-        self.query = query
+    query: Query
 
-    @abstractmethod
     def read(self, put: Put) -> None:
         """Put the rows in order, in at least one batch so that an empty result has its types."""
+        self.start()
+        if not self.stream(put):
+            put(self.batch([]))
+
+    @abstractmethod
+    def start(self) -> None:
+        """Set the session up, send the query and learn its columns."""
+
+    @abstractmethod
+    def rows(self) -> Iterator[Row]: ...
+
+    @abstractmethod
+    def batch(self, rows: list[Row]) -> pa.RecordBatch: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Hang up, without first draining an abandoned result."""
 
     @abstractmethod
     def cancel(self) -> None:
@@ -64,17 +80,32 @@ class Reader(ABC):
     def explain(self, error: Exception) -> SourceError:
         """The driver's error in words that hold no cell value."""
 
-    def fetched(self, fetch: Callable[[int], Rows], at_most: int | None = None) -> Iterator[Rows]:
-        """Batches of rows up to the row limit. The row past the cap comes alone, so it sways no type."""
-        room, most = self.query.cap, min(self.query.batch_size, at_most or self.query.batch_size)
-        while room is None or room >= 0:
-            size = most if room is None else max(min(most, room), 1)
-            rows = fetch(size)
-            if rows:
-                yield rows
-            if len(rows) < size:
-                return
-            room = None if room is None else room - size
+    def stream(self, put: Put) -> int:
+        """Put the rows, and return how many there were. A fast path replaces this."""
+        count = 0
+        # Small chunks are converted while they are still in the CPU's cache, and then put together.
+        pending: list[pa.RecordBatch] = []
+        for batch in map(self.batch, self._chunks()):
+            if pending and batch.schema != pending[0].schema:
+                put(pa.concat_batches(pending))
+                pending = []
+            pending.append(batch)
+            count += len(batch)
+            if sum(map(len, pending)) >= self.query.batch_size:
+                put(pa.concat_batches(pending))
+                pending = []
+        if pending:
+            put(pa.concat_batches(pending))
+        return count
+
+    def _chunks(self) -> Iterator[list[Row]]:
+        rows = self.rows()
+        within_cap = islice(rows, self.query.cap)
+        while chunk := list(islice(within_cap, min(self.query.batch_size, _CHUNK_ROWS))):
+            yield chunk
+        # The row past the cap comes alone, so that it sways no type.
+        if self.query.cap is not None and (chunk := list(islice(rows, 1))):
+            yield chunk
 
     def refused(self, reason: str) -> SourceError:
         name = self.query.datasource.name
@@ -93,9 +124,9 @@ class Reader(ABC):
         )
 
 
-def columns_of(rows: Rows, width: int) -> list[list[Any]]:
+def columns_of(rows: list[Row], width: int) -> list[list[object]]:
     # Several times as fast as zip(*rows), which sets off the garbage collector.
-    flat: list[Any] = []
+    flat: list[object] = []
     for row in rows:
         flat += row
     return [flat[index::width] for index in range(width)]

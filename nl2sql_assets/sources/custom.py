@@ -1,10 +1,9 @@
 """Adapters that users bring."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 import pyarrow as pa
 
@@ -16,7 +15,7 @@ from nl2sql_assets.streaming.background import produced
 from nl2sql_assets.streaming.batches import Batches
 
 
-def adapter_class(datasource: Datasource) -> Any:
+def adapter_class(datasource: Datasource) -> type:
     name = datasource.settings.adapter or ""
     try:
         cls = resolve_name(name)
@@ -30,7 +29,7 @@ def adapter_class(datasource: Datasource) -> Any:
     return cls
 
 
-def build_adapter(datasource: Datasource) -> Any:
+def build_adapter(datasource: Datasource) -> object:
     cls = adapter_class(datasource)
     try:
         return cls(**datasource.settings.options)
@@ -40,12 +39,12 @@ def build_adapter(datasource: Datasource) -> Any:
         raise _failure(datasource, error, "Check its options") from None
 
 
-def read_custom(datasource: Datasource, sql: str, parameters: Mapping[str, Any], batch_size: int) -> Batches:
-    def results(adapter: Any) -> Any:
+def read_custom(datasource: Datasource, sql: str, parameters: Mapping[str, object], batch_size: int) -> Batches:
+    def results(adapter: object) -> Iterator[object]:
         try:
             if hasattr(adapter, "execute_batches"):
                 yield from adapter.execute_batches(sql, dict(parameters), batch_size)
-            else:
+            elif hasattr(adapter, "execute"):
                 yield adapter.execute(sql, dict(parameters))
         except Nl2sqlError:
             raise

@@ -39,7 +39,7 @@ class MySqlPacketReader(MySqlReader):
                 kept = len(starts) if self.query.cap is None else min(len(starts), self.query.cap - count)
                 for piece in (slice(0, kept), slice(kept, None)):
                     if starts[piece]:
-                        put(self.batch([column[piece] for column in raw]))
+                        put(self.decoded([column[piece] for column in raw]))
                 count += len(starts)
         return count
 

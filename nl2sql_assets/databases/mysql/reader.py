@@ -1,6 +1,6 @@
 """MySQL and MariaDB through an unbuffered cursor."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pymysql
@@ -8,9 +8,9 @@ from pymysql.constants import CR, ER
 
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.spelling import json_text
-from nl2sql_assets.databases.connections import connect
+from nl2sql_assets.databases.mysql.backend import open_connection
 from nl2sql_assets.databases.mysql.types import decode, warnings_for
-from nl2sql_assets.databases.reader import Put, Reader, columns_of
+from nl2sql_assets.databases.reader import Put, Query, Reader, Row, columns_of
 from nl2sql_assets.errors import SourceError
 
 _CONNECTION_KILLED = 1927
@@ -38,12 +38,16 @@ _NO_LIMIT = 2**64 - 1
 
 
 class MySqlReader(Reader):
-    def read(self, put: Put) -> None:
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.driver = open_connection(query.url)
         self.cursor = self.driver.cursor(pymysql.cursors.SSCursor)
+
+    def start(self) -> None:
         self._prepare_session()
         values = []
 
-        def mark(value: Any) -> str:
+        def mark(value: object) -> str:
             values.append(json_text(value) if isinstance(value, dict | list) else value)
             return " %s"
 
@@ -55,37 +59,37 @@ class MySqlReader(Reader):
         self.result = self.cursor._result
         self.fields = self.result.fields
         self.query.report.warnings += warnings_for(self.fields)
-        try:
-            count = self.stream(put)
-        finally:
-            unfinished, self.result.unbuffered_active = self.result.unbuffered_active, False
-            if unfinished:
-                self.interrupt()
-        if not count:
-            put(self.batch([pa.array([], pa.binary())] * len(self.fields)))
-        if not unfinished and self.result.warning_count:
+
+    def read(self, put: Put) -> None:
+        super().read(put)
+        if not self.result.unbuffered_active and self.result.warning_count:
             message = (
                 "The server raised warnings, as it does when it cuts, coerces or nulls a value. "
                 "Run the SQL in a database client, then SHOW WARNINGS."
             )
             self.query.report.warnings.append(ColumnWarning(None, message))
 
-    def stream(self, put: Put) -> int:
-        """Put the rows, and return how many there were."""
-        count = 0
-        for rows in self.fetched(self.cursor.fetchmany):
-            put(self.batch([pa.array(values, pa.binary()) for values in columns_of(rows, len(self.fields))]))
-            count += len(rows)
-        return count
+    def rows(self) -> Iterator[Row]:
+        return iter(self.cursor.fetchone, None)
 
-    def batch(self, raw: list[pa.Array]) -> pa.RecordBatch:
+    def batch(self, rows: list[Row]) -> pa.RecordBatch:
+        return self.decoded([pa.array(values, pa.binary()) for values in columns_of(rows, len(self.fields))])
+
+    def decoded(self, raw: list[pa.Array]) -> pa.RecordBatch:
         arrays = [decode(field, column) for field, column in zip(self.fields, raw, strict=True)]
         return pa.RecordBatch.from_arrays(arrays, [field.name for field in self.fields])
 
+    def close(self) -> None:
+        if (result := self.cursor._result) and result.unbuffered_active:
+            # Or the driver would read the rest of it.
+            result.unbuffered_active = False
+            self.interrupt()
+        self.driver.close()
+
     def cancel(self) -> None:
         # Not KILL QUERY, which lets an interrupted SLEEP() return as if all were well.
-        with connect(self.query.datasource) as other:
-            other.exec_driver_sql(f"KILL {int(self.driver.thread_id())}")
+        with open_connection(self.query.url) as other:
+            other.query(f"KILL {int(self.driver.thread_id())}")
 
     def explain(self, error: Exception) -> SourceError:
         if isinstance(error, OSError):
@@ -102,7 +106,7 @@ class MySqlReader(Reader):
 
     def _prepare_session(self) -> None:
         timeout = self.query.server_timeout
-        settings: dict[str, Any] = {
+        settings: dict[str, object] = {
             "time_zone": "+00:00",
             # A server-wide select limit would cut the result without a word.
             "sql_select_limit": self.query.row_limit or _NO_LIMIT,

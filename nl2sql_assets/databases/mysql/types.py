@@ -1,9 +1,8 @@
 """From MySQL's and MariaDB's bytes for a value to Arrow. Both ways of reading end here."""
 
-from typing import Any
-
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
+from pymysql.protocol import FieldDescriptorPacket
 
 from nl2sql_assets.columns.intake import from_arrow, from_text
 from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ, ColumnWarning
@@ -24,7 +23,7 @@ _BY_CODE = {
 }
 
 
-def decode(field: Any, raw: pa.Array) -> pa.Array:
+def decode(field: FieldDescriptorPacket, raw: pa.Array) -> pa.Array:
     """`field` is the driver's column descriptor, and `raw` a binary array."""
     code = field.type_code
     if code == FIELD_TYPE.NULL:
@@ -40,12 +39,12 @@ def decode(field: Any, raw: pa.Array) -> pa.Array:
     return raw if field.charsetnr == _BINARY_CHARSET else raw.cast(pa.string())
 
 
-def warnings_for(fields: list[Any]) -> list[ColumnWarning]:
+def warnings_for(fields: list[FieldDescriptorPacket]) -> list[ColumnWarning]:
     message = "The server sends FLOAT values rounded to 6 digits. Select CAST(… AS DOUBLE) to keep them all."
     return [ColumnWarning(field.name, message) for field in fields if field.type_code == FIELD_TYPE.FLOAT]
 
 
-def _decimals(field: Any, text: pa.Array) -> pa.Array:
+def _decimals(field: FieldDescriptorPacket, text: pa.Array) -> pa.Array:
     # The declared length counts the point and the sign.
     precision = field.length - bool(field.scale) - (not field.flags & FLAG.UNSIGNED)
     if field.scale <= precision <= MAX_DIGITS and precision > 0:

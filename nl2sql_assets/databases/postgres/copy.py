@@ -3,13 +3,12 @@
 import io
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import pyarrow as pa
 from pyarrow import csv
 
 from nl2sql_assets.databases.postgres.reader import PostgresReader
-from nl2sql_assets.databases.postgres.types import Column
+from nl2sql_assets.databases.postgres.types import PostgresColumn
 from nl2sql_assets.databases.reader import Put
 from nl2sql_assets.errors import SourceError
 from nl2sql_assets.streaming.background import produced
@@ -27,7 +26,7 @@ class _Blocks(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
-    def write(self, block: Any) -> int:
+    def write(self, block: memoryview) -> int:  # type: ignore[override]
         # A line to skip, or the parser would take a leading U+FEFF in the first value for a byte-order mark.
         self.put(b"-\n" + block)
         return len(block)
@@ -63,18 +62,18 @@ class PostgresCopyReader(PostgresReader):
 
     def _parse(self, block: bytes) -> pa.RecordBatch:
         try:
-            arrays = _read_csv(block, list(map(_parsed_type, self.columns)))
+            arrays = _read_csv(block, list(map(_parsed_type, self.result_columns)))
         except pa.ArrowInvalid:
             # Some value, such as NaN or infinity, is beyond its declared type.
-            arrays = _read_csv(block, [pa.string()] * len(self.columns))
+            arrays = _read_csv(block, [pa.string()] * len(self.result_columns))
         decoded = [
             column.decode(array) if array.type == pa.string() else array
-            for column, array in zip(self.columns, arrays, strict=True)
+            for column, array in zip(self.result_columns, arrays, strict=True)
         ]
-        return pa.RecordBatch.from_arrays(decoded, [column.name for column in self.columns])
+        return pa.RecordBatch.from_arrays(decoded, [column.name for column in self.result_columns])
 
 
-def _parsed_type(column: Column) -> pa.DataType:
+def _parsed_type(column: PostgresColumn) -> pa.DataType:
     """The declared type where the CSV parser reads it just as `decode` would, else text."""
     direct = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_date, pa.types.is_timestamp)
     if column.is_array or column.declared is None or not any(test(column.declared) for test in direct):

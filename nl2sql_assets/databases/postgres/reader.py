@@ -1,15 +1,16 @@
 """PostgreSQL through a server-side cursor."""
 
 import re
-from typing import Any
+from collections.abc import Iterator
 
 import psycopg2
 import pyarrow as pa
 from psycopg2.extensions import UNICODE
 
 from nl2sql_assets.columns.spelling import json_text
-from nl2sql_assets.databases.postgres.types import Column, describe
-from nl2sql_assets.databases.reader import Put, Reader, Rows, columns_of
+from nl2sql_assets.databases.postgres.backend import open_connection
+from nl2sql_assets.databases.postgres.types import describe
+from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of
 from nl2sql_assets.errors import SourceError
 
 # Values arrive as text, and these settle how it is spelled, whatever the server's defaults.
@@ -34,8 +35,12 @@ class PostgresReader(Reader):
     _sql = b""
     _planned = False
 
-    def read(self, put: Put) -> None:
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.driver = open_connection(query.url)
         self.cursor = self.driver.cursor()
+
+    def start(self) -> None:
         # Before the settings change: the driver quotes by those that the connection began with.
         self._sql = self._bound()
         self.cursor.execute(_SETTINGS)
@@ -47,18 +52,19 @@ class PostgresReader(Reader):
         if not self.cursor.description:
             raise self.refused("it selects no column")
         oids = [column.type_code for column in self.cursor.description]
-        self.columns: list[Column] = describe(self.cursor)
+        self.result_columns = describe(self.cursor)
         self.cursor.string_types = dict.fromkeys(oids, UNICODE)
-        if not self.stream(put):
-            put(self._batch([]))
 
-    def stream(self, put: Put) -> int:
-        """Put the rows, and return how many there were."""
-        count = 0
-        for rows in self.fetched(self._fetch):
-            put(self._batch(rows))
-            count += len(rows)
-        return count
+    def rows(self) -> Iterator[Row]:
+        size = min(self.query.batch_size, self.query.row_limit or self.query.batch_size)
+        while True:
+            self.cursor.execute(f"FETCH {size} FROM nl2sql")
+            yield from self.cursor
+            if self.cursor.rowcount < size:
+                return
+
+    def close(self) -> None:
+        self.driver.close()
 
     def cancel(self) -> None:
         self.driver.cancel()
@@ -84,7 +90,7 @@ class PostgresReader(Reader):
     def _bound(self) -> bytes:
         values = []
 
-        def mark(value: Any) -> str:
+        def mark(value: object) -> str:
             values.append(json_text(value) if isinstance(value, dict) else value)
             # Without brackets, -1::text would cast before it negates.
             return " %s" if isinstance(value, str) else " (%s)"
@@ -95,11 +101,7 @@ class PostgresReader(Reader):
         except (ValueError, psycopg2.ProgrammingError) as error:
             raise self.refused(f"a parameter cannot be bound ({error})") from None
 
-    def _fetch(self, size: int) -> Rows:
-        self.cursor.execute(f"FETCH {size} FROM nl2sql")
-        return list(self.cursor.fetchall())
-
-    def _batch(self, rows: Rows) -> pa.RecordBatch:
-        texts = (pa.array(values, pa.string()) for values in columns_of(rows, len(self.columns)))
-        arrays = [column.decode(text) for column, text in zip(self.columns, texts, strict=True)]
-        return pa.RecordBatch.from_arrays(arrays, [column.name for column in self.columns])
+    def batch(self, rows: list[Row]) -> pa.RecordBatch:
+        texts = (pa.array(values, pa.string()) for values in columns_of(rows, len(self.result_columns)))
+        arrays = [column.decode(text) for column, text in zip(self.result_columns, texts, strict=True)]
+        return pa.RecordBatch.from_arrays(arrays, [column.name for column in self.result_columns])

@@ -3,8 +3,9 @@
 import binascii
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
+import psycopg2
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +13,9 @@ from nl2sql_assets.columns.intake import from_text
 from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
 from nl2sql_assets.columns.variants import NUMBER, SPELLING, UNFIT, variant, with_items
 from nl2sql_assets.project.type_names import MAX_DIGITS
+
+# An array as nested lists of its elements' texts.
+Elements: TypeAlias = "list[str | Elements | None]"
 
 _NUMERIC = 1700
 _BY_OID = {
@@ -35,7 +39,7 @@ _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Column:
+class PostgresColumn:
     name: str
     # None for a numeric whose values must settle its scale.
     declared: pa.DataType | None
@@ -52,7 +56,7 @@ class Column:
         return _from_hex(text) if self.declared == pa.binary() else from_text(text, self.declared)
 
     def _arrays(self, text: pa.Array) -> pa.Array:
-        by_depth: dict[int, list[Any]] = {}
+        by_depth: dict[int, Elements] = {}
         # An array that does not start at index 1 is written [0:1]={…}, which no list can say.
         odd_bounds = pc.starts_with(text, "[")
         for row, written in enumerate(text.to_pylist()):
@@ -70,7 +74,7 @@ class Column:
             }
         )
 
-    def _lists(self, rows: list[Any], depth: int) -> pa.Array:
+    def _lists(self, rows: Elements, depth: int) -> pa.Array:
         kind = pa.string()
         for _ in range(depth):
             kind = pa.list_(kind)
@@ -82,7 +86,7 @@ class Column:
         return self._scalars(array)
 
 
-def describe(cursor: Any) -> list[Column]:
+def describe(cursor: psycopg2.extensions.cursor) -> list[PostgresColumn]:
     """The columns of the cursor's last result."""
     description = list(cursor.description)
     elements = {}
@@ -100,7 +104,7 @@ def describe(cursor: Any) -> list[Column]:
             precision, scale = (number or 0 for number in packed)
             fits = 0 < precision <= MAX_DIGITS and scale <= precision
             declared = pa.decimal128(precision, scale) if fits else None
-        columns.append(Column(column.name, declared, is_array))
+        columns.append(PostgresColumn(column.name, declared, is_array))
     return columns
 
 
@@ -113,16 +117,18 @@ def _from_hex(text: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(digits), [validity, halved.buffers()[1], pa.py_buffer(content)])
 
 
-def _parse_array(written: str) -> list[Any]:
-    open_lists: list[list[Any]] = [[]]
-    for token in _ARRAY_TOKEN.findall(written):
+def _parse_array(written: str) -> Elements:
+    outermost: Elements = []
+    open_lists = [outermost]
+    for token in _ARRAY_TOKEN.findall(written[1:-1]):
         if token == "{":
-            open_lists[-1].append([])
-            open_lists.append(open_lists[-1][-1])
+            inner: Elements = []
+            open_lists[-1].append(inner)
+            open_lists.append(inner)
         elif token == "}":
             open_lists.pop()
         elif token.startswith('"'):
             open_lists[-1].append(_ESCAPE.sub(r"\1", token[1:-1]))
         else:
             open_lists[-1].append(None if token == "NULL" else token)
-    return list(open_lists[0][0])
+    return outermost

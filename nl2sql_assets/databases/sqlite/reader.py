@@ -6,16 +6,17 @@ bundle another SQLite version, and have neither an authorizer nor a way to inter
 
 import re
 import sqlite3
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.intake import from_python
 from nl2sql_assets.columns.spelling import json_text
-from nl2sql_assets.databases.reader import Put, Reader, Rows, columns_of
+from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of
+from nl2sql_assets.databases.sqlite.backend import open_connection
 from nl2sql_assets.errors import SourceError
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
@@ -28,16 +29,19 @@ _DECLARATIONS = (
     ("BLOB", pa.binary()),
     (".", pa.float64()),
 )
-_CHUNK_ROWS = 1000
 
 
 class SqliteReader(Reader):
     _prepared = False
 
-    def read(self, put: Put) -> None:
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.driver = open_connection(query.url, writable=False)
+
+    def start(self) -> None:
         values = []
 
-        def mark(value: Any) -> str:
+        def mark(value: object) -> str:
             values.append(_bindable(value))
             return " ?"
 
@@ -50,23 +54,19 @@ class SqliteReader(Reader):
         self.cursor = self.driver.execute(text, values)
         self.names = [column[0] for column in self.cursor.description]
         self.declared = declared if len(declared) == len(self.names) else [None] * len(self.names)
-        if not self.stream(put):
-            put(self.batch([]))
 
-    def stream(self, put: Put) -> int:
-        """Put the rows, and return how many there were."""
-        count = 0
-        for rows in self.fetched(self.cursor.fetchmany):
-            put(self.batch(rows))
-            count += len(rows)
-        return count
+    def rows(self) -> Iterator[Row]:
+        return self.cursor
 
-    def batch(self, rows: Rows) -> pa.RecordBatch:
+    def batch(self, rows: list[Row]) -> pa.RecordBatch:
         columns = zip(columns_of(rows, len(self.names)), self.declared, strict=True)
         return pa.RecordBatch.from_arrays([self.column(values, kind) for values, kind in columns], self.names)
 
-    def column(self, values: list[Any], declared: pa.DataType | None) -> pa.Array:
+    def column(self, values: list[object], declared: pa.DataType | None) -> pa.Array:
         return from_python(values, declared)
+
+    def close(self) -> None:
+        self.driver.close()
 
     def cancel(self) -> None:
         self.driver.interrupt()
@@ -95,29 +95,9 @@ class SqliteReader(Reader):
 
 
 class SqliteBulkReader(SqliteReader):
-    """Converts rows while they are still in the CPU's cache, and lets Arrow find each column's type."""
+    """Lets Arrow find each column's type."""
 
-    def stream(self, put: Put) -> int:
-        count = 0
-        pending: list[pa.RecordBatch] = []
-
-        def flush() -> None:
-            if pending:
-                put(pa.concat_batches(pending))
-                pending.clear()
-
-        for rows in self.fetched(self.cursor.fetchmany, _CHUNK_ROWS):
-            batch = self.batch(rows)
-            if pending and batch.schema != pending[0].schema:
-                flush()
-            pending.append(batch)
-            count += len(rows)
-            if len(pending) * _CHUNK_ROWS >= self.query.batch_size:
-                flush()
-        flush()
-        return count
-
-    def column(self, values: list[Any], declared: pa.DataType | None) -> pa.Array:
+    def column(self, values: list[object], declared: pa.DataType | None) -> pa.Array:
         with suppress(pa.ArrowException):
             array = pa.array(values)
             # Arrow raises for every mix that it cannot hold exactly, except text among bytes.
@@ -136,7 +116,7 @@ def _allow_reads(action: int, subject: str | None, *_: str | None) -> int:
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _bindable(value: Any) -> Any:
+def _bindable(value: object) -> object:
     """The value as SQLite's own functions write one of its type."""
     if isinstance(value, datetime):
         return value.isoformat(" ")

@@ -2,28 +2,19 @@
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from pkgutil import resolve_name
-from typing import Any
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.casts import cast_exact
 from nl2sql_assets.columns.rule import decide
-from nl2sql_assets.databases.connections import connect, datasource_url, parser_dialect
-from nl2sql_assets.databases.reader import Put, Query, Reader
+from nl2sql_assets.databases.backend import backend_for
+from nl2sql_assets.databases.connections import datasource_url, opened, parser_dialect
+from nl2sql_assets.databases.reader import Put, Query
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.streaming.background import DeadlinePassed, produced
 from nl2sql_assets.streaming.batches import Batches, SourceReport
-
-# The generic reader and the fast one, by name so that only the driver in use is imported.
-_READERS = {
-    "postgresql": ("postgres.reader:PostgresReader", "postgres.copy:PostgresCopyReader"),
-    "mysql": ("mysql.reader:MySqlReader", "mysql.packets:MySqlPacketReader"),
-    "sqlite": ("sqlite.reader:SqliteReader", "sqlite.reader:SqliteBulkReader"),
-}
-_OTHER_READERS = ("other:OtherReader", "other:OtherReader")
 
 
 class SqlAlchemyAdapter:
@@ -33,7 +24,7 @@ class SqlAlchemyAdapter:
         self._cap = cap
         self._report = report or SourceReport()
 
-    def execute(self, sql: str, parameters: Mapping[str, Any]) -> pa.Table:
+    def execute(self, sql: str, parameters: Mapping[str, object]) -> pa.Table:
         """The whole result in memory, with the type rule applied."""
         batches = list(self.execute_batches(sql, parameters, 10_000))
         columns = []
@@ -42,20 +33,18 @@ class SqlAlchemyAdapter:
             columns.append(pa.chunked_array([cast_exact(array, decided) for array in arrays], decided))
         return pa.Table.from_arrays(columns, batches[0].schema.names)
 
-    def execute_batches(self, sql: str, parameters: Mapping[str, Any], batch_size: int) -> Batches:
-        backend = datasource_url(self._datasource).get_backend_name()
-        statement = Statement(sql, parser_dialect(backend))
-        query = Query(self._datasource, statement, parameters, batch_size, self._cap, self._report)
-        name = _READERS.get(backend, _OTHER_READERS)[self._datasource.settings.fast_path]
-        reader: Reader = resolve_name(f"nl2sql_assets.databases.{name}")(connect(self._datasource), query)
+    def execute_batches(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Batches:
+        url = datasource_url(self._datasource)
+        statement = Statement(sql, parser_dialect(url.get_backend_name()))
+        query = Query(self._datasource, url, statement, parameters, batch_size, self._cap, self._report)
+        reader = opened(self._datasource, url, lambda: backend_for(url.get_backend_name()).reader(query))
 
         def read(put: Put) -> None:
             try:
                 reader.read(put)
             finally:
-                # Closes the socket without first draining an abandoned result.
                 with suppress(Exception):
-                    reader.connection.invalidate()
+                    reader.close()
 
         timeout = self._datasource.settings.timeout_seconds
         with closing(produced(read, timeout=timeout, interrupt=reader.interrupt)) as batches:

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from nl2sql_assets import SourceError
-from nl2sql_assets.databases.connections import connect
+from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.databases.other import OtherReader
 from nl2sql_assets.databases.reader import Query
 from nl2sql_assets.project.config import DatasourceConfig
@@ -88,7 +88,8 @@ def test_the_reader_for_other_dialects_binds_through_sqlalchemy(sqlite, tmp_path
     datasource = Datasource("db", tmp_path, DatasourceConfig(url=sqlite.url))
     statement = Statement("SELECT ':x 5%' AS a, :x AS b WHERE 2 IN :ids", None)
     batches = []
-    with connect(datasource) as connection:
-        query = Query(datasource, statement, {"x": "it's", "ids": [1, 2]}, 10, None, SourceReport())
-        OtherReader(connection, query).read(batches.append)
+    parameters = {"x": "it's", "ids": [1, 2]}
+    query = Query(datasource, datasource_url(datasource), statement, parameters, 10, None, SourceReport())
+    with closing(OtherReader(query)) as reader:
+        reader.read(batches.append)
     assert [batch.to_pylist() for batch in batches] == [[{"a": ":x 5%", "b": "it's"}]]

@@ -1,0 +1,50 @@
+"""What is particular to a kind of database, and which kind a URL names."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+if TYPE_CHECKING:
+    from nl2sql_assets.databases.reader import Query, Reader
+
+CONNECT_SECONDS = 10
+# By name, so that only the driver in use is imported.
+_BY_SCHEME = {
+    "postgres": "postgres.backend:PostgresBackend",
+    "postgresql": "postgres.backend:PostgresBackend",
+    "mysql": "mysql.backend:MySqlBackend",
+    "mariadb": "mysql.backend:MySqlBackend",
+    "sqlite": "sqlite.backend:SqliteBackend",
+}
+
+
+class Backend:
+    """As it stands, this serves any database that SQLAlchemy has a dialect for."""
+
+    def parser_dialect(self, scheme: str) -> str:
+        return "tsql" if scheme == "mssql" else scheme
+
+    def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
+        """The URL with its driver chosen, and its paths starting at the project folder."""
+        return url
+
+    def file(self, url: sa.URL) -> Path | None:
+        """The file that is the database, if there is one."""
+        return None
+
+    def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
+        return {}
+
+    def reader(self, query: "Query") -> "Reader":
+        """A reader with a connection of its own. It is imported late, as it brings Arrow and the SQL parser."""
+        from nl2sql_assets.databases.other import OtherReader
+
+        return OtherReader(query)
+
+
+def backend_for(scheme: str) -> Backend:
+    if name := _BY_SCHEME.get(scheme.lower()):
+        return resolve_name(f"nl2sql_assets.databases.{name}")()
+    return Backend()

@@ -1,0 +1,42 @@
+"""Connecting to PostgreSQL, always with psycopg2: exact reading rests on its raw text."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psycopg2
+import sqlalchemy as sa
+
+from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend
+
+if TYPE_CHECKING:
+    from nl2sql_assets.databases.reader import Query, Reader
+
+_DEFAULTS = {
+    "connect_timeout": CONNECT_SECONDS,
+    "application_name": "nl2sql-assets",
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+}
+
+
+class PostgresBackend(Backend):
+    def parser_dialect(self, scheme: str) -> str:
+        return "postgres"
+
+    def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
+        return url.set(drivername="postgresql+psycopg2")
+
+    def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
+        return {"creator": partial(open_connection, url), "use_native_hstore": False}
+
+    def reader(self, query: "Query") -> "Reader":
+        from nl2sql_assets.databases.postgres.copy import PostgresCopyReader, PostgresReader
+
+        return PostgresCopyReader(query) if query.datasource.settings.fast_path else PostgresReader(query)
+
+
+def open_connection(url: sa.URL) -> psycopg2.extensions.connection:
+    _, arguments = url.get_dialect()().create_connect_args(url)
+    return psycopg2.connect(**{**_DEFAULTS, **arguments, "client_encoding": "utf8"})
