@@ -1,0 +1,28 @@
+"""What a column was in its database, where the stored type does not say and a combine needs to know.
+
+The mark is in the Arrow field's metadata, so it is stored in the Parquet file. It changes no value.
+"""
+
+from enum import Enum
+
+import pyarrow as pa
+
+_KEY = b"nl2sql.origin"
+
+
+class Origin(Enum):
+    PADDED = b"padded"  # text whose trailing spaces are no part of the value, as in char(n)
+    UUID = b"uuid"  # text that spells a uuid, so that its letter case is no part of the value
+    BOOLEAN = b"boolean"  # a boolean held as an integer, as in MySQL and SQLite
+
+
+def marked(field: pa.Field, origin: Origin | None) -> pa.Field:
+    if origin is None:
+        return field
+    return field.with_metadata({**(field.metadata or {}), _KEY: origin.value})
+
+
+def origin_of(field: pa.Field) -> Origin | None:
+    """None for a column with no mark, or with one that only a later release knows."""
+    mark = (field.metadata or {}).get(_KEY)
+    return next((origin for origin in Origin if origin.value == mark), None)
