@@ -18,6 +18,10 @@ from nl2sql_assets.errors import SourceError, nearest
 from nl2sql_assets.storage.artifacts.row_groups import RowGroupWriter
 from nl2sql_assets.storage.artifacts.spool import Spool
 from nl2sql_assets.streaming.background import read_ahead
+from nl2sql_assets.streaming.stopping import raise_if_stopped
+
+# With these keys, libraries describe their own types, which we do not store.
+_LIBRARY_METADATA = (b"ARROW:", b"PARQUET:", b"_PL_")
 
 
 class Encoder:
@@ -25,6 +29,8 @@ class Encoder:
 
     From the first batch that differs, batches are spooled as they came. Types are then decided once, over
     all values, so no value passes through a type that a later batch would have ruled out.
+
+    A field's metadata says what the column was in its database. It is stored unless the column's type changes.
     """
 
     def __init__(self, folder: Path, types: Mapping[str, str]) -> None:
@@ -35,18 +41,15 @@ class Encoder:
         self._head_path = folder / "head.parquet"
         self._spool = Spool(folder / "spool.arrows")
         self._seen: dict[str, set[pa.DataType]] = {}
+        self._source_fields: dict[str, pa.Field] = {}
         self._rows = 0
 
     def add(self, batch: pa.RecordBatch) -> None:
-        names, renamed = unique_names(batch.schema.names)
-        self.warnings += [warning for warning in renamed if warning not in self.warnings]
-        arrays = [self._prepare(name, array) for name, array in zip(names, batch.columns, strict=True)]
+        raise_if_stopped()
+        batch = self._prepared(batch)
         self._rows += batch.num_rows
-        batch = pa.RecordBatch.from_arrays(arrays, names) if arrays else batch
-        for field in batch.schema:
-            self._seen.setdefault(field.name, set()).add(field.type)
-        if self._head is None and not self._spool and arrays and all(map(is_settled, batch.schema.types)):
-            self._head = RowGroupWriter(self._head_path, batch.schema)
+        if self._head is None and not self._spool and batch.num_columns and all(map(is_settled, batch.schema.types)):
+            self._head = RowGroupWriter(self._head_path, self._schema(batch.schema.types))
         if self._head is None or self._spool or (absorbed := _absorbed(batch, self._head.schema)) is None:
             self._spool.add(batch)
         else:
@@ -58,10 +61,12 @@ class Encoder:
         for name in self._required.keys() - self._seen.keys():
             raise SourceError(f"types: names '{name}', which is not a column. {nearest(name, self._seen)}")
         if self._head is not None and not self._spool:
-            return self._head_path
+            schema = self._schema(self._head.schema.types)
+            if schema.equals(self._head.schema, check_metadata=True):
+                return self._head_path
         if self._rows and not self._seen:
             self.warnings.append(ColumnWarning(None, f"{self._rows} rows had no columns, so none is stored."))
-        schema = pa.schema([(name, self._decide(name)) for name in self._seen])
+        schema = self._schema([self._decide(name) for name in self._seen])
         path = self._folder / "settled.parquet"
         settled = read_ahead(_conform(batch, schema) for batch in self._batches())
         with closing(settled), closing(RowGroupWriter(path, schema)) as writer:
@@ -74,8 +79,36 @@ class Encoder:
             with suppress(OSError, ValueError):
                 self._head.close()
 
-    def _prepare(self, name: str, array: pa.Array) -> pa.Array:
-        array = from_arrow(array)
+    def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The batch with unique names, in storable types or variants."""
+        if not batch.num_columns:
+            return batch
+        names, renamed = unique_names(batch.schema.names)
+        self.warnings += [warning for warning in renamed if warning not in self.warnings]
+        arrays = []
+        for name, field, column in zip(names, batch.schema, batch.columns, strict=True):
+            array = from_arrow(column)
+            self._note_source(pa.field(name, array.type, metadata=_own_metadata(field)))
+            array = self._as_required(name, array)
+            self._seen.setdefault(name, set()).add(array.type)
+            arrays.append(array)
+        return pa.RecordBatch.from_arrays(arrays, names)
+
+    def _note_source(self, field: pa.Field) -> None:
+        """Keeps a column's metadata for as long as all its batches with a type agree on type and metadata."""
+        known = self._source_fields.get(field.name)
+        if known is None or known.type == pa.null():
+            self._source_fields[field.name] = field
+        elif field.type != pa.null() and not field.equals(known, check_metadata=True):
+            self._source_fields[field.name] = known.remove_metadata()
+
+    def _schema(self, types: list[pa.DataType]) -> pa.Schema:
+        fields = []
+        for source, stored_type in zip(self._source_fields.values(), types, strict=True):
+            fields.append(source if source.type == stored_type else pa.field(source.name, stored_type))
+        return pa.schema(fields)
+
+    def _as_required(self, name: str, array: pa.Array) -> pa.Array:
         if name not in self._required:
             return array
         cast = cast_exact(array, parse_type(self._required[name]))
@@ -106,8 +139,14 @@ class Encoder:
             with pq.ParquetFile(self._head_path) as head:
                 leaves = [i for i, name in enumerate(self._head.schema.names) if only in (None, name)]
                 for group in range(head.num_row_groups if leaves else 0):
+                    raise_if_stopped()
                     yield from head.reader.read_row_group(group, column_indices=leaves).to_batches()
         yield from self._spool
+
+
+def _own_metadata(field: pa.Field) -> dict[bytes, bytes] | None:
+    metadata = field.metadata or {}
+    return {key: value for key, value in metadata.items() if not key.startswith(_LIBRARY_METADATA)} or None
 
 
 def _absorbed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch | None:

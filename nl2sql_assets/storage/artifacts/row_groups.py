@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from nl2sql_assets.streaming.stopping import raise_if_stopped
+
 # Small enough that a page reads little, large enough to compress well.
 ROW_GROUP_ROWS = 16_384
 _ROW_GROUP_BYTES = 64 << 20
@@ -23,6 +25,7 @@ class RowGroupWriter:
 
     def add(self, batch: pa.RecordBatch) -> None:
         while batch.num_rows:
+            raise_if_stopped()
             room = ROW_GROUP_ROWS - self._rows
             piece, batch = batch[:room], batch[room:]
             self._pending.append(piece)

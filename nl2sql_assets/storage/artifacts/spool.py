@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from nl2sql_assets.streaming.stopping import raise_if_stopped
+
 
 class Spool:
     def __init__(self, path: Path) -> None:
@@ -21,6 +23,7 @@ class Spool:
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for offset in self._offsets:
+            raise_if_stopped()
             # A map per batch: a pass over one column touches only its pages, and lets them go again.
             with pa.memory_map(str(self._path)) as file:
                 file.seek(offset)

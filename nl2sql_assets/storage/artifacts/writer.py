@@ -19,6 +19,7 @@ from nl2sql_assets.storage.artifacts.models import ArtifactRef, ManifestWarning
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.storage.artifacts.template import RESULT_PREFIX, PathTemplate, node_id_of
 from nl2sql_assets.stores.guard import store_error
+from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 Metadata = Mapping[str, str | None]
 Batch: TypeAlias = pa.RecordBatch | pa.Table
@@ -58,14 +59,22 @@ class ArtifactWriter:
                         encoder.add(batch)
             with _scratch_errors():
                 path = encoder.finish()
-            reader = ParquetReader(stack.enter_context(path.open("rb")), path.name)
-            yield Staged(path, metadata, reader, encoder.warnings)
+            yield stack.enter_context(self.staged(path, metadata, encoder.warnings))
+
+    @contextmanager
+    def staged(self, path: Path, metadata: Metadata, warnings: Iterable[ColumnWarning]) -> Iterator[Staged]:
+        """A file that an Encoder has finished, perhaps in another process. The caller deletes it."""
+        with _scratch_errors():
+            stream = path.open("rb")
+        with stream:
+            yield Staged(path, metadata, ParquetReader(stream, path.name), list(warnings))
 
     def commit(self, staged: Staged) -> ArtifactRef:
         digest = hashlib.sha256()
         key = self._template.render(staged.metadata)
 
         def hashed(chunk: bytes) -> bytes:
+            raise_if_stopped()
             digest.update(chunk)
             return chunk
 
