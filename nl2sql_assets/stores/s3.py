@@ -1,32 +1,25 @@
 """The `s3` store: objects under a prefix of a bucket, on AWS or any server that speaks S3."""
 
-import os
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Self, TypeVar, cast
+from typing import Annotated, Any, BinaryIO, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
-from nl2sql_assets.errors import StoreError
 from nl2sql_assets.project.model import Age, Model
 from nl2sql_assets.stores.keys import check_key
 from nl2sql_assets.stores.protocol import StoredFile, UnfinishedWrite
 from nl2sql_assets.stores.s3_bucket import Bucket
 from nl2sql_assets.stores.s3_reader import ObjectReader
 
-T = TypeVar("T")
 DEFAULT_PREFIX = "nl2sql/results/"
 # S3 allows 10,000 parts, so a file can have 156 GiB.
 PART_BYTES = 16 << 20
-COPY_PART_BYTES = 512 << 20
-_PARTS_AT_ONCE = 2
 _DELETES_AT_ONCE = 8
 
 _Given = Annotated[str, Field(min_length=1)]
@@ -95,37 +88,13 @@ class S3ResultStore:
         return cls(**cfg.model_dump())
 
     def write(self, key: str, chunks: Iterable[bytes]) -> int:
-        call = self._calls_on(key, f"store {key}")
-        parts, size = _in_parts(chunks), 0
-        first = next(parts)
-        if len(first) < PART_BYTES:
-            call("put_object", Body=first)
-            return len(first)
-
-        def counted(part: bytes) -> bytes:
-            nonlocal size
-            size += len(part)
-            return part
-
-        parts = map(counted, filter(None, chain([first], parts)))
-        _upload(call, parts, lambda part, **place: call("upload_part", Body=part, **place)["ETag"])
-        return size
+        return self._bucket.upload(f"store {key}", self._object_key(key), chunks, PART_BYTES)
 
     def copy(self, source_key: str, key: str) -> None:
         """On the server: no byte passes through this machine."""
-        call = self._calls_on(key, f"copy {source_key} to {key}")
-        source = {"Bucket": self._bucket.name, "Key": self._object_key(source_key)}
-        with self.open(source_key) as stream:
-            size = stream.seek(0, os.SEEK_END)
-        if size <= COPY_PART_BYTES:
-            call("copy_object", CopySource=source)
-            return
-
-        def copy_part(start: int, **place: Any) -> Any:
-            span = f"bytes={start}-{min(start + COPY_PART_BYTES, size) - 1}"
-            return call("upload_part_copy", CopySource=source, CopySourceRange=span, **place)["CopyPartResult"]["ETag"]
-
-        _upload(call, range(0, size, COPY_PART_BYTES), copy_part)
+        if not self.exists(source_key):
+            raise FileNotFoundError(source_key)
+        self._bucket.copy(f"copy {source_key} to {key}", self._object_key(source_key), self._object_key(key))
 
     def open(self, key: str) -> BinaryIO:
         return cast(BinaryIO, ObjectReader(self._bucket, self._object_key(key), key))
@@ -166,11 +135,14 @@ class S3ResultStore:
 
     def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
-            self._calls_on(key, f"delete {key}")("delete_object")
+            self._bucket.call(f"delete {key}", "delete_object", Key=self._object_key(key))
 
     def delete_many(self, keys: Sequence[str]) -> None:
         # Not DeleteObjects: it demands a checksum, and S3 servers disagree on which.
-        _in_parallel((partial(self.delete, key) for key in keys), _DELETES_AT_ONCE)
+        with ThreadPoolExecutor(_DELETES_AT_ONCE, thread_name_prefix="nl2sql-s3") as pool:
+            # After a failure, map drops the deletes that have not started.
+            for _ in pool.map(self.delete, keys):
+                pass
 
     def purge(self, older_than: datetime) -> int:
         old = [file.key for file in self.list("") if file.modified < older_than]
@@ -190,53 +162,12 @@ class S3ResultStore:
     def _object_key(self, key: str) -> str:
         return self.prefix + check_key(key)
 
-    def _calls_on(self, key: str, action: str) -> Callable[..., dict[str, Any]]:
-        return partial(self._bucket.call, action, Key=self._object_key(key))
-
 
 def _as_folder(prefix: str) -> str:
     folder = prefix.strip("/")
     return folder and f"{check_key(folder)}/"
 
 
-def _in_parts(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Parts of one size, as some servers demand, and then the rest, which may be empty."""
-    pending = bytearray()
-    for chunk in chunks:
-        pending += chunk
-        while len(pending) >= PART_BYTES:
-            yield bytes(memoryview(pending)[:PART_BYTES])
-            del pending[:PART_BYTES]
-    yield bytes(pending)
-
-
-def _upload(call: Callable[..., dict[str, Any]], parts: Iterable[Any], send: Callable[..., str]) -> None:
-    """A multipart upload, which makes the object whole or not at all. `send` returns a part's tag."""
-    upload_id = call("create_multipart_upload")["UploadId"]
-    try:
-        sends = (partial(send, part, UploadId=upload_id, PartNumber=number) for number, part in enumerate(parts, 1))
-        tags = _in_parallel(sends, _PARTS_AT_ONCE)
-        sent = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
-        call("complete_multipart_upload", UploadId=upload_id, MultipartUpload={"Parts": sent})
-    except BaseException:
-        # If the server is gone, a later purge aborts it.
-        with suppress(StoreError):
-            _abort(partial(call, UploadId=upload_id))
-        raise
-
-
 def _abort(call: Callable[..., dict[str, Any]]) -> None:
     with suppress(FileNotFoundError):
         call("abort_multipart_upload")
-
-
-def _in_parallel(tasks: Iterable[Callable[[], T]], at_once: int) -> list[T]:
-    """Unlike Executor.map, this takes a task only when there is room for it, and none after a failure."""
-    results = []
-    started: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(at_once, thread_name_prefix="nl2sql-s3") as pool:
-        for task in tasks:
-            if len(started) == at_once:
-                results.append(started.popleft().result())
-            started.append(pool.submit(task))
-        return results + [future.result() for future in started]

@@ -1,8 +1,8 @@
 """Calls to one S3 bucket, and their failures in users' words."""
 
 import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -48,7 +48,7 @@ _OF_ONE_CALL = {
 class Bucket:
     """A missing key is a FileNotFoundError, and every other failure a StoreError.
 
-    s3fs's file-like layer is passed over: it takes a missing bucket for a missing file, and caches what it saw.
+    Reads pass over s3fs's file-like layer: it takes a missing bucket for a missing file, and caches what it saw.
     """
 
     def __init__(
@@ -81,12 +81,41 @@ class Bucket:
                 if (attempts := attempts + 1) == _ATTEMPTS:
                     raise
 
+    def upload(self, action: str, key: str, chunks: Iterable[bytes], part_bytes: int) -> int:
+        """Makes the object whole or not at all, and returns its size."""
+        from s3fs import S3File
+
+        with self._errors(action):
+            # With autocommit, a file that is closed or collected halfway would become the object.
+            file = S3File(self._s3, f"{self.name}/{key}", "wb", block_size=part_bytes, autocommit=False)
+        try:
+            for chunk in chunks:
+                with self._errors(action):
+                    file.write(chunk)
+            file.autocommit = True
+            with self._errors(action):
+                file.close()
+        except BaseException:
+            file.closed = True
+            # If the server is gone, a later purge aborts the upload.
+            with suppress(Exception):
+                file.discard()
+            raise
+        return int(file.tell())
+
+    def copy(self, action: str, source_key: str, key: str) -> None:
+        with self._errors(action):
+            self._s3.cp_file(f"{self.name}/{source_key}", f"{self.name}/{key}")
+
     @cached_property
     def _s3(self) -> Any:
         # Imported on first use: checking a project's settings should not wait for botocore.
         from s3fs import S3FileSystem
 
-        s3 = S3FileSystem(**self._options, config_kwargs=_CLIENT_SETTINGS, use_listings_cache=False)
+        # Some servers demand parts of one size.
+        s3 = S3FileSystem(
+            **self._options, config_kwargs=_CLIENT_SETTINGS, use_listings_cache=False, fixed_upload_size=True
+        )
         # s3fs's own retries would multiply botocore's.
         s3.retries = 1
         return s3

@@ -1,3 +1,4 @@
+import gc
 import json
 import random
 import signal
@@ -20,8 +21,7 @@ import json, os, signal, sys
 from nl2sql_assets.stores.s3 import PART_BYTES, S3ResultStore
 
 def chunks():
-    # The fourth part is asked for only when the first is on the server.
-    yield from [bytes(PART_BYTES)] * 3
+    yield bytes(PART_BYTES)
     os.kill(os.getpid(), signal.SIGKILL)
 
 S3ResultStore(**json.loads(sys.argv[1])).write("acme/r1/big.parquet", chunks())
@@ -41,7 +41,7 @@ def store(tmp_path, bucket):
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr(s3, "PART_BYTES", 5 * MIB)
-    monkeypatch.setattr(s3, "COPY_PART_BYTES", 5 * MIB)
+    monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 5 * MIB)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +78,23 @@ def test_an_interrupted_upload_is_aborted(store, minio, bucket, small_parts):
     with pytest.raises(KeyboardInterrupt):
         store.write("x", chunks())
     assert minio.keys(bucket["bucket"]) == minio.uploads(bucket["bucket"]) == []
+
+
+@pytest.mark.parametrize("size", [10, 6 * MIB])
+def test_an_abandoned_upload_that_cannot_be_aborted_still_commits_nothing(store, small_parts, monkeypatch, size):
+    def chunks():
+        yield CONTENT[:size]
+        raise KeyboardInterrupt
+
+    def unreachable(*_):
+        raise ConnectionError
+
+    store.write("x", [b"earlier"])
+    monkeypatch.setattr("s3fs.S3File.discard", unreachable)
+    with pytest.raises(KeyboardInterrupt):
+        store.write("x", chunks())
+    gc.collect()
+    assert read_all(store, "x") == b"earlier"
 
 
 def test_a_writer_that_dies_after_a_part_leaves_no_object(store, minio, bucket):
