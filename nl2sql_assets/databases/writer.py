@@ -2,16 +2,21 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, cast
 
 import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from nl2sql_assets.databases.column_type import ColumnType
 from nl2sql_assets.databases.connections import connect
 from nl2sql_assets.project.datasource import Datasource
+
+# Marks the place of a value in a statement. No name can hold this character.
+VALUE: sa.ColumnClause[str] = sa.literal_column("\0")
 
 
 class TableName(NamedTuple):
@@ -20,6 +25,20 @@ class TableName(NamedTuple):
 
     def __str__(self) -> str:
         return ".".join(filter(None, self))
+
+    def with_columns(self, names: Iterable[str]) -> sa.Table:
+        columns = [sa.Column(name, quote=True) for name in names]
+        return sa.Table(self.name, sa.MetaData(), *columns, schema=self.schema, quote=True, quote_schema=True)
+
+
+class _Declared(sa.types.UserDefinedType[object]):
+    """A type as its database spells it."""
+
+    def __init__(self, declaration: str) -> None:
+        self.declaration = declaration
+
+    def get_col_spec(self, **_: object) -> str:
+        return self.declaration
 
 
 @dataclass(frozen=True)
@@ -38,14 +57,16 @@ class Failure(NamedTuple):
     deadlock: bool = False
 
 
-class Database(ABC):
-    """One connection, in autocommit mode. Statements are sent as they are, with no placeholders read in names."""
+class TableWriter(ABC):
+    """One connection, in autocommit mode.
+
+    SQLAlchemy writes the statements and the driver runs them, as binding rows through SQLAlchemy is slow.
+    """
 
     driver_error: ClassVar[type[Exception]]
+    # With paramstyle="named", the only one under which SQLAlchemy reads no placeholder in a name such as %(x)s.
+    dialect: ClassVar[sa.Dialect]
     begin: ClassVar[str] = "BEGIN"
-    quote_mark: ClassVar[str] = '"'
-    placeholder: ClassVar[str] = "%s"
-    table_options = ""
 
     def __init__(self, datasource: Datasource) -> None:
         self._owner = connect(datasource, writable=True).execution_options(isolation_level="AUTOCOMMIT")
@@ -57,8 +78,20 @@ class Database(ABC):
         self._owner.invalidate()
         self._owner.close()
 
-    def run(self, statement: str, parameters: Sequence[Any] | None = None) -> list[Any]:
-        self.cursor.execute(statement, *([] if parameters is None else [parameters]))
+    def sql(self, statement: sa.ClauseElement | str) -> str:
+        if isinstance(statement, str):
+            return statement
+        return str(statement.compile(dialect=self.dialect))
+
+    def with_placeholders(self, statement: sa.ClauseElement | str) -> str:
+        """The statement as the driver takes it together with values."""
+        return self.sql(statement).replace("%", "%%").replace(VALUE.name, "%s")
+
+    def run(self, statement: sa.ClauseElement | str, values: Sequence[object] = ()) -> list[Any]:
+        if values:
+            self.cursor.execute(self.with_placeholders(statement), values)
+        else:
+            self.cursor.execute(self.sql(statement))
         return list(self.cursor.fetchall()) if self.cursor.description else []
 
     @contextmanager
@@ -74,31 +107,25 @@ class Database(ABC):
 
     def quote(self, name: str | TableName) -> str:
         if isinstance(name, TableName):
-            return ".".join(self.quote(part) for part in name if part)
-        return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark
+            return self.dialect.identifier_preparer.format_table(name.with_columns([]))
+        return self.dialect.identifier_preparer.quote_identifier(name)
 
-    def listed(self, names: Sequence[str]) -> str:
-        return ", ".join(map(self.quote, names))
-
-    def create(self, table: TableName, columns: Mapping[str, ColumnType]) -> None:
-        declarations = ", ".join(f"{self.quote(name)} {column.declaration}" for name, column in columns.items())
-        self.run(f"CREATE TABLE {self.quote(table)} ({declarations}){self.table_options}")
+    def create(self, table: TableName, columns: Mapping[str, ColumnType], options: str = "") -> None:
+        created = table.with_columns([])
+        for name, column in columns.items():
+            created.append_column(sa.Column(name, _Declared(column.declaration), quote=True))
+        self.run(self.sql(CreateTable(created)) + options)
 
     def add_column(self, table: TableName, name: str, column: ColumnType) -> None:
         self.run(f"ALTER TABLE {self.quote(table)} ADD COLUMN {self.quote(name)} {column.declaration}")
 
     def add_index(self, table: TableName, names: Sequence[str], *, unique: bool) -> None:
-        index = f"nl2sql_{digest(table, *names, unique):x}"
-        self.run(f"CREATE {'UNIQUE ' * unique}INDEX {index} ON {self.quote(table)} ({self.listed(names)})")
+        name = f"nl2sql_{digest(table, *names, unique):x}"
+        self.run(CreateIndex(sa.Index(name, *table.with_columns(names).columns, unique=unique)))
 
     def delete(self, table: TableName, matching: Mapping[str, str]) -> None:
-        target = self.quote(table).replace("%", "%%") if self.placeholder == "%s" else self.quote(table)
-        condition = " AND ".join(f"{self.quote(name)} = {self.placeholder}" for name in matching)
-        self.run(f"DELETE FROM {target} WHERE {condition}", list(matching.values()))
-
-    def on_conflict(self, names: Sequence[str], key: Sequence[str]) -> str:
-        updates = ", ".join(f"{self.quote(name)} = excluded.{self.quote(name)}" for name in names if name not in key)
-        return f"ON CONFLICT ({self.listed(key)}) DO {f'UPDATE SET {updates}' if updates else 'NOTHING'}"
+        target = table.with_columns(matching)
+        self.run(target.delete().where(*(column == VALUE for column in target.columns)), list(matching.values()))
 
     def fold(self, name: str) -> str:
         """Column names that fold to the same text are one name."""
@@ -136,6 +163,11 @@ class Database(ABC):
 
     @abstractmethod
     def failure(self, error: Any) -> Failure: ...
+
+
+def updated_columns(names: Sequence[str], key: Sequence[str]) -> list[str]:
+    """What an upsert sets. It must set something, so rows that have only a key set that."""
+    return [name for name in names if name not in key] or list(key)
 
 
 def digest(*parts: object) -> int:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from nl2sql_assets.databases.column_type import NUMBERS, ColumnType, Refusal, stored_type
 from nl2sql_assets.databases.fitting import fit
-from nl2sql_assets.databases.writer import Database, Layout, TableName
+from nl2sql_assets.databases.writer import Layout, TableName, TableWriter
 from nl2sql_assets.project.sink_spec import Sink
 from nl2sql_assets.sinks.rows import Columns, check_key, clear_of, last_of_each_key, misfit
 
@@ -27,20 +27,20 @@ class _Change:
     needs_index: bool = False
 
 
-class Table:
+class SinkTable:
     def __init__(self, name: TableName, stamps: Mapping[str, str]) -> None:
         self.name = name
         self._stamps = stamps
         self._layout = Layout({}, [])
         self._written: dict[str, None] = {}
 
-    def delete_own_rows(self, database: Database) -> None:
+    def delete_own_rows(self, writer: TableWriter) -> None:
         """Remove what an earlier attempt at this node appended."""
-        self._check_names(database, [])
-        if self._stamps.keys() <= set(map(database.fold, database.layout(self.name).columns)):
-            database.delete(self.name, self._stamps)
+        self._check_names(writer, [])
+        if self._stamps.keys() <= set(map(writer.fold, writer.layout(self.name).columns)):
+            writer.delete(self.name, self._stamps)
 
-    def write(self, database: Database, sink: Sink, columns: Columns, rows: int, added: list[str]) -> None:
+    def write(self, writer: TableWriter, sink: Sink, columns: Columns, rows: int, added: list[str]) -> None:
         """One transaction for the rows, after one for any change to the table. New columns go on `added`."""
         stamps = self._stamps if sink.stamp else {}
         key = [name for name in sink.key if name in columns or name not in stamps] if sink.mode == "upsert" else []
@@ -49,48 +49,48 @@ class Table:
         elif not all(name in columns and stored_type(columns[name]) != pa.null() for name in key):
             # Nothing says yet what type the key has.
             return
-        renamed = clear_of(stamps, list(columns), database.fold)
+        renamed = clear_of(stamps, list(columns), writer.fold)
         columns = {renamed[name]: values for name, values in columns.items()}
         columns |= {name: pa.repeat(value, rows) for name, value in stamps.items()}
         key = [_TENANT] * (sink.stamp and sink.mode == "upsert") + [renamed[name] for name in key]
-        self._check_names(database, list(columns))
+        self._check_names(writer, list(columns))
         if not self._layout.columns:
-            self._layout = database.layout(self.name)
-        change = self._plan(database, sink, columns, key)
+            self._layout = writer.layout(self.name)
+        change = self._plan(writer, sink, columns, key)
         if change.added or change.widened or change.needs_index:
-            with database.changing(self.name):
+            with writer.changing(self.name):
                 # Another run may have got there first.
-                self._layout = database.layout(self.name)
-                change = self._plan(database, sink, columns, key)
-                self._apply(database, change)
+                self._layout = writer.layout(self.name)
+                change = self._plan(writer, sink, columns, key)
+                self._apply(writer, change)
             added += change.added
-            self._layout = database.layout(self.name)
+            self._layout = writer.layout(self.name)
         if rows:
-            self._insert(database, change, rows)
+            self._insert(writer, change, rows)
 
-    def _check_names(self, database: Database, names: Sequence[str]) -> None:
+    def _check_names(self, writer: TableWriter, names: Sequence[str]) -> None:
         for name in (*filter(None, [self.name.schema]), self.name.name, *names):
-            if not database.holds_name(name):
+            if not writer.holds_name(name):
                 raise Refusal(
                     f"the database cannot hold the name {name!r:.100}: "
                     "it is empty, too long or has a sign that names cannot have. Rename it."
                 )
         by_folded: dict[str, str] = {}
         for name in names:
-            if (other := by_folded.setdefault(database.fold(name), name)) != name:
+            if (other := by_folded.setdefault(writer.fold(name), name)) != name:
                 raise Refusal(
                     f"the columns {other!r:.100} and {name!r:.100} are one name to this database. Rename one."
                 )
 
-    def _plan(self, database: Database, sink: Sink, columns: Columns, key: Sequence[str]) -> _Change:
+    def _plan(self, writer: TableWriter, sink: Sink, columns: Columns, key: Sequence[str]) -> _Change:
         existing = self._layout.columns
         if not existing and not sink.stamp:
             raise Refusal("it does not exist, and stamp: false serves only an existing table. Create it.")
-        known = {database.fold(name): name for name in existing}
-        change = _Change(key=[known.get(database.fold(name), name) for name in key])
+        known = {writer.fold(name): name for name in existing}
+        change = _Change(key=[known.get(writer.fold(name), name) for name in key])
         change.needs_index = bool(key) and frozenset(change.key) not in self._layout.unique_keys
         for given, values in columns.items():
-            name = known.get(database.fold(given), given)
+            name = known.get(writer.fold(given), given)
             column = existing.get(name)
             if column is None:
                 kind = stored_type(values)
@@ -99,43 +99,45 @@ class Table:
                     continue
                 is_stamp = sink.stamp and name in self._stamps
                 in_index = _STAMP_KEY_COLUMNS if is_stamp else len(key) * (name in key)
-                column = change.added[name] = database.type_for(kind, in_index)
-            change.values[name] = self._fitted(database, name, values, column, change)
+                column = change.added[name] = writer.type_for(kind, in_index)
+            change.values[name] = self._fitted(writer, name, values, column, change)
         return change
 
-    def _fitted(self, database: Database, name: str, values: pa.Array, column: ColumnType, change: _Change) -> pa.Array:
+    def _fitted(
+        self, writer: TableWriter, name: str, values: pa.Array, column: ColumnType, change: _Change
+    ) -> pa.Array:
         held, row = fit(values, column)
         if row is None:
             return held
-        for wider in database.wider(column, values) if column.family in NUMBERS else ():
+        for wider in writer.wider(column, values) if column.family in NUMBERS else ():
             held, row = fit(values, wider)
             if row is None:
                 (change.added if name in change.added else change.widened)[name] = wider
                 return held
         raise misfit(name, row, column.declaration, "Set its type in types: or in the table")
 
-    def _apply(self, database: Database, change: _Change) -> None:
+    def _apply(self, writer: TableWriter, change: _Change) -> None:
         if self._layout.columns:
             for name, column in change.added.items():
-                database.add_column(self.name, name, column)
+                writer.add_column(self.name, name, column)
         else:
-            database.create(self.name, change.added)
+            writer.create(self.name, change.added)
         for name, column in change.widened.items():
-            database.widen(self.name, name, column)
+            writer.widen(self.name, name, column)
         if change.needs_index:
-            database.add_index(self.name, change.key, unique=True)
+            writer.add_index(self.name, change.key, unique=True)
         elif not change.key and self._stamps.keys() <= change.added.keys():
             # Every attempt looks for its own earlier rows.
-            database.add_index(self.name, list(self._stamps), unique=False)
+            writer.add_index(self.name, list(self._stamps), unique=False)
 
-    def _insert(self, database: Database, change: _Change, rows: int) -> None:
+    def _insert(self, writer: TableWriter, change: _Change, rows: int) -> None:
         values = change.values
         if change.key:
             # A key that this page's records leave out is NULL, just as if only some of them left it out.
             self._written |= dict.fromkeys(values)
             values = {name: values.get(name, pa.nulls(rows, pa.string())) for name in self._written}
         batch = pa.RecordBatch.from_pydict(values)
-        with database.transaction():
-            database.insert(
+        with writer.transaction():
+            writer.insert(
                 self.name, last_of_each_key(batch, change.key) if change.key else batch, change.key, self._layout
             )

@@ -8,18 +8,22 @@ import pyarrow as pa
 
 from nl2sql_assets.databases.column_type import Refusal
 from nl2sql_assets.databases.connections import datasource_url
-from nl2sql_assets.databases.mysql.writer import MySql
-from nl2sql_assets.databases.postgres.writer import Postgres
-from nl2sql_assets.databases.sqlite.writer import Sqlite
-from nl2sql_assets.databases.writer import Database, TableName
+from nl2sql_assets.databases.mysql.writer import MySqlWriter
+from nl2sql_assets.databases.postgres.writer import PostgresWriter
+from nl2sql_assets.databases.sqlite.writer import SqliteWriter
+from nl2sql_assets.databases.writer import TableName, TableWriter
 from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SinkError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.sink_spec import Sink, has_template
 from nl2sql_assets.sinks.rows import KeyRange, typed_columns
-from nl2sql_assets.sinks.table import Table
+from nl2sql_assets.sinks.table import SinkTable
 from nl2sql_assets.streaming.events import EventLog, sink_events
 
-_DATABASES: dict[str, Callable[[Datasource], Database]] = {"postgresql": Postgres, "mysql": MySql, "sqlite": Sqlite}
+_WRITERS: dict[str, Callable[[Datasource], TableWriter]] = {
+    "postgresql": PostgresWriter,
+    "mysql": MySqlWriter,
+    "sqlite": SqliteWriter,
+}
 _DEADLOCK_ATTEMPTS = 5
 
 
@@ -27,7 +31,7 @@ _DEADLOCK_ATTEMPTS = 5
 class _Destination:
     datasource: Datasource
     sink_type: str
-    table: Table
+    table: SinkTable
     cleared: bool = False
     row_count: int = 0
     key_range: KeyRange = field(default_factory=KeyRange)
@@ -54,7 +58,7 @@ class TableSinks:
         self._node_id = node_id
         self._stamps = {"tenant_id": tenant_id, "request_id": request_id, "node_id": node_id}
         self._destinations: dict[tuple[str, TableName], _Destination] = {}
-        self._databases: dict[str, Database] = {}
+        self._writers: dict[str, TableWriter] = {}
 
     def __enter__(self) -> Self:
         try:
@@ -74,9 +78,9 @@ class TableSinks:
         """Commit one page or batch."""
         destination = self._destination(sink)
 
-        def work(database: Database) -> None:
+        def work(writer: TableWriter) -> None:
             columns = typed_columns(batch, self._types)
-            destination.table.write(database, sink, columns, batch.num_rows, outcome["columns_added"])
+            destination.table.write(writer, sink, columns, batch.num_rows, outcome["columns_added"])
             for name in sink.key:
                 if name in columns:
                     destination.key_range.add(name, columns[name])
@@ -98,7 +102,7 @@ class TableSinks:
         name = TableName(sink.schema_name, sink.table)
         if (sink.datasource, name) not in self._destinations:
             datasource = self._datasource_for(sink.datasource)
-            destination = _Destination(datasource, sink_type(datasource), Table(name, self._stamps))
+            destination = _Destination(datasource, sink_type(datasource), SinkTable(name, self._stamps))
             self._destinations[sink.datasource, name] = destination
         return self._destinations[sink.datasource, name]
 
@@ -116,23 +120,23 @@ class TableSinks:
             self._attempt(destination, destination.table.delete_own_rows, None)
             destination.cleared = True
 
-    def _attempt(self, destination: _Destination, work: Callable[[Database], None], case_index: int | None) -> None:
+    def _attempt(self, destination: _Destination, work: Callable[[TableWriter], None], case_index: int | None) -> None:
         datasource = destination.datasource
         rule = "" if case_index is None else f" (rule case.{case_index})"
         place = f"The sink to table {str(destination.table.name)!r:.300} of datasource '{datasource.name}'{rule} failed"
-        is_new = datasource.name not in self._databases
+        is_new = datasource.name not in self._writers
         if is_new:
-            self._databases[datasource.name] = _DATABASES[destination.sink_type](datasource)
-        database = self._databases[datasource.name]
+            self._writers[datasource.name] = _WRITERS[destination.sink_type](datasource)
+        writer = self._writers[datasource.name]
         for _ in range(_DEADLOCK_ATTEMPTS):
             try:
                 if is_new:
-                    database.prepare(datasource.settings.timeout_seconds)
-                return work(database)
+                    writer.prepare(datasource.settings.timeout_seconds)
+                return work(writer)
             except Refusal as refusal:
                 raise SinkError(f"{place}: {refusal}") from None
-            except database.driver_error as error:
-                failure = database.failure(error)
+            except writer.driver_error as error:
+                failure = writer.failure(error)
             if not failure.deadlock:
                 break
         if failure.lost_connection:
@@ -143,14 +147,14 @@ class TableSinks:
         )
 
     def _disconnect(self) -> None:
-        while self._databases:
-            self._databases.popitem()[1].close()
+        while self._writers:
+            self._writers.popitem()[1].close()
 
 
 def sink_type(datasource: Datasource) -> str:
     """The kind of database, as events name it. Raises if sinks cannot write to it."""
     kind = datasource_url(datasource).get_backend_name() if datasource.settings.url else None
-    if kind is None or kind not in _DATABASES or not datasource.settings.writable:
+    if kind is None or kind not in _WRITERS or not datasource.settings.writable:
         raise ConfigError(
             f"A sink cannot write to datasource '{datasource.name}'. "
             "Choose a PostgreSQL, MySQL, MariaDB or SQLite one that has writable: true."

@@ -2,24 +2,35 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
 import pymysql
+import sqlalchemy as sa
 from pymysql.constants import ER
+from sqlalchemy.dialects import mysql
 
 from nl2sql_assets.databases.column_type import ColumnType, Family, Refusal, family_of
 from nl2sql_assets.databases.fitting import scale_needed
-from nl2sql_assets.databases.writer import Database, Failure, Layout, TableName, digest, spoken
+from nl2sql_assets.databases.writer import (
+    VALUE,
+    Failure,
+    Layout,
+    TableName,
+    TableWriter,
+    digest,
+    spoken,
+    updated_columns,
+)
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
 _MAX_NAME = 64
 _MAX_PRECISION, _MAX_SCALE = 65, 30
 # An index holds 3072 bytes, at 4 a character, and tenant_id takes 128 characters.
 _KEY_CHARACTERS = 640
-_STATEMENT_CHARACTERS = 1 << 19
+_STAGED = TableName(None, "nl2sql_staged")
 _LOCK_SECONDS = 3600
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _NEW = {
@@ -40,20 +51,22 @@ _ERROR_NAMES = {code: name for name, code in vars(ER).items() if name.isupper()}
 }
 
 
-class MySql(Database):
+class MySqlWriter(TableWriter):
     driver_error = pymysql.Error
-    quote_mark = "`"
+    dialect = mysql.dialect(paramstyle="named")
 
     def prepare(self, timeout: float | None) -> None:
         self._lock_seconds = math.ceil(min(timeout or _LOCK_SECONDS, _LOCK_SECONDS))
         self.run(
             "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', "
-            "sql_quote_show_create = 1, lock_wait_timeout = %s, innodb_lock_wait_timeout = %s",
-            [self._lock_seconds] * 2,
+            f"sql_quote_show_create = 1, lock_wait_timeout = {self._lock_seconds}, "
+            f"innodb_lock_wait_timeout = {self._lock_seconds}"
         )
+
+    def create(self, table: TableName, columns: Mapping[str, ColumnType], options: str = "") -> None:
         # The default collations would take the keys 'a', 'A' and 'a ' for one.
         exact = "utf8mb4_nopad_bin" if "MariaDB" in self.connection.get_server_info() else "utf8mb4_0900_bin"
-        self.table_options = f" ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE {exact}"
+        super().create(table, columns, f"ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE {exact}")
 
     def fold(self, name: str) -> str:
         return name.lower()
@@ -103,24 +116,25 @@ class MySql(Database):
     @contextmanager
     def changing(self, table: TableName) -> Iterator[None]:
         lock = f"nl2sql_{digest(table.name.lower()):x}"
-        if self.run("SELECT GET_LOCK(%s, %s)", [lock, self._lock_seconds]) != [(1,)]:
+        if self.run(f"SELECT GET_LOCK('{lock}', {self._lock_seconds})") != [(1,)]:
             raise Refusal("another run is still changing the table. Resume the request when it has finished.")
         try:
             yield
         finally:
             with suppress(pymysql.Error):
-                self.run("SELECT RELEASE_LOCK(%s)", [lock])
+                self.run(f"SELECT RELEASE_LOCK('{lock}')")
 
     def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        updated = [self.quote(name) for name in [name for name in rows.schema.names if name not in key] or key]
+        names = rows.schema.names
+        insert = mysql.insert(table.with_columns(names))
         if not key:
-            self._insert(self.quote(table), rows)
+            self._insert(insert, rows)
         elif len(layout.unique_keys) == 1:
-            updates = ", ".join(f"{name} = VALUES({name})" for name in updated)
-            self._insert(self.quote(table), rows, f" ON DUPLICATE KEY UPDATE {updates}")
+            updates = {name: insert.inserted[name] for name in updated_columns(names, key)}
+            self._insert(insert.on_duplicate_key_update(updates), rows)
         else:
             # ON DUPLICATE KEY fires for any unique index, so it could overwrite another key's or tenant's row.
-            self._merge(self.quote(table), rows, key, updated)
+            self._merge(table, rows, key)
 
     def failure(self, error: Any) -> Failure:
         code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
@@ -129,44 +143,30 @@ class MySql(Database):
         name = f"{spoken(_ERROR_NAMES[code])}, " if code in _ERROR_NAMES else ""
         return Failure(f"{name}error {code}", deadlock=code == ER.LOCK_DEADLOCK)
 
-    def _insert(self, target: str, rows: pa.RecordBatch, ending: str = "") -> None:
-        for values in self._value_lists(rows):
-            self.run(f"INSERT INTO {target} ({self.listed(rows.schema.names)}) VALUES {values}{ending}")
+    def _insert(self, insert: sa.Insert, rows: pa.RecordBatch) -> None:
+        """The driver joins the rows into statements that stay under the server's packet limit."""
+        statement = self.with_placeholders(insert.values(dict.fromkeys(rows.schema.names, VALUE)))
+        self.cursor.executemany(statement, list(zip(*map(_bindable, rows.columns), strict=True)))
 
-    def _merge(self, target: str, rows: pa.RecordBatch, key: Sequence[str], updated: Sequence[str]) -> None:
-        names = self.listed(rows.schema.names)
-        same_key = " AND ".join(f"existing.{name} = staged.{name}" for name in map(self.quote, key))
-        updates = ", ".join(f"existing.{name} = staged.{name}" for name in updated)
-        self.run("DROP TEMPORARY TABLE IF EXISTS nl2sql_staged")
-        self.run(f"CREATE TEMPORARY TABLE nl2sql_staged SELECT {names} FROM {target} LIMIT 0")
-        self._insert("nl2sql_staged", rows)
-        self.run(f"UPDATE nl2sql_staged AS staged STRAIGHT_JOIN {target} AS existing ON {same_key} SET {updates}")
+    def _merge(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str]) -> None:
+        names = rows.schema.names
+        target, staged = table.with_columns(names), _STAGED.with_columns(names)
+        same_key = [target.c[name] == staged.c[name] for name in key]
+        self.run(f"DROP TEMPORARY TABLE IF EXISTS {_STAGED}")
+        self.run(f"CREATE TEMPORARY TABLE {_STAGED} {self.sql(target.select())} LIMIT 0")
+        self._insert(staged.insert(), rows)
         self.run(
-            f"INSERT INTO {target} ({names}) SELECT * FROM nl2sql_staged AS staged "
-            f"WHERE NOT EXISTS (SELECT 1 FROM {target} AS existing WHERE {same_key})"
+            target.update().where(*same_key).values({name: staged.c[name] for name in updated_columns(names, key)})
         )
+        self.run(target.insert().from_select(names, staged.select().where(~sa.exists().where(*same_key))))
 
-    def _value_lists(self, rows: pa.RecordBatch) -> Iterator[str]:
-        """Rows as the driver quotes them, in pieces that stay under the server's packet limit."""
-        held: list[str] = []
-        size = 0
-        for row in zip(*map(self._literals, rows.columns), strict=True):
-            held.append(f"({','.join(row)})")
-            if (size := size + len(held[-1])) > _STATEMENT_CHARACTERS:
-                yield ",".join(held)
-                held, size = [], 0
-        if held:
-            yield ",".join(held)
 
-    def _literals(self, column: pa.Array) -> Iterable[str]:
-        kind = column.type
-        if pa.types.is_binary(kind):
-            return ("NULL" if value is None else f"X'{value.hex()}'" for value in column.to_pylist())
-        if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
-            return column.cast(pa.string()).fill_null("NULL").to_pylist()
-        if pa.types.is_temporal(kind):
-            column = (column.cast(pa.timestamp("us")) if pa.types.is_timestamp(kind) else column).cast(pa.string())
-        return map(self.connection.escape, column.to_pylist())
+def _bindable(values: pa.Array) -> list[object]:
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp("us"))
+    if pa.types.is_temporal(values.type):
+        values = values.cast(pa.string())
+    return list(values.to_pylist())
 
 
 def _parse(declaration: str) -> ColumnType:

@@ -9,10 +9,21 @@ import psycopg2
 import psycopg2.errorcodes
 import pyarrow as pa
 import pyarrow.csv
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
 
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.column_type import ColumnType, Family, family_of
-from nl2sql_assets.databases.writer import Database, Failure, Layout, TableName, digest, spoken
+from nl2sql_assets.databases.writer import (
+    VALUE,
+    Failure,
+    Layout,
+    TableName,
+    TableWriter,
+    digest,
+    spoken,
+    updated_columns,
+)
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
 _MAX_NAME_BYTES = 63
@@ -33,29 +44,30 @@ _KNOWN: dict[str, tuple[Family, int | None]] = {
     "timestamptz": ("timestamptz", None),
     "timestamp with time zone": ("timestamptz", None),
 }
-_COLUMNS = """
+_COLUMNS = f"""
 SELECT attname, CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
 FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+WHERE attrelid = to_regclass({VALUE}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
-_UNIQUE_KEYS = """
+_UNIQUE_KEYS = f"""
 SELECT array_agg(attname::text) FROM pg_index
 JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
-WHERE indrelid = to_regclass(%s) AND indisunique AND indisvalid AND indimmediate
+WHERE indrelid = to_regclass({VALUE}) AND indisunique AND indisvalid AND indimmediate
 AND indpred IS NULL AND indexprs IS NULL GROUP BY indexrelid
 """
 
 
-class Postgres(Database):
+class PostgresWriter(TableWriter):
     driver_error = psycopg2.Error
+    dialect = postgresql.dialect(paramstyle="named")
     # At a stricter level, a layout read after waiting for the lock would be the one from before.
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
-    _staged: str | None = None
+    _staged: TableName | None = None
 
     def prepare(self, timeout: float | None) -> None:
         self.run("SET extra_float_digits = 3")
         if timeout is not None:
-            self.run("SET statement_timeout = %s", [min(max(round(timeout * 1000), 1), 2**31 - 1)])
+            self.run(f"SET statement_timeout = {VALUE}", [min(max(round(timeout * 1000), 1), 2**31 - 1)])
 
     def holds_name(self, name: str) -> bool:
         # A longer name would be cut, and might then be another's.
@@ -84,21 +96,22 @@ class Postgres(Database):
     @contextmanager
     def changing(self, table: TableName) -> Iterator[None]:
         with self.transaction():
-            self.run("SELECT pg_advisory_xact_lock(%s)", [digest(table.name)])
+            self.run(f"SELECT pg_advisory_xact_lock({digest(table.name)})")
             yield
 
     def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        target, names = self.quote(table), self.listed(rows.schema.names)
         if not key:
-            self._copy(f"{target} ({names})", rows)
+            self._copy(table, rows)
             return
-        staged = self._staging_table(f"SELECT {names} FROM {target} LIMIT 0")
+        names = rows.schema.names
+        target = table.with_columns(names)
+        staged = self._staging_table(self.sql(target.select().where(sa.false())))
         self._copy(staged, rows)
+        source = staged.with_columns(names)
         # In key order, so that two runs lock the rows that they share in the same order.
-        self.run(
-            f"INSERT INTO {target} AS existing ({names}) SELECT * FROM {staged} "
-            f"ORDER BY {self.listed(key)} {self.on_conflict(rows.schema.names, key)}"
-        )
+        insert = postgresql.insert(target).from_select(names, source.select().order_by(*source.c[*key]))
+        updates = {name: insert.excluded[name] for name in updated_columns(names, key)}
+        self.run(insert.on_conflict_do_update(index_elements=target.c[*key], set_=updates))
 
     def failure(self, error: Any) -> Failure:
         code = error.pgcode
@@ -111,24 +124,24 @@ class Postgres(Database):
             reason += f", {what} '{name}'" if name else ""
         return Failure(reason, deadlock=code == psycopg2.errorcodes.DEADLOCK_DETECTED)
 
-    def _staging_table(self, no_rows: str) -> str:
+    def _staging_table(self, no_rows: str) -> TableName:
         """An empty temporary table with the query's types as they are now: another run may have widened one."""
         self.run(no_rows)
-        staged = f"pg_temp.nl2sql_{digest(no_rows, *map(tuple, self.cursor.description)):x}"
-        if self._staged not in (None, staged):
-            self.run(f"DROP TABLE IF EXISTS {self._staged}")
+        staged = TableName("pg_temp", f"nl2sql_{digest(no_rows, *map(tuple, self.cursor.description)):x}")
+        if self._staged and self._staged != staged:
+            self.run(f"DROP TABLE IF EXISTS {self.quote(self._staged)}")
         self._staged = staged
-        self.run(f"CREATE TEMP TABLE IF NOT EXISTS {staged} ON COMMIT DELETE ROWS AS {no_rows}")
+        self.run(f"CREATE TEMP TABLE IF NOT EXISTS {self.quote(staged)} ON COMMIT DELETE ROWS AS {no_rows}")
         return staged
 
-    def _copy(self, destination: str, rows: pa.RecordBatch) -> None:
+    def _copy(self, table: TableName, rows: pa.RecordBatch) -> None:
         columns = [as_text(column) if column.type == pa.binary() else column for column in rows.columns]
         content = pa.BufferOutputStream()
         options = pyarrow.csv.WriteOptions(include_header=False)
         pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(columns, rows.schema.names), content, options)
-        self.cursor.copy_expert(
-            f"COPY {destination} FROM STDIN (FORMAT csv)", pa.BufferReader(content.getvalue()), 1 << 18
-        )
+        names = ", ".join(map(self.quote, rows.schema.names))
+        statement = f"COPY {self.quote(table)} ({names}) FROM STDIN (FORMAT csv)"
+        self.cursor.copy_expert(statement, pa.BufferReader(content.getvalue()), 1 << 18)
 
 
 def _parse(declaration: str) -> ColumnType:

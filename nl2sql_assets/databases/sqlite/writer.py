@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.column_type import ColumnType, Family, family_of
-from nl2sql_assets.databases.writer import Database, Failure, Layout, TableName, spoken
+from nl2sql_assets.databases.writer import VALUE, Failure, Layout, TableName, TableWriter, spoken, updated_columns
 
 _NEW = {"decimal": "NUMERIC", "float": "REAL", "bytes": "BLOB", "bool": "BOOLEAN"}
 # The first of these words that a declaration contains decides, in SQLite's own order.
@@ -28,10 +30,13 @@ _FAMILIES: dict[str, Family] = {
 }
 
 
-class Sqlite(Database):
+class SqliteWriter(TableWriter):
     driver_error = sqlite3.Error
     begin = "BEGIN IMMEDIATE"
-    placeholder = "?"
+    dialect = sqlite.dialect(paramstyle="named")
+
+    def with_placeholders(self, statement: sa.ClauseElement | str) -> str:
+        return self.sql(statement).replace(VALUE.name, "?")
 
     def prepare(self, timeout: float | None) -> None:
         if timeout is not None:
@@ -58,25 +63,25 @@ class Sqlite(Database):
     def changing(self, table: TableName) -> AbstractContextManager[None]:
         return self.transaction()
 
-    def add_index(self, table: TableName, names: Sequence[str], *, unique: bool) -> None:
-        # The only schema is main, and CREATE INDEX takes none before the table.
-        super().add_index(TableName(None, table.name), names, unique=unique)
-
     def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        names, target = rows.schema.names, self.quote(table)
-        values = list(zip(*(_bindable(rows[name], layout.columns[name]) for name in names), strict=True))
-        slots = {name: f"?{position}" for position, name in enumerate(names, 1)}
-        insert = f"INSERT INTO {target} AS existing ({self.listed(names)}) SELECT {', '.join(slots.values())}"
+        names = rows.schema.names
+        target = table.with_columns(names)
+        slots = {name: sa.literal_column(f"?{position}") for position, name in enumerate(names, 1)}
+        insert = sqlite.insert(target)
+        statements: list[sa.ClauseElement]
         if not key:
-            self.cursor.executemany(insert, values)
+            statements = [insert.values(slots)]
         elif len(layout.unique_keys) == 1:
-            self.cursor.executemany(f"{insert} WHERE true {self.on_conflict(names, key)}", values)
+            updates = {name: slots[name] for name in updated_columns(names, key)}
+            statements = [insert.values(slots).on_conflict_do_update(target.c[*key], set_=updates)]
         else:
             # ON CONFLICT cannot name an index that includes the table's own INTEGER PRIMARY KEY.
-            equal = {name: f"{self.quote(name)} = {slot}" for name, slot in slots.items()}
-            same_key = " AND ".join(equal[name] for name in key)
-            self.cursor.executemany(f"UPDATE {target} SET {', '.join(equal.values())} WHERE {same_key}", values)
-            self.cursor.executemany(f"{insert} WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {same_key})", values)
+            same_key = [target.c[name] == slots[name] for name in key]
+            if_new = sa.select(*slots.values()).where(~sa.exists().where(*same_key))
+            statements = [target.update().where(*same_key).values(slots), insert.from_select(names, if_new)]
+        values = list(zip(*(_bindable(rows[name], layout.columns[name]) for name in names), strict=True))
+        for statement in statements:
+            self.cursor.executemany(self.sql(statement), values)
 
     def failure(self, error: Any) -> Failure:
         code_name = getattr(error, "sqlite_errorname", "")
