@@ -24,7 +24,7 @@ def test_erase_takes_all_of_one_tenant_and_nothing_of_another(listable_project, 
     assert stored_keys(workspace) == others
     assert [path.name for path in workspace.scratch.iterdir()] == ["acme2.failed.x"]
     assert list(workspace.requests.started()) == [("acme2", "r1")]
-    state = (workspace.project.storage_path / "state.db").read_bytes()
+    state = b"".join(path.read_bytes() for path in workspace.project.storage_path.glob("state.db*"))
     assert b"rows of acme2." in state
     assert b"rows of acme." not in state
     assert Storage(workspace).erase("acme") == 0

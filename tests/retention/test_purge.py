@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
 from nl2sql_assets.storage.retention import claims
 from nl2sql_assets.storage.retention.storage import Storage
-from nl2sql_assets.storage.state.database import transient
+from nl2sql_assets.storage.state import leases, tables
 from nl2sql_assets.storage.state.requests import claim_name
+from nl2sql_assets.storage.state.tables import transient
 from nl2sql_assets.storage.state.variables import Variables
 from nl2sql_assets.stores.local import LocalResultStore
 from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, remember, stored_keys
@@ -172,9 +173,9 @@ def test_no_run_can_claim_a_request_while_its_files_go(tmp_path, request, state)
 def test_claims_are_renewed_for_other_machines(local, monkeypatch):
     def renewed_at():
         with local.state.transaction() as connection:
-            return connection.scalar(sa.select(sa.func.min(claims.leases.c.renewed_at)))
+            return connection.scalar(sa.select(sa.func.min(tables.leases.c.renewed_at)))
 
-    monkeypatch.setattr(claims, "LAPSE_SECONDS", 0.3)
+    monkeypatch.setattr(leases, "_RENEW_SECONDS", 0.05)
     with claims.claimed(local, "acme", ["r1"], "purge"):
         first, deadline = renewed_at(), time.monotonic() + 30
         while renewed_at() == first and time.monotonic() < deadline:

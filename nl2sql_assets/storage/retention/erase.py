@@ -7,7 +7,7 @@ from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.storage.retention.claims import claimed, running
 from nl2sql_assets.storage.retention.inventory import Inventory, discard
 from nl2sql_assets.storage.retention.scratch import scratch_entries
-from nl2sql_assets.storage.state.database import artifacts, requests, transient
+from nl2sql_assets.storage.state.tables import OF_A_REQUEST
 from nl2sql_assets.storage.workspace import Workspace
 
 
@@ -29,27 +29,20 @@ def erase_tenant(workspace: Workspace, tenant_id: str) -> int:
         for entry in scratch:
             entry.remove()
         workspace.requests.forget((tenant_id, request_id) for request_id in held)
-    _drop_free_pages(workspace)
+    # Variables can hold row data.
+    workspace.state.wipe_deleted()
     return files + len(writes) + sum(entry.files for entry in scratch)
 
 
 def _remembered(workspace: Workspace, tenant_id: str) -> set[str]:
-    selects = [sa.select(t.c.request_id).where(t.c.tenant_id == tenant_id) for t in (requests, artifacts, transient)]
-    with workspace.state.transaction() as connection:
+    selects = [sa.select(table.c.request_id).where(table.c.tenant_id == tenant_id) for table in OF_A_REQUEST]
+    with workspace.state.reading() as connection:
         return set(connection.scalars(sa.union(*selects)))
 
 
 def _refuse_if_any(tenant_id: str, busy: set[str]) -> None:
     if busy:
         raise RequestRefused(
-            f"Tenant '{tenant_id}' was not erased: its request '{min(busy)}' is running or being purged. "
+            f"Tenant '{tenant_id}' was not erased: its request '{min(busy)}' is running, queued or being purged. "
             "Wait for it or stop it, then erase again."
         )
-
-
-def _drop_free_pages(workspace: Workspace) -> None:
-    """Deleted variables can hold row data, and would stay readable in a SQLite file."""
-    with workspace.state.transaction() as connection:
-        if connection.dialect.name == "sqlite":
-            connection.exec_driver_sql("COMMIT")
-            connection.exec_driver_sql("VACUUM")

@@ -1,27 +1,46 @@
 """`engine.storage`: what an operator does to the store as a whole."""
 
+from datetime import UTC, datetime, timedelta
+from typing import Protocol
+
 from nl2sql_assets.storage.retention.quota import Usage, usage_by_tenant
 from nl2sql_assets.storage.workspace import Workspace
+
+
+class History(Protocol):
+    """The orchestrator's record of this project's runs. Each method returns how many runs it deleted."""
+
+    def purge(self, older_than: datetime) -> int: ...
+
+    def erase(self, tenant_id: str) -> int: ...
 
 
 class Storage:
     # Purge and erase are imported on use, because they bring in SQLAlchemy and reading results does not.
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, history: History | None = None) -> None:
         self._workspace = workspace
+        self._history = history
 
     def purge(self, *, dry_run: bool = False) -> int:
-        """Remove what has outlived its max_age_days, and return how many files went, or would."""
+        """Remove what has outlived its max_age_days or history_days, and return how many files went, or would."""
         from nl2sql_assets.storage.retention.purge import Purge
 
-        return Purge(self._workspace, dry_run=dry_run).run()
+        files = Purge(self._workspace, dry_run=dry_run).run()
+        days = self._workspace.project.config.storage.history_days
+        if self._history and days is not None and not dry_run:
+            self._history.purge(datetime.now(UTC) - timedelta(days=days))
+        return files
 
     def usage(self) -> dict[str, Usage]:
         """What each tenant stores: the configured ones, and any other that still has files."""
         return usage_by_tenant(self._workspace)
 
     def erase(self, tenant_id: str) -> int:
-        """Remove the tenant's files, scratch files and state, and return how many files went."""
+        """Remove the tenant's files, scratch files, state and runs, and return how many files went."""
         from nl2sql_assets.storage.retention.erase import erase_tenant
 
-        return erase_tenant(self._workspace, tenant_id)
+        files = erase_tenant(self._workspace, tenant_id)
+        if self._history:
+            self._history.erase(tenant_id)
+        return files

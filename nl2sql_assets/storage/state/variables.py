@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from nl2sql_assets.storage.state.database import StateDatabase, transient
+from nl2sql_assets.storage.state.database import StateDatabase
+from nl2sql_assets.storage.state.tables import transient
 
 
 class Variables:

@@ -1,0 +1,39 @@
+"""Version 2: the status of requests and their nodes, and the index of the result store."""
+
+import sqlalchemy as sa
+from alembic.operations import Operations
+
+
+def upgrade(op: Operations) -> None:
+    op.add_column("requests", sa.Column("state", sa.Text))
+    op.add_column("requests", sa.Column("created_at", sa.Double))
+    op.add_column("requests", sa.Column("finished_at", sa.Double))
+    op.add_column("requests", sa.Column("errors", sa.JSON))
+    op.add_column("requests", sa.Column("submission", sa.Text))
+    op.add_column("requests", sa.Column("untrusted", sa.Boolean))
+    op.add_column("requests", sa.Column("cancel_requested_at", sa.Double))
+    op.create_index("requests_by_state", "requests", ["state", "created_at"])
+    op.create_table(
+        "nodes",
+        sa.Column("tenant_id", sa.Text, primary_key=True),
+        sa.Column("request_id", sa.Text, primary_key=True),
+        sa.Column("node_id", sa.Text, primary_key=True),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("rows", sa.BigInteger),
+    )
+    op.create_table(
+        "stored_requests",
+        sa.Column("tenant_id", sa.Text, primary_key=True),
+        sa.Column("request_id", sa.Text, primary_key=True),
+        sa.Column("bytes", sa.BigInteger, nullable=False),
+        sa.Column("written_at", sa.Double, nullable=False),
+        sa.Column("published_at", sa.Double),
+        sa.Index("stored_requests_by_age", "tenant_id", "published_at", "request_id"),
+    )
+    op.create_table(
+        "stored_totals",
+        sa.Column("tenant_id", sa.Text, primary_key=True),
+        sa.Column("requests", sa.BigInteger, nullable=False),
+        sa.Column("bytes", sa.BigInteger, nullable=False),
+        sa.Column("surveyed_at", sa.Double, nullable=False),
+    )

@@ -1,0 +1,95 @@
+"""The state database's tables as they are now. A change here needs a step in migrations/."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+
+def _request_key() -> list[sa.Column[str]]:
+    return [sa.Column(name, sa.Text, primary_key=True) for name in ("tenant_id", "request_id")]
+
+
+version = sa.Table("state_version", metadata, sa.Column("version", sa.Integer, primary_key=True))
+leases = sa.Table(
+    "leases",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("machine", sa.Text, nullable=False),
+    sa.Column("pid", sa.Integer, nullable=False),
+    sa.Column("process_started", sa.Double, nullable=False),
+    sa.Column("renewed_at", sa.Double, nullable=False),
+)
+requests = sa.Table(
+    "requests",
+    metadata,
+    *_request_key(),
+    sa.Column("folded_id", sa.Text, nullable=False),
+    sa.Column("plan", sa.Text, nullable=False),
+    sa.Column("adhoc_plan", sa.Text),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("parameters", sa.Text, nullable=False),
+    sa.Column("run_ids", sa.JSON, nullable=False),
+    sa.Column("started_at", sa.Double, nullable=False),
+    # These are NULL for a request from before version 2.
+    sa.Column("state", sa.Text),
+    sa.Column("created_at", sa.Double),
+    sa.Column("finished_at", sa.Double),
+    sa.Column("errors", sa.JSON),
+    sa.Column("submission", sa.Text),
+    sa.Column("untrusted", sa.Boolean),
+    sa.Column("cancel_requested_at", sa.Double),
+    sa.Index("requests_by_folded_id", "tenant_id", "folded_id"),
+    sa.Index("requests_by_state", "state", "created_at"),
+)
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    *_request_key(),
+    sa.Column("node_id", sa.Text, primary_key=True),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("rows", sa.BigInteger),
+)
+artifacts = sa.Table(
+    "artifacts",
+    metadata,
+    *_request_key(),
+    sa.Column("sub_query_id", sa.Text, primary_key=True),
+    sa.Column("plan", sa.Text),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("extracted_at", sa.Double, nullable=False),
+    sa.Column("recorded_at", sa.Double, nullable=False),
+    sa.Column("reference", sa.JSON, nullable=False),
+    sa.Index("artifacts_by_fingerprint", "tenant_id", "fingerprint", "extracted_at"),
+    sa.Index("artifacts_by_plan", "tenant_id", "plan", "sub_query_id", "recorded_at"),
+)
+transient = sa.Table(
+    "transient",
+    metadata,
+    *_request_key(),
+    sa.Column("sub_query_id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+)
+
+# All that is remembered of a request, and goes when it is forgotten.
+OF_A_REQUEST = (transient, artifacts, nodes, requests)
+
+# An index of what the result store holds. The store is the truth, and these two can be rebuilt from it.
+stored_requests = sa.Table(
+    "stored_requests",
+    metadata,
+    *_request_key(),
+    sa.Column("bytes", sa.BigInteger, nullable=False),
+    sa.Column("written_at", sa.Double, nullable=False),
+    sa.Column("published_at", sa.Double),
+    sa.Index("stored_requests_by_age", "tenant_id", "published_at", "request_id"),
+)
+stored_totals = sa.Table(
+    "stored_totals",
+    metadata,
+    sa.Column("tenant_id", sa.Text, primary_key=True),
+    sa.Column("requests", sa.BigInteger, nullable=False),
+    sa.Column("bytes", sa.BigInteger, nullable=False),
+    sa.Column("surveyed_at", sa.Double, nullable=False),
+)
