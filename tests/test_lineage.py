@@ -3,12 +3,12 @@ import re
 import sqlite3
 from contextlib import closing, suppress
 
-import polars as pl
+import pyarrow as pa
 import pytest
 
 from nl2sql_assets.columns.names import unique_names
-from nl2sql_assets.combine.graph import combine
 from nl2sql_assets.combine.lineage import result_lineage
+from nl2sql_assets.combine.run import Settings, bind_combine
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.sql.lineage import source_tables, sub_query_lineage
@@ -48,8 +48,17 @@ def test_source_tables(sql, dialect, tables):
         ("SELECT * FROM shop.t WHERE a = :a", {"a": "shop.t.a", "B": "shop.t.B"}),
         ('SELECT A AS X, "B", a + b, count(*) FROM T', {"x": "t.a", "B": "t.B", "?column?": "t.a t.b", "count": ""}),
         ("SELECT l.id, r.id FROM a l JOIN b r ON true", {"id": "a.id", "id_2": "b.id"}),
-        ("SELECT id, * FROM t", {"id": "t.id", "id_2": "t.id", "b": "t.b"}),
-        ("SELECT *, id FROM t", {"id": "t.id", "line_2": "t.line_2", "id_2": "t.id"}),
+        ("SELECT id, * FROM t", {"id": "t.id", "id_2": "", "b": "t.b"}),
+        ("SELECT *, id FROM t", {"id": "", "line_2": "t.line_2", "id_2": "t.id"}),
+        ("SELECT * FROM t", {"line": "t.line", "line_2": "t.line_2"}),
+        ("SELECT *, x + 1 FROM t", {"x": "t.x", "y": "t.y", "?column?": "t.x"}),
+        ("WITH r AS (SELECT *, x + 1 AS n FROM t) SELECT * FROM r", {"x": "t.x", "y": "t.y", "n": "t.x"}),
+        ("SELECT * FROM a UNION ALL SELECT * FROM b", {"x": "a.x"}),
+        ("SELECT x FROM a UNION ALL SELECT y FROM b UNION SELECT z FROM c", {"x": "a.x b.y c.z"}),
+        ("SELECT a.x, c.z, k FROM a JOIN b USING (j) LEFT JOIN c USING (k)", {"x": "a.x", "z": "c.z", "k": ""}),
+        ("SELECT id FROM a RIGHT JOIN b USING (id)", {"id": ""}),
+        ("SELECT EXISTS (SELECT b.y FROM b) AS e, x FROM a", {"e": "", "x": "a.x"}),
+        ("SELECT x, shop.t.y FROM shop.t WHERE z IN (SELECT 1 FROM u) ORDER BY 1", {"x": "shop.t.x", "y": "shop.t.y"}),
         ("SELECT 1 AS id, * FROM t", {"id": "", "id_2": "", "b": "t.b"}),
         ("SELECT a.*, b.n FROM a, b", {"x": "a.x", "y": "a.y", "n": "b.n"}),
         ("SELECT * FROM a JOIN b ON a.x = b.y", {"x": "a.x", "unsure": "", "y": "b.y"}),
@@ -62,8 +71,8 @@ def test_source_tables(sql, dialect, tables):
         ("SELECT s.n FROM (SELECT * FROM t) s", {"n": "t.n"}),
         ("(SELECT x FROM a) UNION ALL SELECT y FROM b EXCEPT SELECT z FROM c", {"x": "a.x b.y"}),
         ("WITH RECURSIVE r AS (SELECT x FROM a UNION SELECT x + b.y FROM r, b) SELECT * FROM r", {"x": "a.x b.y"}),
-        ("SELECT (SELECT max(b.y) + a.x FROM b) m, (SELECT unsure FROM b) n FROM a", {"m": "a.x b.y", "n": ""}),
-        ("SELECT l.n FROM a, LATERAL (SELECT a.x + 1 AS n) l", {"n": "a.x"}),
+        ("SELECT (SELECT max(b.y) + a.x FROM b) m, (SELECT unsure FROM b) n FROM a", {"m": "b.y", "n": ""}),
+        ("SELECT l.n FROM a, LATERAL (SELECT a.x + 1 AS n) l", {"n": ""}),
         ("SELECT sum(x) OVER (PARTITION BY y) AS s, row_to_json(t) FROM t", {"s": "t.x t.y", "row_to_json": ""}),
         ("SELECT n FROM t, generate_series(1, 3) n", {"n": ""}),
         ("SELECT (t.address).* FROM t", {"street": ""}),
@@ -108,7 +117,8 @@ def random_query(rng, depth, database):
     items = ", ".join(item() for _ in range(rng.randint(1, 3)))
     sources = " LEFT JOIN ".join(f"{source()} {alias}" for alias in aliases)
     join = rng.choice(["", " USING (id)", " ON p.id <> ''"]) if len(aliases) == 2 else ""
-    return rng.choice(["{}", "WITH w AS ({}) SELECT * FROM w"]).format(f"SELECT {items} FROM {sources}{join}")
+    shapes = ["{}", "{}", "WITH w AS ({}) SELECT * FROM w", "{} UNION ALL SELECT * FROM b", "SELECT * FROM b EXCEPT {}"]
+    return rng.choice(shapes).format(f"SELECT {items} FROM {sources}{join}")
 
 
 def test_no_edge_is_invented():
@@ -124,9 +134,13 @@ def test_no_edge_is_invented():
             except sqlite3.OperationalError:
                 continue
             stored, _ = unique_names([name for name, *_ in cursor.description])
-            for value, (name, edges) in zip(cursor.fetchone(), traced(sql, stored, "sqlite").items(), strict=True):
+            rows = cursor.fetchall()
+            for values, (name, edges) in zip(
+                zip(*rows, strict=True), traced(sql, stored, "sqlite").items(), strict=False
+            ):
                 # The right side of a join that found no match is NULL, and tells nothing.
-                assert value is None or set(edges.split()) <= set(re.findall("<(.*?)>", value)), (sql, stored, name)
+                if None not in values:
+                    assert set(edges.split()) <= set(re.findall("<(.*?)>", "".join(values))), (sql, stored, name)
                 found += bool(edges)
     assert found > 1000
 
@@ -135,9 +149,9 @@ INPUTS = {"l": ["id", "name", "n"], "r": ["key", "name", "m"]}
 PAIR = {"left": "l", "right": "r", "keys": {"id": "key"}}
 
 
-def plan_with(**nodes):
+def plan_with(dialect="polars", **nodes):
     sub_queries = {name: {"datasource": "db", "sql": "SELECT 1"} for name in INPUTS}
-    return parse_plan(dump_yaml({"sub_queries": sub_queries, "combine": nodes}).encode())
+    return parse_plan(dump_yaml({"dialect": dialect, "sub_queries": sub_queries, "combine": nodes}).encode())
 
 
 def worded(edges, columns):
@@ -168,13 +182,18 @@ JOINED = {"name": "l.name", "n": "l.n", "name_right": "r.name", "m": "r.m"}
         ({"sql": "SELECT sum(n), count(*) FROM l WHERE n > :least"}, {"n": "l.n", "len": ""}),
         ({"sql": "SELECT * EXCLUDE (id) RENAME (n AS k) FROM l"}, {"name": "l.name", "k": "l.n"}),
         ({"sql": "SELECT * REPLACE (id + 1 AS n) FROM l"}, {"id": "l.id", "name": "l.name", "n": "l.id"}),
-        ({"sql": "SELECT n FROM l UNION ALL BY NAME SELECT m FROM r"}, {"n": "l.n", "m": "r.m"}),
+        ({"sql": "SELECT n FROM l UNION ALL BY NAME SELECT m FROM r"}, {"n": "l.n", "m": ""}),
+        (
+            {"sql": "SELECT n, name FROM l UNION ALL BY NAME SELECT name, m AS n FROM r"},
+            {"n": "l.n r.m", "name": "l.name r.name"},
+        ),
     ],
 )
 def test_combine_nodes(node, expected):
     plan = plan_with(out=node)
-    scans = {name: pl.LazyFrame(schema=dict.fromkeys(columns, pl.Int64)) for name, columns in INPUTS.items()}
-    columns = {name: made.schema.names() for name, made in combine(plan, scans, {"least": 1}).nodes.items()}
+    schemas = {name: pa.schema(dict.fromkeys(columns, pa.int64())) for name, columns in INPUTS.items()}
+    bound = bind_combine(plan, schemas, Settings({"least": 1}))
+    columns = INPUTS | {name: schema.names for name, schema in bound.items()}
     assert columns["out"] == list(expected)
     lineage = result_lineage(plan, columns)
     assert worded(lineage["out"], expected) == expected
@@ -189,3 +208,30 @@ def test_lineage_runs_through_inner_nodes_and_covers_only_terminals():
 def test_columns_that_are_missing_or_do_not_fit_give_no_edges():
     plan = plan_with(out={"join": PAIR})
     assert result_lineage(plan, {}) == result_lineage(plan, {**INPUTS, "out": ["id"]}) == {"out": {}}
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT L.NAME, N * m AS Total FROM l JOIN r ON id = key", {"name": "l.name", "Total": "l.n r.m"}),
+        (
+            "SELECT * FROM l JOIN r USING (name)",
+            {"id": "l.id", "name": "l.name", "n": "l.n", "key": "r.key", "m": "r.m"},
+        ),
+        ("SELECT name, sum(n) FROM l GROUP BY ALL", {"name": "l.name", "sum(n)": "l.n"}),
+    ],
+)
+def test_duckdbs_names_match_in_any_case(sql, expected):
+    lineage = result_lineage(plan_with("duckdb", out={"sql": sql}), INPUTS | {"out": list(expected)})
+    assert worded(lineage["out"], expected) == expected
+
+
+def test_polars_tells_names_apart_by_case():
+    plan = plan_with(out={"sql": "SELECT N FROM l"})
+    assert result_lineage(plan, {"l": ["n", "N"], "out": ["N"]})["out"] == {"N": {("l", "N")}}
+
+
+def test_sql_that_is_very_long_or_doubles_its_columns_is_not_traced():
+    assert traced("SELECT x FROM t WHERE x IN (" + "1, " * 10_000 + "1)", ["x"]) == {"x": ""}
+    doubling = ", ".join(f"c{n + 1} AS (SELECT *, * FROM c{n})" for n in range(40))
+    assert traced(f"WITH {doubling} SELECT x FROM c40", ["x"]) == {"x": ""}

@@ -2,16 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
+
+from sqlglot import exp
 
 from nl2sql_assets.project.plan import CombineNode, Compare, Join, Plan
-from nl2sql_assets.sql.column_trace import Table, Tracer
-from nl2sql_assets.sql.statement import POLARS, Statement
+from nl2sql_assets.sql.column_origins import column_origins
+from nl2sql_assets.sql.implied_schema import Table
+from nl2sql_assets.sql.lineage import MAX_TRACED_CHARACTERS
+from nl2sql_assets.sql.statement import Statement
 
 # A node's column -> the (node, column) pairs that it is made from.
 Edges = dict[str, set[tuple[str, str]]]
+Columns = Mapping[str, Sequence[str]]
 
 
-def result_lineage(plan: Plan, columns: Mapping[str, Sequence[str]]) -> dict[str, Edges]:
+def result_lineage(plan: Plan, columns: Columns) -> dict[str, Edges]:
     """Terminal node -> column -> (sub-query, its column), given the output columns of every node."""
     traced: dict[str, Edges] = {
         node_id: {name: {(node_id, name)} for name in columns.get(node_id, ())} for node_id in plan.sub_queries
@@ -20,7 +26,7 @@ def result_lineage(plan: Plan, columns: Mapping[str, Sequence[str]]) -> dict[str
         inputs = {name: columns[name] for name in plan.inputs(node_id) if name in columns}
         outputs = columns.get(node_id, ())
         complete = inputs.keys() == set(plan.inputs(node_id))
-        direct = _direct_edges(plan.combine[node_id], inputs, outputs) if complete else {}
+        direct = _direct_edges(plan.combine[node_id], plan.dialect, inputs, outputs) if complete else {}
         through = {
             name: {origin for node, column in direct.get(name, ()) for origin in traced[node].get(column, ())}
             for name in outputs
@@ -29,25 +35,38 @@ def result_lineage(plan: Plan, columns: Mapping[str, Sequence[str]]) -> dict[str
     return {node_id: traced[node_id] for node_id in plan.terminals()}
 
 
-def _direct_edges(node: CombineNode, inputs: Mapping[str, Sequence[str]], outputs: Sequence[str]) -> Edges:
+def _direct_edges(node: CombineNode, dialect: str, inputs: Columns, outputs: Sequence[str]) -> Edges:
     if node.join:
         return _join_edges(node.join, inputs, outputs)
     if node.compare:
         return _compare_edges(node.compare, inputs, outputs)
     if node.union:
         return {name: {(source, name) for source in inputs if name in inputs[source]} for name in outputs}
+    if node.sql is None or len(node.sql) > MAX_TRACED_CHARACTERS:
+        return {}
+    return _sql_edges(node.sql, dialect, tuple((name, tuple(inputs[name])) for name in inputs), tuple(outputs))
+
+
+@lru_cache(maxsize=256)
+def _sql_edges(sql: str, dialect: str, inputs: tuple[tuple[str, Sequence[str]], ...], outputs: Sequence[str]) -> Edges:
+    fold = str.lower if dialect == "duckdb" else str
+    known: dict[Table, Sequence[str]] = {(fold(node),): list(map(fold, names)) for node, names in inputs}
+    unfolded = {((fold(node),), fold(name)): (node, name) for node, names in inputs for name in names}
+    if len(unfolded) < sum(len(names) for _, names in inputs):
+        # Two names differ only in case, and DuckDB renames one.
+        return {}
+    # Odd SQL can trip the parser in any way, and lineage must not fail a request.
     with suppress(Exception):
-        if tree := Statement(node.sql or "", POLARS).tree:
-            schemas: dict[Table, Sequence[str]] = {(name,): names for name, names in inputs.items()}
-            traced = Tracer(POLARS, str, schemas).trace(tree, outputs)
-            return {
-                name: {(table[0], column) for table, column in origins if table in schemas}
-                for name, origins in traced.items()
-            }
+        query = Statement(sql, "duckdb").tree
+        if isinstance(query, exp.Query):
+            for name in query.find_all(exp.Identifier):
+                name.set("this", fold(name.name))
+            traced = zip(outputs, column_origins(query, "duckdb", list(map(fold, outputs)), known), strict=True)
+            return {name: {unfolded[edge] for edge in origins if edge in unfolded} for name, origins in traced}
     return {}
 
 
-def _join_edges(join: Join, inputs: Mapping[str, Sequence[str]], outputs: Sequence[str]) -> Edges:
+def _join_edges(join: Join, inputs: Columns, outputs: Sequence[str]) -> Edges:
     made = []
     for name in inputs[join.left]:
         sources = set() if name in join.keys and join.how == "right" else {(join.left, name)}
@@ -59,7 +78,7 @@ def _join_edges(join: Join, inputs: Mapping[str, Sequence[str]], outputs: Sequen
     return dict(zip(outputs, made, strict=True)) if len(made) == len(outputs) else {}
 
 
-def _compare_edges(compare: Compare, inputs: Mapping[str, Sequence[str]], outputs: Sequence[str]) -> Edges:
+def _compare_edges(compare: Compare, inputs: Columns, outputs: Sequence[str]) -> Edges:
     left = [name for name in inputs[compare.left] if name not in compare.keys]
     right = [name for name in inputs[compare.right] if name not in compare.keys.values()]
     keys = [{(compare.left, name), (compare.right, other)} for name, other in compare.keys.items()]
