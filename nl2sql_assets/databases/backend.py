@@ -1,5 +1,6 @@
 """What is particular to a kind of database, and which kind a URL names."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -17,11 +18,15 @@ _BY_SCHEME = {
     "mysql": "mysql.backend:MySqlBackend",
     "mariadb": "mysql.backend:MySqlBackend",
     "sqlite": "sqlite.backend:SqliteBackend",
+    "duckdb": "duckdb:DuckDbBackend",
 }
 
 
 class Backend:
     """As it stands, this serves any database that SQLAlchemy has a dialect for."""
+
+    # Whether it applies a datasource's `settings`.
+    takes_settings = False
 
     def parser_dialect(self, scheme: str) -> str:
         return "tsql" if scheme == "mssql" else scheme
@@ -48,3 +53,18 @@ def backend_for(scheme: str) -> Backend:
     if name := _BY_SCHEME.get(scheme.lower()):
         return resolve_name(f"nl2sql_assets.databases.{name}")()
     return Backend()
+
+
+def url_option(url: sa.URL, name: str) -> str | None:
+    """The last value that the URL's query gives this option."""
+    return url.normalized_query.get(name, (None,))[-1]
+
+
+def in_project(path: str, folder: Path) -> str:
+    # A fingerprint names no folder, so that a project can move, and hashes the path as it is written.
+    return path if folder == Path() else str(folder / Path(path).expanduser())
+
+
+def with_files_in_project(url: sa.URL, options: Iterable[str], folder: Path) -> sa.URL:
+    paths = {name: in_project(path, folder) for name in options if (path := url_option(url, name))}
+    return url.update_query_dict(paths)

@@ -1,13 +1,15 @@
 """object other database that SQLAlchemy has a dialect for. Columns are typed from their values."""
 
 from collections.abc import Iterator
+from uuid import UUID
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from nl2sql_assets.columns.intake import from_python
+from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.databases.connections import create_engine
-from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of
+from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of, marked_batch
 from nl2sql_assets.errors import SourceError
 
 
@@ -35,7 +37,9 @@ class OtherReader(Reader):
 
     def batch(self, rows: list[Row]) -> pa.RecordBatch:
         names = list(self.result.keys())
-        return pa.RecordBatch.from_arrays(list(map(from_python, columns_of(rows, len(names)))), names)
+        columns = columns_of(rows, len(names))
+        origins = [Origin.UUID if UUID in map(type, values) else None for values in columns]
+        return marked_batch(list(map(from_python, columns)), zip(names, origins, strict=True))
 
     def close(self) -> None:
         self.connection.invalidate()

@@ -1,15 +1,18 @@
 """What the readers of all databases share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
 from itertools import islice
+from sys import getsizeof
 from typing import TypeAlias
 
 import pyarrow as pa
 import sqlalchemy as sa
 
+from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sql.statement import Statement
@@ -17,7 +20,13 @@ from nl2sql_assets.streaming.batches import SourceReport
 
 Put: TypeAlias = Callable[[pa.RecordBatch], None]
 Row: TypeAlias = Sequence[object]
-_CHUNK_ROWS = 1000
+# A column's name, and what it was in its database.
+Label: TypeAlias = tuple[str, Origin | None]
+# What is held at once is bounded in rows and in bytes.
+CHUNK_ROWS = 1000
+BATCH_BYTES = 4 << 20
+# Weighing every row would slow all reading, so one in this many is weighed. A prime keeps out of step with patterns.
+_SAMPLE_EVERY = 31
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,12 @@ class Reader(ABC):
     """Connects when it is built, and runs one query. `cancel` is called from another thread than the rest."""
 
     query: Query
+    # How many rows `rows` has given without an error.
+    rows_taken = 0
+
+    def columns(self) -> pa.Schema | None:
+        """The result's columns, without running the query. None where the database cannot tell."""
+        return None
 
     def read(self, put: Put) -> None:
         """Put the rows in order, in at least one batch so that an empty result has its types."""
@@ -85,15 +100,17 @@ class Reader(ABC):
         count = 0
         # Small chunks are converted while they are still in the CPU's cache, and then put together.
         pending: list[pa.RecordBatch] = []
+        held_bytes = 0
         for batch in map(self.batch, self._chunks()):
             if pending and batch.schema != pending[0].schema:
                 put(pa.concat_batches(pending))
-                pending = []
+                pending, held_bytes = [], 0
             pending.append(batch)
             count += len(batch)
-            if sum(map(len, pending)) >= self.query.batch_size:
+            held_bytes += batch.get_total_buffer_size()
+            if sum(map(len, pending)) >= self.query.batch_size or held_bytes >= BATCH_BYTES:
                 put(pa.concat_batches(pending))
-                pending = []
+                pending, held_bytes = [], 0
         if pending:
             put(pa.concat_batches(pending))
         return count
@@ -101,11 +118,28 @@ class Reader(ABC):
     def _chunks(self) -> Iterator[list[Row]]:
         rows = self.rows()
         within_cap = islice(rows, self.query.cap)
-        while chunk := list(islice(within_cap, min(self.query.batch_size, _CHUNK_ROWS))):
+        while chunk := self._take(within_cap, min(self.query.batch_size, CHUNK_ROWS)):
             yield chunk
         # The row past the cap comes alone, so that it sways no type.
-        if self.query.cap is not None and (chunk := list(islice(rows, 1))):
+        if self.query.cap is not None and (chunk := self._take(rows, 1)):
             yield chunk
+
+    def _take(self, rows: Iterator[Row], most: int) -> list[Row]:
+        """The next rows, and fewer than `most` where they are large."""
+        chunk: list[Row] = []
+        room, step = BATCH_BYTES, 1
+        try:
+            while step > 0:
+                before = len(chunk)
+                chunk.extend(islice(rows, step))
+                if len(chunk) - before < step:
+                    break
+                row_bytes = weight(chunk[-1])
+                room -= row_bytes * step
+                step = min(_SAMPLE_EVERY, most - len(chunk), room // row_bytes)
+        finally:
+            self.rows_taken += len(chunk)
+        return chunk
 
     def refused(self, reason: str) -> SourceError:
         name = self.query.datasource.name
@@ -117,11 +151,44 @@ class Reader(ABC):
             "message may quote a value, so it is left out; run the SQL in a database client to see it."
         )
 
+    def not_utf8(self, column: str, row_number: int, remedy: str) -> SourceError:
+        return SourceError(
+            f"Column '{column}', row {row_number}: datasource '{self.query.datasource.name}' holds text that is "
+            f"not UTF-8. Correct the value, or select {remedy} to read its bytes."
+        )
+
+    def conflicted(self, condition: str) -> ConnectionLost:
+        return ConnectionLost(
+            f"Datasource '{self.query.datasource.name}' gave the query up for other work: {condition}. "
+            "Resume the request, or give the sub-query retries."
+        )
+
     def lost(self) -> ConnectionLost:
         return ConnectionLost(
             f"The connection to datasource '{self.query.datasource.name}' was lost during the query. "
             "Resume the request, or give the sub-query retries."
         )
+
+
+def local_time(moment: datetime, zone: tzinfo) -> datetime:
+    """What a clock in the zone shows, for a database that takes no offsets. A time with no zone stays as it is."""
+    if moment.tzinfo is None:
+        return moment
+    try:
+        return moment.astimezone(UTC).astimezone(zone).replace(tzinfo=None)
+    except OverflowError:
+        # A bound that stands for "ever".
+        return datetime.min if moment.year == datetime.min.year else datetime.max
+
+
+def weight(row: Row) -> int:
+    """About how many bytes the row takes."""
+    return sum(map(getsizeof, row)) or 1
+
+
+def marked_batch(arrays: list[pa.Array], labels: Iterable[Label]) -> pa.RecordBatch:
+    fields = [marked(pa.field(name, array.type), origin) for array, (name, origin) in zip(arrays, labels, strict=True)]
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
 def columns_of(rows: list[Row], width: int) -> list[list[object]]:

@@ -30,6 +30,8 @@ def adapter_class(datasource: Datasource) -> type:
 
 
 def build_adapter(datasource: Datasource) -> object:
+    if datasource.settings.settings:
+        raise ConfigError(f"Datasource '{datasource.name}' has settings, which no adapter is given. Use options.")
     cls = adapter_class(datasource)
     try:
         return cls(**datasource.settings.options)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from nl2sql_assets import ArtifactStore, LocalResultStore
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sources.sql.source import read_sql
 from nl2sql_assets.storage.artifacts.models import ArtifactRef
 from nl2sql_assets.streaming.batches import SourceReport
@@ -44,8 +45,17 @@ def store_batches(folder, batches, types=None, report=None):
     return Stored(ref, pq.ParquetFile(folder / "results" / ref.uri).read())
 
 
+def datasource_at(folder, url, *, time_zone=None, tenant_id=None, tenant_parameters=None, **settings):
+    config = DatasourceConfig(url=url, **settings)
+    return Datasource("db", folder, config, tenant_id, tenant_parameters or {}, time_zone)
+
+
+def columns(folder, url, sql, parameters=None, **settings):
+    return SqlAlchemyAdapter(datasource_at(folder, url, **settings)).columns(sql, parameters or {})
+
+
 def extract(folder, url, sql, parameters=None, *, batch_size=10_000, cap=None, types=None, **settings):
-    datasource = Datasource("db", folder, DatasourceConfig(url=url, **settings))
+    datasource = datasource_at(folder, url, **settings)
     report = SourceReport()
     batches = read_sql(sql, parameters or {}, datasource, max_rows=cap, batch_size=batch_size, report=report)
     return store_batches(folder, batches, types, report)

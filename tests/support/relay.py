@@ -9,7 +9,9 @@ class Relay:
     """While `budget` is a number, connections are cut once the server has sent that many more bytes."""
 
     def __init__(self, server_port, on_send=lambda data: None):
-        self._server_port, self._on_send = server_port, on_send
+        # A function may choose the port for each connection, as a load balancer does.
+        self._choose_port = server_port if callable(server_port) else lambda: server_port
+        self._on_send = on_send
         self.received = self.sent = self.cuts = 0
         self.budget = None
         self.heals = False
@@ -36,7 +38,7 @@ class Relay:
                 threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _serve(self, client):
-        with client, suppress(OSError), socket.create_connection(("127.0.0.1", self._server_port)) as server:
+        with client, suppress(OSError), socket.create_connection(("127.0.0.1", self._choose_port())) as server:
             for connection in (client, server):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._sockets.add(client)

@@ -161,10 +161,26 @@ class Postgres(Server):
             return False
         return True
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"db_{uuid.uuid4().hex[:12]}"
-        Database("postgresql", "", self.connect).run(f"CREATE DATABASE {name}")
+        Database("postgresql", "", self.connect).run(f"CREATE DATABASE {name} {options}")
         return Database("postgresql", self.url(name), lambda: self.connect(name))
+
+
+class Standby(Postgres):
+    """A hot standby that cancels at once any query that holds up its recovery."""
+
+    def __init__(self, primary):
+        self.primary = primary
+
+    def prepare(self):
+        self.programs = self.primary.programs
+        program = find_program("pg_basebackup", "apt-get install postgresql")
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        self.run(program, "-d", self.primary.url("postgres"), "-D", "data", *options)
+
+    def command(self):
+        return [*super().command(), "--max_standby_streaming_delay=0"]
 
 
 class PgBouncer(Server):
@@ -177,7 +193,8 @@ class PgBouncer(Server):
         self.postgres = postgres
 
     def prepare(self):
-        (self.folder / "users.txt").write_text(f'"tester" "{self.postgres.password}"\n')
+        users = ("tester", "restricted")
+        (self.folder / "users.txt").write_text("".join(f'"{user}" "{self.postgres.password}"\n' for user in users))
         lines = [
             "[databases]",
             f"* = host=127.0.0.1 port={self.postgres.port}",
@@ -187,7 +204,6 @@ class PgBouncer(Server):
             "unix_socket_dir =",
             "auth_type = plain",
             "auth_file = users.txt",
-            "auth_user = tester",
             "pool_mode = transaction",
             "default_pool_size = 1",
             "server_idle_timeout = 30",

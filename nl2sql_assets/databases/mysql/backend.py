@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 import pymysql
 import sqlalchemy as sa
+from sqlalchemy.util import coerce_kw_type
 
-from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend
+from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
+from nl2sql_assets.databases.mysql import tls
 
 if TYPE_CHECKING:
     from nl2sql_assets.databases.reader import Query, Reader
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 class MySqlBackend(Backend):
     def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
-        return url.set(drivername="mysql+pymysql")
+        return with_files_in_project(url, tls.FILE_OPTIONS, folder).set(drivername="mysql+pymysql")
 
     def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
         return {"creator": partial(open_connection, url)}
@@ -27,5 +29,31 @@ class MySqlBackend(Backend):
 
 
 def open_connection(url: sa.URL) -> pymysql.Connection:
-    _, arguments = url.get_dialect()(dbapi=pymysql).create_connect_args(url)  # type: ignore[call-arg]
-    return pymysql.connect(**{"connect_timeout": CONNECT_SECONDS, **arguments, "charset": "utf8mb4"})
+    tls_options = {name: value for name in tls.OPTIONS if (value := url_option(url, name))}
+    arguments = _arguments(url.difference_update_query([*tls.OPTIONS, "timezone"]))
+    if tls.switch(tls_options, "ssl_disabled"):
+        connection = pymysql.Connection(**arguments, ssl_disabled=True)
+    elif tls_options.keys() - {"ssl_disabled"}:
+        connection = pymysql.Connection(**arguments, ssl=tls.context_for(tls_options))
+    elif arguments.keys() & {"read_default_file", "read_default_group"}:
+        connection = pymysql.Connection(**arguments)
+    else:
+        # TLS if the server offers it, unchecked. That is the driver's default too, but for each connection it
+        # would load all of the system's certificates and use none.
+        connection = pymysql.Connection(**arguments, ssl_disabled=True)
+        connection.ssl, connection.ctx = True, tls.context_for({})
+    # The driver's connect_timeout does not cover a server that accepts the connection and then says nothing.
+    read_timeout, connection._read_timeout = connection._read_timeout, connection.connect_timeout
+    connection.connect()
+    connection._read_timeout = read_timeout
+    return connection
+
+
+def _arguments(url: sa.URL) -> dict[str, object]:
+    _, given = url.get_dialect()(dbapi=pymysql).create_connect_args(url)  # type: ignore[call-arg]
+    arguments = {"connect_timeout": CONNECT_SECONDS, **given, "charset": "utf8mb4", "defer_connect": True}
+    # The driver would send Latin-1, where the server's own clients send UTF-8.
+    arguments["password"] = arguments.get("password", "").encode()
+    coerce_kw_type(arguments, "autocommit", bool)
+    coerce_kw_type(arguments, "max_allowed_packet", int)
+    return arguments

@@ -1,16 +1,22 @@
 """MySQL and MariaDB through an unbuffered cursor."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 import pyarrow as pa
 import pymysql
-from pymysql.constants import CR, ER
+from pymysql.constants import COMMAND, CR, ER
+from pymysql.protocol import FieldDescriptorPacket
 
-from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.columns.names import TIMESTAMPTZ, ColumnWarning
+from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.databases.mysql.backend import open_connection
-from nl2sql_assets.databases.mysql.types import decode, warnings_for
-from nl2sql_assets.databases.reader import Put, Query, Reader, Row, columns_of
+from nl2sql_assets.databases.mysql.instants import NO_LIMIT, with_instants_in_utc
+from nl2sql_assets.databases.mysql.killing import SessionKiller
+from nl2sql_assets.databases.mysql.types import decode, is_instant, known_type, origin, warnings_for
+from nl2sql_assets.databases.mysql.zones import session_zone
+from nl2sql_assets.databases.reader import Put, Query, Reader, Row, columns_of, marked_batch
 from nl2sql_assets.errors import SourceError
 
 _CONNECTION_KILLED = 1927
@@ -30,34 +36,44 @@ _ABOUT_THE_SQL = (
     ER.OPERAND_COLUMNS,
     ER.SP_DOES_NOT_EXIST,
     ER.DBACCESS_DENIED_ERROR,
+    ER.SPECIFIC_ACCESS_DENIED_ERROR,
     ER.TABLEACCESS_DENIED_ERROR,
     ER.COLUMNACCESS_DENIED_ERROR,
     _READ_ONLY_TRANSACTION,
 )
-_NO_LIMIT = 2**64 - 1
+_TABLE_CHANGED = 1412
+_CONFLICTS = (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT, _TABLE_CHANGED)
+_MAY_BE_EARLY = (
+    "MySQL computes in local time, so an instant in the hour that the zone repeats may be an hour early. "
+    "Compute on UNIX_TIMESTAMP(…), or set time_zone to UTC."
+)
 
 
 class MySqlReader(Reader):
     def __init__(self, query: Query) -> None:
         self.query = query
+        self.zone = session_zone(query)
         self.driver = open_connection(query.url)
         self.cursor = self.driver.cursor(pymysql.cursors.SSCursor)
+        self._killer = SessionKiller(query.url, self.driver)
+        self._is_mariadb = "MariaDB" in self.driver.get_server_info()
+        self._rows_decoded = 0
+        # The places of instants that the server has worked out by way of local time.
+        self._computed_instants: list[int] = []
+
+    def columns(self) -> pa.Schema:
+        self._prepare_session()
+        fields = self._describe(self._bound())
+        return pa.schema([marked(pa.field(field.name, known_type(field)), origin(field)) for field in fields])
 
     def start(self) -> None:
         self._prepare_session()
-        values = []
-
-        def mark(value: object) -> str:
-            values.append(json_text(value) if isinstance(value, dict | list) else value)
-            return " %s"
-
-        text = self.query.statement.bind(self.query.parameters, mark, lambda part: part.replace("%", "%%"))
-        # The driver hands over each value's bytes untouched.
-        self.driver.decoders, self.driver.use_unicode = {}, False
-        self.cursor.execute(text, values)
-        # The cursor's description lacks the character sets and flags.
-        self.result = self.cursor._result
-        self.fields = self.result.fields
+        sql = self._bound()
+        described = [] if self.zone.is_utc else self._describe(sql)
+        if any(map(is_instant, described)):
+            self._execute_in_utc(sql, described)
+        else:
+            self._execute(sql)
         self.query.report.warnings += warnings_for(self.fields)
 
     def read(self, put: Put) -> None:
@@ -76,8 +92,10 @@ class MySqlReader(Reader):
         return self.decoded([pa.array(values, pa.binary()) for values in columns_of(rows, len(self.fields))])
 
     def decoded(self, raw: list[pa.Array]) -> pa.RecordBatch:
-        arrays = [decode(field, column) for field, column in zip(self.fields, raw, strict=True)]
-        return pa.RecordBatch.from_arrays(arrays, [field.name for field in self.fields])
+        arrays = [self._decode(field, column) for field, column in zip(self.fields, raw, strict=True)]
+        self._rows_decoded += len(raw[0])
+        self._warn_of_repeated_hours(arrays)
+        return marked_batch(arrays, [(field.name, origin(field)) for field in self.fields])
 
     def close(self) -> None:
         if (result := self.cursor._result) and result.unbuffered_active:
@@ -87,9 +105,7 @@ class MySqlReader(Reader):
         self.driver.close()
 
     def cancel(self) -> None:
-        # Not KILL QUERY, which lets an interrupted SLEEP() return as if all were well.
-        with open_connection(self.query.url) as other:
-            other.query(f"KILL {int(self.driver.thread_id())}")
+        self._killer.kill()
 
     def explain(self, error: Exception) -> SourceError:
         if isinstance(error, OSError):
@@ -101,19 +117,85 @@ class MySqlReader(Reader):
             return self.lost()
         if code in _ABOUT_THE_SQL:
             return self.refused(" ".join(str(error.args[1]).split()))
+        if code == ER.UNKNOWN_TIME_ZONE:
+            return SourceError(
+                f"The server of datasource '{self.query.datasource.name}' does not know the time zone "
+                f"{self.zone.name}. Load its zone tables with mysql_tzinfo_to_sql, or set time_zone to UTC."
+            )
         name = next((name for name, number in vars(ER).items() if number == code), "error")
-        return self.failed_on_a_row(f"{name.replace('_', ' ').lower()} ({code})")
+        condition = f"{name.replace('_', ' ').lower()} ({code})"
+        return self.conflicted(condition) if code in _CONFLICTS else self.failed_on_a_row(condition)
+
+    def _execute(self, sql: str) -> None:
+        # The driver hands over each value's bytes untouched.
+        self.driver.decoders, self.driver.use_unicode = {}, False
+        self.cursor.execute(sql)
+        # The cursor's description lacks the character sets and flags.
+        self.result = self.cursor._result
+        self.fields = self.result.fields
+
+    def _execute_in_utc(self, sql: str, described: list[FieldDescriptorPacket]) -> None:
+        self._execute(with_instants_in_utc(sql, self.query, described, self._is_mariadb))
+        for place, (field, original) in enumerate(zip(self.fields, described, strict=True)):
+            field.name = original.name
+            if is_instant(original):
+                field.type_code = original.type_code
+                if not self._is_mariadb and not original.org_table:
+                    self._computed_instants.append(place)
+
+    def _warn_of_repeated_hours(self, arrays: list[pa.Array]) -> None:
+        for place in list(self._computed_instants):
+            instants = arrays[place].drop_null() if arrays[place].type == TIMESTAMPTZ else pa.nulls(0)
+            if any(map(self.zone.repeats, instants.to_pylist())):
+                self._computed_instants.remove(place)
+                self.query.report.warnings.append(ColumnWarning(self.fields[place].name, _MAY_BE_EARLY))
+
+    def _bound(self) -> str:
+        def literal(value: object) -> str:
+            if isinstance(value, dict | list):
+                value = json_text(value)
+            elif isinstance(value, datetime) and value.tzinfo:
+                value = self.zone.parameter(value)
+            return f" {self.driver.escape(value)}"
+
+        return self.query.statement.bind(self.query.parameters, literal)
+
+    def _describe(self, sql: str) -> list[FieldDescriptorPacket]:
+        """Preparing a statement tells its columns and runs nothing. The driver has no call for it."""
+        self.driver._execute_command(COMMAND.COM_STMT_PREPARE, sql)
+        column_count, marker_count = self.driver._read_packet().read_struct("<5xHH")
+        if marker_count:
+            raise self.refused("? is no parameter here, so write :name")
+        fields = [self.driver._read_packet(FieldDescriptorPacket) for _ in range(column_count)]
+        if not fields:
+            raise self.refused("it selects no column")
+        # The packet that ends the list.
+        self.driver._read_packet()
+        return fields
+
+    def _decode(self, field: FieldDescriptorPacket, raw: pa.Array) -> pa.Array:
+        try:
+            return decode(field, raw)
+        except pa.ArrowInvalid:
+            # MariaDB lets half a surrogate pair pass for a character.
+            for number, value in enumerate(raw.to_pylist(), self._rows_decoded + 1):
+                if value and value.decode(errors="ignore").encode() != value:
+                    raise self.not_utf8(field.name, number, "CAST(… AS BINARY)") from None
+            raise
 
     def _prepare_session(self) -> None:
         timeout = self.query.server_timeout
         settings: dict[str, object] = {
-            "time_zone": "+00:00",
+            "time_zone": self.zone.name,
             # A server-wide select limit would cut the result without a word.
-            "sql_select_limit": self.query.row_limit or _NO_LIMIT,
+            "sql_select_limit": self.query.row_limit or NO_LIMIT,
             # The server must wait for us while the disk is slow.
             "net_write_timeout": 3600,
         }
-        if timeout and "MariaDB" in self.driver.get_server_info():
+        if not self.zone.is_utc and not self._is_mariadb:
+            # While this is on, MySQL copies a TIMESTAMP into a temporary table by way of local time.
+            settings["explicit_defaults_for_timestamp"] = 0
+        if timeout and self._is_mariadb:
             settings["max_statement_time"] = timeout
         elif timeout:
             settings["max_execution_time"] = int(timeout * 1000)

@@ -6,10 +6,13 @@ from pymysql.protocol import FieldDescriptorPacket
 
 from nl2sql_assets.columns.intake import from_arrow, from_text
 from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ, ColumnWarning
+from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.columns.variants import NUMBER, is_variant, variant
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
 _BINARY_CHARSET = 63
+# 36 characters of up to 4 bytes.
+_UUID_LENGTH = 144
 _INTEGERS = (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.YEAR)
 _BY_CODE = {
     **dict.fromkeys(_INTEGERS, pa.int64()),
@@ -39,6 +42,29 @@ def decode(field: FieldDescriptorPacket, raw: pa.Array) -> pa.Array:
     return raw if field.charsetnr == _BINARY_CHARSET else raw.cast(pa.string())
 
 
+def known_type(field: FieldDescriptorPacket) -> pa.DataType:
+    """Null where the values decide: for a very wide decimal, and for an unsigned BIGINT, which may not fit."""
+    kind = decode(field, pa.array([], pa.binary())).type
+    if is_variant(kind) or (field.type_code == FIELD_TYPE.LONGLONG and field.flags & FLAG.UNSIGNED):
+        return pa.null()
+    return kind
+
+
+def origin(field: FieldDescriptorPacket) -> Origin | None:
+    if field.type_code == FIELD_TYPE.TINY and field.length == 1:
+        return Origin.BOOLEAN
+    if field.type_code != FIELD_TYPE.STRING or field.charsetnr == _BINARY_CHARSET:
+        return None
+    # MariaDB sends its own types, such as UUID and INET6, as unsigned text.
+    if field.flags & FLAG.UNSIGNED:
+        return Origin.UUID if field.length == _UUID_LENGTH else None
+    return None if field.flags & (FLAG.ENUM | FLAG.SET) else Origin.PADDED
+
+
+def is_instant(field: FieldDescriptorPacket) -> bool:
+    return bool(field.type_code == FIELD_TYPE.TIMESTAMP)
+
+
 def warnings_for(fields: list[FieldDescriptorPacket]) -> list[ColumnWarning]:
     message = "The server sends FLOAT values rounded to 6 digits. Select CAST(… AS DOUBLE) to keep them all."
     return [ColumnWarning(field.name, message) for field in fields if field.type_code == FIELD_TYPE.FLOAT]
@@ -53,7 +79,7 @@ def _decimals(field: FieldDescriptorPacket, text: pa.Array) -> pa.Array:
 
 
 def _instants(text: pa.Array) -> pa.Array:
-    """The session's zone is UTC, and the text does not say so."""
+    """The text is in UTC, and does not say so."""
     parsed = from_text(text, TIMESTAMP)
     if not is_variant(parsed.type):
         return parsed.cast(TIMESTAMPTZ)

@@ -1,5 +1,6 @@
 """Connecting to PostgreSQL, always with psycopg2: exact reading rests on its raw text."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 import psycopg2
 import sqlalchemy as sa
 
-from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend
+from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
 
 if TYPE_CHECKING:
     from nl2sql_assets.databases.reader import Query, Reader
@@ -19,14 +20,19 @@ _DEFAULTS = {
     "keepalives_interval": 10,
     "keepalives_count": 3,
 }
+_FILE_OPTIONS = ("sslcert", "sslkey", "sslcrl", "passfile")
 
 
 class PostgresBackend(Backend):
+    takes_settings = True
+
     def parser_dialect(self, scheme: str) -> str:
         return "postgres"
 
     def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
-        return url.set(drivername="postgresql+psycopg2")
+        if url_option(url, "sslrootcert") != "system":
+            url = with_files_in_project(url, ["sslrootcert"], folder)
+        return with_files_in_project(url, _FILE_OPTIONS, folder).set(drivername="postgresql+psycopg2")
 
     def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
         return {"creator": partial(open_connection, url), "use_native_hstore": False}
@@ -38,5 +44,11 @@ class PostgresBackend(Backend):
 
 
 def open_connection(url: sa.URL) -> psycopg2.extensions.connection:
-    _, arguments = url.get_dialect()().create_connect_args(url)
+    _, arguments = url.get_dialect()().create_connect_args(url.difference_update_query(["timezone"]))
     return psycopg2.connect(**{**_DEFAULTS, **arguments, "client_encoding": "utf8"})
+
+
+def url_setting(url: sa.URL, name: str) -> str | None:
+    """A setting that the URL gives as `name=value`, or as `options=-c name=value`."""
+    in_options = re.findall(rf"(?:^|\s)(?:-c\s*|--){name}=(\S+)", url_option(url, "options") or "", re.IGNORECASE)
+    return url_option(url, name) or (in_options[-1] if in_options else None)

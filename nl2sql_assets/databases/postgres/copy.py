@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from pyarrow import csv
@@ -12,6 +13,9 @@ from nl2sql_assets.databases.postgres.types import PostgresColumn
 from nl2sql_assets.databases.reader import Put
 from nl2sql_assets.errors import SourceError
 from nl2sql_assets.streaming.background import produced
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _BLOCK_BYTES = 1 << 20
 _PARSING = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
@@ -26,10 +30,10 @@ class _Blocks(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
-    def write(self, block: memoryview) -> int:  # type: ignore[override]
+    def write(self, block: "ReadableBuffer") -> int:
         # A line to skip, or the parser would take a leading U+FEFF in the first value for a byte-order mark.
         self.put(b"-\n" + block)
-        return len(block)
+        return memoryview(block).nbytes
 
 
 class PostgresCopyReader(PostgresReader):
@@ -52,7 +56,6 @@ class PostgresCopyReader(PostgresReader):
         sql = self._sql
         if self.query.row_limit is not None:
             sql = b"SELECT * FROM (%b\n) AS capped LIMIT %d" % (sql, self.query.row_limit)
-        self.cursor.execute("CLOSE nl2sql")
         blocks = _Blocks(put)
         buffer = io.BufferedWriter(blocks, _BLOCK_BYTES)
         # Closing the raw end first keeps the buffer from flushing a failed COPY's rows.
@@ -61,6 +64,8 @@ class PostgresCopyReader(PostgresReader):
             buffer.flush()
 
     def _parse(self, block: bytes) -> pa.RecordBatch:
+        if self.encoding != "utf_8":
+            block = block.decode(self.encoding).encode()
         try:
             arrays = _read_csv(block, list(map(_parsed_type, self.result_columns)))
         except pa.ArrowInvalid:
@@ -70,15 +75,15 @@ class PostgresCopyReader(PostgresReader):
             column.decode(array) if array.type == pa.string() else array
             for column, array in zip(self.result_columns, arrays, strict=True)
         ]
-        return pa.RecordBatch.from_arrays(decoded, [column.name for column in self.result_columns])
+        return self.named(decoded)
 
 
 def _parsed_type(column: PostgresColumn) -> pa.DataType:
     """The declared type where the CSV parser reads it just as `decode` would, else text."""
     direct = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_date, pa.types.is_timestamp)
-    if column.is_array or column.declared is None or not any(test(column.declared) for test in direct):
+    if column.has_local_times or not any(test(column.known_type) for test in direct):
         return pa.string()
-    return column.declared
+    return column.known_type
 
 
 def _read_csv(block: bytes, types: list[pa.DataType]) -> list[pa.Array]:

@@ -3,6 +3,7 @@
 import binascii
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import TypeAlias
 
 import psycopg2
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from nl2sql_assets.columns.intake import from_text
 from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
+from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.columns.variants import NUMBER, SPELLING, UNFIT, variant, with_items
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
@@ -24,18 +26,22 @@ _BY_OID = {
     **dict.fromkeys((20, 21, 23, 26), pa.int64()),
     700: pa.float32(),
     701: pa.float64(),
-    **dict.fromkeys((25, 1042, 1043), pa.string()),
+    **dict.fromkeys((25, 1042, 1043, 2950), pa.string()),
     1082: pa.date32(),
     1083: pa.time64("us"),
     1114: TIMESTAMP,
     1184: TIMESTAMPTZ,
 }
+_ORIGINS = {1042: Origin.PADDED, 2950: Origin.UUID}
 _ARRAY_ELEMENTS = """
     SELECT typarray, CASE WHEN typtype = 'd' THEN typbasetype ELSE oid END
     FROM pg_catalog.pg_type WHERE typarray = ANY (%s::oid[]) AND typdelim = ','
 """
 _ARRAY_TOKEN = re.compile(r'[{}]|"(?:[^"\\]|\\.)*"|[^{},]+', re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+# An offset with seconds, as zones had before 1900 or so, or a date that its offset may carry over the calendar's ends.
+_UNREADABLE_INSTANT = r"[+-]\d\d:\d\d:\d\d$|BC$|^\d{5}|^9999-12-31|^0001-01-01"
+_CALENDAR_CYCLE_YEARS = 400
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,14 @@ class PostgresColumn:
     # None for a numeric whose values must settle its scale.
     declared: pa.DataType | None
     is_array: bool
+    # Whether it holds instants, spelled in another zone than UTC.
+    has_local_times: bool
+    origin: Origin | None
+
+    @property
+    def known_type(self) -> pa.DataType:
+        """Null where the values decide: a bare numeric's scale, or an array's depth."""
+        return pa.null() if self.is_array or self.declared is None else self.declared
 
     def decode(self, text: pa.Array) -> pa.Array:
         return self._arrays(text) if self.is_array else self._scalars(text)
@@ -51,6 +65,8 @@ class PostgresColumn:
     def _scalars(self, text: pa.Array) -> pa.Array:
         if self.declared is None:
             return variant({NUMBER: text})
+        if self.has_local_times:
+            text = _with_readable_instants(text)
         if self.declared == pa.bool_():
             return pc.equal(text, "t")
         return _from_hex(text) if self.declared == pa.binary() else from_text(text, self.declared)
@@ -86,7 +102,7 @@ class PostgresColumn:
         return self._scalars(array)
 
 
-def describe(cursor: psycopg2.extensions.cursor) -> list[PostgresColumn]:
+def describe(cursor: psycopg2.extensions.cursor, zone: str) -> list[PostgresColumn]:
     """The columns of the cursor's last result."""
     description = list(cursor.description)
     elements = {}
@@ -104,8 +120,30 @@ def describe(cursor: psycopg2.extensions.cursor) -> list[PostgresColumn]:
             precision, scale = (number or 0 for number in packed)
             fits = 0 < precision <= MAX_DIGITS and scale <= precision
             declared = pa.decimal128(precision, scale) if fits else None
-        columns.append(PostgresColumn(column.name, declared, is_array))
+        has_local_times = declared == TIMESTAMPTZ and zone != "UTC"
+        columns.append(PostgresColumn(column.name, declared, is_array, has_local_times, _ORIGINS.get(column.type_code)))
     return columns
+
+
+def _with_readable_instants(text: pa.Array) -> pa.Array:
+    unreadable = pc.match_substring_regex(text, _UNREADABLE_INSTANT).fill_null(False)
+    if not unreadable.true_count:
+        return text
+    spellings = text.filter(unreadable).dictionary_encode()
+    in_utc = pa.array(map(_spelled_in_utc, spellings.dictionary.to_pylist()), pa.string())
+    return pc.replace_with_mask(text, unreadable, in_utc.take(spellings.indices))
+
+
+def _spelled_in_utc(written: str) -> str:
+    """As the server would have written it in UTC, for any year."""
+    digits, _, rest = written.removesuffix(" BC").partition("-")
+    year = 1 - int(digits) if written.endswith("BC") else int(digits)
+    # A year that Python knows, and that has the same calendar.
+    stand_in = 2000 + year % _CALENDAR_CYCLE_YEARS
+    instant = datetime.fromisoformat(f"{stand_in}-{rest}").astimezone(UTC)
+    year += instant.year - stand_in
+    rest = f"{instant:%m-%d %H:%M:%S.%f}".rstrip("0").removesuffix(".")
+    return f"{year:04}-{rest}+00" if year > 0 else f"{1 - year:04}-{rest}+00 BC"
 
 
 def _from_hex(text: pa.Array) -> pa.Array:

@@ -1,20 +1,27 @@
 """The SQLAlchemy adapter: one read-only statement, streamed as Arrow batches."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
+from typing import TypeVar
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.casts import cast_exact
+from nl2sql_assets.columns.names import unique_names
 from nl2sql_assets.columns.rule import decide
 from nl2sql_assets.databases.backend import backend_for
 from nl2sql_assets.databases.connections import datasource_url, opened, parser_dialect
-from nl2sql_assets.databases.reader import Put, Query
-from nl2sql_assets.errors import Nl2sqlError
+from nl2sql_assets.databases.reader import Query, Reader
+from nl2sql_assets.errors import ConfigError, Nl2sqlError, SourceError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.streaming.background import DeadlinePassed, produced
 from nl2sql_assets.streaming.batches import Batches, SourceReport
+
+T = TypeVar("T")
+# How long a caller who leaves waits for the server to confirm that the query has ended. Cancelling goes on after it.
+_PATIENCE_SECONDS = 1
 
 
 class SqlAlchemyAdapter:
@@ -34,26 +41,74 @@ class SqlAlchemyAdapter:
         return pa.Table.from_arrays(columns, batches[0].schema.names)
 
     def execute_batches(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Batches:
+        query = self._query(sql, parameters, batch_size)
+        batches: Batches = _on_own_thread(query, lambda reader, put: reader.read(put))
+        with closing(batches):
+            for batch in batches:
+                for start in range(0, len(batch) or 1, batch_size):
+                    yield batch[start : start + batch_size]
+
+    def columns(self, sql: str, parameters: Mapping[str, object]) -> pa.Schema | None:
+        """The result's columns as they would be stored, without running the query.
+
+        A column has the null type where only its values can tell. None where the database cannot say.
+        """
+        query = self._query(sql, parameters, batch_size=1)
+
+        def describe(reader: Reader, put: Callable[[pa.Schema | None], None]) -> None:
+            put(reader.columns())
+
+        try:
+            [schema] = _on_own_thread(query, describe)
+        except DeadlinePassed:
+            raise SourceError(
+                f"Datasource '{self._datasource.name}' did not describe the query within its timeout_seconds. "
+                "Check the server, and whether a table is locked."
+            ) from None
+        if schema is None:
+            return None
+        names, _ = unique_names(schema.names)
+        return pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
+
+    def _query(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Query:
         url = datasource_url(self._datasource)
-        statement = Statement(sql, parser_dialect(url.get_backend_name()))
-        query = Query(self._datasource, url, statement, parameters, batch_size, self._cap, self._report)
-        reader = opened(self._datasource, url, lambda: backend_for(url.get_backend_name()).reader(query))
+        scheme = url.get_backend_name()
+        if self._datasource.settings.settings and not backend_for(scheme).takes_settings:
+            raise ConfigError(
+                f"Datasource '{self._datasource.name}' has settings, which only PostgreSQL takes. Remove them."
+            )
+        statement = Statement(sql, parser_dialect(scheme))
+        return Query(self._datasource, url, statement, parameters, batch_size, self._cap, self._report)
 
-        def read(put: Put) -> None:
-            try:
-                reader.read(put)
-            finally:
-                with suppress(Exception):
-                    reader.close()
 
-        timeout = self._datasource.settings.timeout_seconds
-        with closing(produced(read, timeout=timeout, interrupt=reader.interrupt)) as batches:
-            try:
-                for batch in batches:
-                    yield from (batch[start : start + batch_size] for start in range(0, len(batch) or 1, batch_size))
-                return
-            except (Nl2sqlError, DeadlinePassed):
-                raise
-            except Exception as error:
-                failure = reader.explain(error)
-        raise failure
+def _on_own_thread(query: Query, work: Callable[[Reader, Callable[[T], None]], None]) -> Generator[T, None, None]:
+    """Connect and work on a thread, so that a stop or the timeout reaches the caller at any point."""
+    backend = backend_for(query.url.get_backend_name())
+    reader: Reader | None = None
+    caller_left = threading.Event()
+
+    def connect_and_work(put: Callable[[T], None]) -> None:
+        nonlocal reader
+        reader = opened(query.datasource, query.url, lambda: backend.reader(query))
+        try:
+            if not caller_left.is_set():
+                work(reader, put)
+        finally:
+            with suppress(Exception):
+                reader.close()
+
+    def interrupt() -> None:
+        caller_left.set()
+        if reader is not None:
+            reader.interrupt()
+
+    timeout = query.datasource.settings.timeout_seconds
+    try:
+        yield from produced(connect_and_work, timeout=timeout, interrupt=interrupt, patience=_PATIENCE_SECONDS)
+        return
+    except Exception as error:
+        if reader is None or isinstance(error, Nl2sqlError | DeadlinePassed):
+            raise
+        failure = reader.explain(error)
+    # Raised out here, so that the driver's error, which may quote a cell, is not its context.
+    raise failure
