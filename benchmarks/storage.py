@@ -1,4 +1,4 @@
-"""Pages from S3, how purge scales, and whether requests pass between us and nl2sql-engine.
+"""Pages from S3, how purge, listings and quota checks scale, and whether requests pass between us and nl2sql-engine.
 
     python -m benchmarks.storage
 
@@ -7,6 +7,9 @@ offsets, with manifest and footer fetched anew each time. It is compared with on
 else, and with that GET followed by decoding. Times are medians. Bytes are counted in a second pass, by a TCP relay.
 
 Purge: requests of three files and two state rows each, all expired, on the local store. Medians of three rounds.
+
+Listing and quota: one tenant's published requests on the local store. Each is called again and again for three seconds
+after the first survey, and the time is the median. The last column is a survey, which is due every 10 ms per request.
 
 Exchange: nl2sql-engine pages and exports a request that we ran, then publishes its rows as a request of its own, which
 we read. The benchmark fails unless both sides see the same values.
@@ -29,12 +32,14 @@ import pyarrow.parquet as pq
 from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
 from nl2sql_assets import ArtifactStore, Engine, ResultReader
 from nl2sql_assets.storage.artifacts.template import result_metadata
+from nl2sql_assets.storage.retention.listing import list_requests
+from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.retention.verify import verify_request
-from nl2sql_assets.storage.state import database
+from nl2sql_assets.storage.state import tables
 from tests.support.relay import Relay
 from tests.support.s3 import Minio
-from tests.support.stores import open_workspace
+from tests.support.stores import open_workspace, publish_many
 
 _FILES = ("sales.parquet", "result_top.parquet", "manifest.json")
 _SALES = """CREATE TABLE sales AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000)
@@ -100,8 +105,8 @@ def purge_seconds(folder, count):
     of_artifact = {**shared, "sub_query_id": "sales", "extracted_at": 0, "recorded_at": 0, "reference": {}}
     with workspace.state.transaction() as connection:
         requests = [{**owner, **of_request, "folded_id": owner["request_id"]} for owner in owners]
-        connection.execute(database.requests.insert(), requests)
-        connection.execute(database.artifacts.insert(), [{**owner, **of_artifact} for owner in owners])
+        connection.execute(tables.requests.insert(), requests)
+        connection.execute(tables.artifacts.insert(), [{**owner, **of_artifact} for owner in owners])
     os.sync()
     started = time.perf_counter()
     files = Storage(workspace).purge()
@@ -118,6 +123,33 @@ def purges(folder):
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
     rows = [[f"{count:,}", took, took / medians[0]] for count, took in zip(counts, medians, strict=True)]
     print_table("Purge", ["Requests", "Seconds", "Times the first"], rows)
+
+
+def median_ms(work, duration):
+    times, end = [], time.monotonic() + duration
+    while time.monotonic() < end:
+        times.append(seconds(work))
+    return statistics.median(times) * 1000
+
+
+def listings(folder, counts=(1000, 10_000), duration=3):
+    rows = []
+    for count in counts:
+        workspace = open_workspace(folder / str(count), tenants={"acme": {"max_bytes": 10**12}})
+        publish_many(workspace, "acme", count)
+        assert len(list_requests(workspace, "acme", limit=20)) == 20
+        page = median_ms(partial(list_requests, workspace, "acme", limit=20), duration)
+        quota = median_ms(partial(check_quota, workspace, "acme"), duration)
+        rows.append((count, page, quota, seconds(Storage(workspace).usage) * 1000))
+    _, first_page, first_quota, _ = rows[0]
+    print_table(
+        "Listing and quota",
+        ["Requests", "A page of 20, ms", "Times the first", "A quota check, ms", "Times the first", "A survey, ms"],
+        [
+            [f"{count:,}", page, page / first_page, quota, quota / first_quota, walk]
+            for count, page, quota, walk in rows
+        ],
+    )
 
 
 def exchange(folder):
@@ -148,7 +180,7 @@ def exchange(folder):
 
 def main():
     os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
-    for part in (pages, purges, exchange):
+    for part in (pages, purges, listings, exchange):
         with tempfile.TemporaryDirectory() as folder:
             part(Path(folder))
 

@@ -1,5 +1,6 @@
 """A four-method store, and requests put into a store without running a plan."""
 
+import json
 import os
 import time
 from datetime import UTC, datetime
@@ -81,6 +82,16 @@ def publish(workspace, tenant_id="acme", request_id="r1", rows=None, *, manifest
     if manifest:
         artifacts.write_manifest(tenant_id, request_id, document)
     return document
+
+
+def publish_many(workspace, tenant_id, count):
+    """Requests r0, r1, ... with no results, put straight into the local store. Each second has two of them."""
+    start = int(time.time()) - count
+    for number in range(count):
+        manifest = workspace.results.local_path(workspace.artifacts.template.manifest_key(tenant_id, f"r{number}"))
+        manifest.parent.mkdir(parents=True, exist_ok=True)
+        manifest.write_text(json.dumps({"request_id": f"r{number}", "results": []}))
+        os.utime(manifest, (start + number // 2,) * 2)
 
 
 def remember(workspace, tenant_id, request_id, *, days_ago=0):

@@ -4,45 +4,80 @@ import sqlalchemy as sa
 
 from nl2sql_assets.errors import RequestRefused
 from nl2sql_assets.project.ids import check_token
-from nl2sql_assets.storage.retention.claims import claimed, running
-from nl2sql_assets.storage.retention.inventory import Inventory, discard
-from nl2sql_assets.storage.retention.scratch import scratch_entries
+from nl2sql_assets.storage.retention.claims import Running, claimed, running, standstill
+from nl2sql_assets.storage.retention.inventory import Inventory, StoredRequest, discard
+from nl2sql_assets.storage.retention.scratch import ScratchEntry, scratch_entries
+from nl2sql_assets.storage.state.database import DiskFull
+from nl2sql_assets.storage.state.store_index import StoreIndex
 from nl2sql_assets.storage.state.tables import OF_A_REQUEST
 from nl2sql_assets.storage.workspace import Workspace
+from nl2sql_assets.stores.protocol import UnfinishedWrite
 
 
-def erase_tenant(workspace: Workspace, tenant_id: str) -> int:
+class Erase:
     """A request that starts after the first look is left whole; one that started before it stops the erase."""
-    check_token(tenant_id, "tenant id")
-    inventory, template = Inventory(workspace, "Erasing a tenant"), workspace.artifacts.template
-    folder = f"{template.prefix()}{tenant_id}/"
-    request_ids = {request.request_id for request in inventory.requests(tenant_id)} | _remembered(workspace, tenant_id)
-    writes = inventory.unfinished(folder)
-    scratch = [entry for entry in scratch_entries(workspace.scratch) if entry.tenant_id == tenant_id]
-    _refuse_if_any(tenant_id, {request_id for tenant, request_id in running(workspace) if tenant == tenant_id})
-    with claimed(workspace, tenant_id, request_ids, "erase") as held:
-        _refuse_if_any(tenant_id, request_ids - held)
-        files = inventory.remove([request for request in inventory.requests(tenant_id) if request.request_id in held])
+
+    def __init__(self, workspace: Workspace, tenant_id: str) -> None:
+        self._workspace = workspace
+        self._tenant_id = check_token(tenant_id, "tenant id")
+        self._inventory = Inventory(workspace, "Erasing a tenant")
+        self._folder = f"{workspace.artifacts.template.prefix()}{tenant_id}/"
+        self._files = 0
+
+    def run(self) -> int:
+        try:
+            self._erase()
+        except DiskFull:
+            self._make_room()
+            self._erase()
+        return self._files
+
+    def _erase(self) -> None:
+        workspace, tenant_id = self._workspace, self._tenant_id
+        request_ids = {request.request_id for request in self._stored()} | self._remembered()
+        writes, scratch = self._inventory.unfinished(self._folder), scratch_entries(workspace.scratch)
+        self._refuse_if_running(running(workspace))
+        with claimed(workspace, tenant_id, request_ids, "erase") as held:
+            self._refuse_if_any(request_ids - held)
+            self._remove([request for request in self._stored() if request.request_id in held], writes, scratch)
+            workspace.requests.forget((tenant_id, request_id) for request_id in held)
+            StoreIndex(workspace.state).drop(tenant_id)
+        # Variables can hold row data.
+        workspace.state.wipe_deleted()
+
+    def _make_room(self) -> None:
+        with standstill(self._workspace) as busy:
+            self._refuse_if_running(busy)
+            writes, scratch = self._inventory.unfinished(self._folder), scratch_entries(self._workspace.scratch)
+            self._remove(self._stored(), writes, scratch)
+
+    def _remove(self, stored: list[StoredRequest], writes: list[UnfinishedWrite], scratch: list[ScratchEntry]) -> None:
+        inventory, template = self._inventory, self._workspace.artifacts.template
+        self._files += inventory.remove(stored)
         # Unlike purge, this also takes what the template cannot have made, such as the files of an earlier one.
-        files += inventory.delete(file.key for file in inventory.files(folder) if not template.owner(file.key))
+        strays = [file.key for file in inventory.files(self._folder) if not template.owner(file.key)]
+        self._files += inventory.delete(strays)
         discard(writes)
+        self._files += len(writes)
         for entry in scratch:
-            entry.remove()
-        workspace.requests.forget((tenant_id, request_id) for request_id in held)
-    # Variables can hold row data.
-    workspace.state.wipe_deleted()
-    return files + len(writes) + sum(entry.files for entry in scratch)
+            if entry.tenant_id == self._tenant_id:
+                entry.remove()
+                self._files += entry.files
 
+    def _stored(self) -> list[StoredRequest]:
+        return self._inventory.requests(self._tenant_id)
 
-def _remembered(workspace: Workspace, tenant_id: str) -> set[str]:
-    selects = [sa.select(table.c.request_id).where(table.c.tenant_id == tenant_id) for table in OF_A_REQUEST]
-    with workspace.state.reading() as connection:
-        return set(connection.scalars(sa.union(*selects)))
+    def _remembered(self) -> set[str]:
+        selects = [sa.select(table.c.request_id).filter_by(tenant_id=self._tenant_id) for table in OF_A_REQUEST]
+        with self._workspace.state.reading() as connection:
+            return set(connection.scalars(sa.union(*selects)))
 
+    def _refuse_if_running(self, busy: Running) -> None:
+        self._refuse_if_any({request_id for tenant_id, request_id in busy if tenant_id == self._tenant_id})
 
-def _refuse_if_any(tenant_id: str, busy: set[str]) -> None:
-    if busy:
-        raise RequestRefused(
-            f"Tenant '{tenant_id}' was not erased: its request '{min(busy)}' is running, queued or being purged. "
-            "Wait for it or stop it, then erase again."
-        )
+    def _refuse_if_any(self, request_ids: set[str]) -> None:
+        if request_ids:
+            raise RequestRefused(
+                f"Tenant '{self._tenant_id}' was not erased: its request '{min(request_ids)}' is running, queued or "
+                "being purged. Wait for it or stop it, then erase again."
+            )

@@ -49,13 +49,18 @@ class Inventory:
                 yield StoredFile(key, size, modified.astimezone(UTC))
 
     def requests(self, tenant_id: str | None = None, request_id: str | None = None) -> list[StoredRequest]:
-        """Files that the template cannot have made are left out."""
+        return self.by_request(self.files(self._template.prefix(tenant_id, request_id)), tenant_id, request_id)
+
+    def by_request(
+        self, files: Iterable[StoredFile], tenant_id: str | None, request_id: str | None
+    ) -> list[StoredRequest]:
+        """Files of others, and those that the template cannot have made, are left out."""
         found: dict[tuple[str, str], StoredRequest] = {}
-        for file in self.files(self._template.prefix(tenant_id, request_id)):
+        for file in files:
             owner = self._template.owner(file.key)
             if owner and tenant_id in (None, owner.tenant_id) and request_id in (None, owner.request_id):
                 ids = owner.tenant_id, owner.request_id
-                request = found.get(ids) or found.setdefault(ids, StoredRequest(*ids))
+                request = found.setdefault(ids, StoredRequest(*ids))
                 request.files.append(file)
                 if owner.is_manifest:
                     request.manifest = file

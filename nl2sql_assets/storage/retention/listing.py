@@ -1,11 +1,14 @@
 """A tenant's requests, as the store has them."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from nl2sql_assets.errors import ConfigError, RequestRefused, ResultNotFound, StoreError
 from nl2sql_assets.storage.artifacts.models import Record, ResultSummary
-from nl2sql_assets.storage.retention.inventory import Inventory, StoredRequest, can_list
+from nl2sql_assets.storage.artifacts.reader import ResultReader
+from nl2sql_assets.storage.retention.index import newest_published
+from nl2sql_assets.storage.retention.inventory import Inventory, can_list
 from nl2sql_assets.storage.retention.settings import max_age_days
+from nl2sql_assets.storage.state.store_index import Entry
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.guard import StoreUnavailable
 
@@ -28,14 +31,11 @@ def list_requests(
     """The published requests, newest first. Only the manifests of those returned are read."""
     if offset < 0 or (limit or 0) < 0:
         raise ConfigError("A listing's offset and limit cannot be negative. Use 0 or more.")
-    stored = Inventory(workspace, "Listing requests").requests(tenant_id)
-    published = [(request.manifest.modified, request.request_id, request) for request in stored if request.manifest]
+    entries = newest_published(workspace, tenant_id, offset, limit)
     age = max_age_days(workspace, tenant_id)
     summaries: list[RequestSummary] = []
-    for _, _, request in sorted(published, reverse=True)[offset:]:
-        if len(summaries) == limit:
-            break
-        if summary := _summarize(workspace, request, age):
+    while len(summaries) != limit and (entry := next(entries, None)):
+        if summary := _summarize(workspace.reader(tenant_id), entry, age):
             summaries.append(summary)
     return summaries
 
@@ -51,15 +51,16 @@ def discard_request(workspace: Workspace, tenant_id: str, request_id: str) -> No
     inventory.remove(earlier)
 
 
-def _summarize(workspace: Workspace, request: StoredRequest, age: float | None) -> RequestSummary | None:
+def _summarize(reader: ResultReader, entry: Entry, age: float | None) -> RequestSummary | None:
+    written_at = datetime.fromtimestamp(entry.written_at, UTC)
     summary = RequestSummary(
-        request_id=request.request_id,
-        created_at=request.written_at,
-        expires_at=None if age is None else request.written_at + timedelta(days=age),
-        bytes=request.bytes,
+        request_id=entry.request_id,
+        created_at=written_at,
+        expires_at=None if age is None else written_at + timedelta(days=age),
+        bytes=entry.bytes,
     )
     try:
-        manifest = workspace.reader(request.tenant_id).manifest(request.request_id)
+        manifest = reader.manifest(entry.request_id)
     except ResultNotFound:
         return None
     except StoreUnavailable:

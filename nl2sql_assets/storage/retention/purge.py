@@ -1,15 +1,18 @@
 """Purge: removing what has outlived its max_age_days."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, partial
 
 from nl2sql_assets.errors import StoreError
-from nl2sql_assets.storage.retention.claims import claimed, running
+from nl2sql_assets.storage.retention.claims import Running, claimed, running, standstill
+from nl2sql_assets.storage.retention.index import survey
 from nl2sql_assets.storage.retention.inventory import Inventory, StoredRequest, can_list, discard
 from nl2sql_assets.storage.retention.scratch import scratch_entries
 from nl2sql_assets.storage.retention.settings import max_age_days
+from nl2sql_assets.storage.state.database import DiskFull
+from nl2sql_assets.storage.state.store_index import StoreIndex
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.guard import StoreUnavailable, store_errors
 
@@ -24,105 +27,129 @@ class Purge:
         self._dry_run = dry_run
         self._now = datetime.now(UTC)
         self._cutoff = cache(self._cutoff_of)
+        self._files = 0
 
     def run(self) -> int:
-        # Scratch goes first: on a full disk it makes room for the state database to record our claims.
-        files = self._scratch()
-        if can_list(self._workspace) or self._dry_run:
-            inventory = Inventory(self._workspace, "A dry run of purge")
-            files += self._whole_requests(inventory) + self._unfinished_writes(inventory)
-        else:
-            files += self._file_by_file()
-        if not self._dry_run:
-            self._workspace.leases.drop_lapsed()
-        return files
-
-    def _whole_requests(self, inventory: Inventory) -> int:
-        stored = inventory.requests()
         if self._dry_run:
-            busy = running(self._workspace)
-            idle = (request for request in stored if (request.tenant_id, request.request_id.lower()) not in busy)
-            return sum(len(request.files) for request in idle if self._is_old(request))
-        files, failures = 0, []
-        for tenant_id, request_ids in self._expired(stored).items():
+            self._without_claims(Inventory(self._workspace, "A dry run of purge"), partial(running, self._workspace))
+            return self._files
+        try:
+            self._purge()
+        except DiskFull:
+            self._make_room()
+            self._purge()
+        return self._files
+
+    def _purge(self) -> None:
+        now_running = partial(running, self._workspace)
+        self._scratch(now_running)
+        if can_list(self._workspace):
+            inventory = Inventory(self._workspace, "Purge")
+            self._whole_requests(inventory)
+            self._unfinished_writes(inventory, now_running)
+        else:
+            self._file_by_file()
+        self._workspace.leases.drop_lapsed()
+
+    def _make_room(self) -> None:
+        with standstill(self._workspace) as busy:
+            if can_list(self._workspace):
+                self._without_claims(Inventory(self._workspace, "Purge"), lambda: busy)
+                return
+            self._scratch(lambda: busy)
+            if not busy:
+                self._files_older_than(self._cutoff(None))
+
+    def _without_claims(self, inventory: Inventory, now_running: Callable[[], Running]) -> None:
+        """The files alone. Only for a dry run, or while no request can start."""
+        self._scratch(now_running)
+        self._unfinished_writes(inventory, now_running)
+        stored = inventory.requests()
+        busy = now_running()
+        old = [each for each in stored if self._may_go(each.tenant_id, each.request_id, each.written_at, busy)]
+        if not self._dry_run:
+            inventory.remove(old)
+        self._files += sum(len(request.files) for request in old)
+
+    def _whole_requests(self, inventory: Inventory) -> None:
+        failures = []
+        for tenant_id, request_ids in self._expired(survey(self._workspace, inventory)).items():
             try:
-                files += self._remove(inventory, tenant_id, request_ids)
-            except StoreUnavailable:
+                self._remove(inventory, tenant_id, request_ids)
+            except (StoreUnavailable, DiskFull):
                 raise
             except StoreError as error:
                 # One tenant's undeletable file must not keep the others' data past its time.
                 failures.append(error)
         if failures:
             raise failures[0]
-        return files
 
-    def _remove(self, inventory: Inventory, tenant_id: str, request_ids: set[str]) -> int:
+    def _remove(self, inventory: Inventory, tenant_id: str, request_ids: set[str]) -> None:
         with claimed(self._workspace, tenant_id, request_ids, "purge") as held:
             # Look again: a resume may have come and gone between the first look and the claim.
             stored = inventory.requests(tenant_id)
             going = held & self._expired(stored, tenant_id)[tenant_id]
-            files = inventory.remove([request for request in stored if request.request_id in going])
+            self._files += inventory.remove([request for request in stored if request.request_id in going])
             self._workspace.requests.forget((tenant_id, request_id) for request_id in going)
-        return files
+            StoreIndex(self._workspace.state).remove(tenant_id, going)
 
     def _expired(self, stored: Iterable[StoredRequest], tenant_id: str | None = None) -> dict[str, set[str]]:
         """Request ids by tenant. A request's files give its age; one that left none is as old as its start."""
-        written = {
-            ids: datetime.fromtimestamp(started, UTC)
-            for ids, started in self._workspace.requests.started(tenant_id).items()
-        }
-        written.update({(request.tenant_id, request.request_id): request.written_at for request in stored})
+        started = self._workspace.requests.started(tenant_id)
+        written = {ids: datetime.fromtimestamp(started_at, UTC) for ids, started_at in started.items()}
+        for request in stored:
+            written[request.tenant_id, request.request_id] = request.written_at
         expired = defaultdict(set)
         for (tenant, request_id), written_at in written.items():
             if written_at < self._cutoff(tenant):
                 expired[tenant].add(request_id)
         return expired
 
-    def _file_by_file(self) -> int:
+    def _file_by_file(self) -> None:
         cutoff, requests = self._cutoff(None), self._workspace.requests
         if cutoff == _NEVER:
-            return 0
+            return
         # Such a store cannot be told to spare a file, only to stop short of the oldest that a run may need.
         for tenant_id, request_id in running(self._workspace):
             if record := requests.get(tenant_id, request_id):
                 kept = requests.artifacts_of(tenant_id, record.request_id).values()
                 oldest = min([record.started_at, *(artifact.extracted_at for artifact in kept)])
                 cutoff = min(cutoff, datetime.fromtimestamp(oldest - 1, UTC))
-        with store_errors("purge the store"):
-            files = self._workspace.results.purge(cutoff)
+        self._files_older_than(cutoff)
         for tenant_id, request_ids in self._expired([]).items():
             with claimed(self._workspace, tenant_id, request_ids, "purge") as held:
                 going = held & self._expired([], tenant_id)[tenant_id]
                 requests.forget((tenant_id, request_id) for request_id in going)
-        return files
+
+    def _files_older_than(self, cutoff: datetime) -> None:
+        if cutoff != _NEVER:
+            with store_errors("purge the store"):
+                self._files += self._workspace.results.purge(cutoff)
 
     # Leftovers need no claim, as no later run uses an earlier one's. It is enough to look for runs after listing them.
 
-    def _unfinished_writes(self, inventory: Inventory) -> int:
+    def _unfinished_writes(self, inventory: Inventory, now_running: Callable[[], Running]) -> None:
         template = self._workspace.artifacts.template
         writes = inventory.unfinished(template.prefix())
-        busy = running(self._workspace)
-        abandoned = [
-            write
-            for write in writes
-            if (owner := template.owner(write.key))
-            and write.modified < self._cutoff(owner.tenant_id)
-            and (owner.tenant_id, owner.request_id.lower()) not in busy
-        ]
-        if not self._dry_run:
-            discard(abandoned)
-        return len(abandoned)
+        busy = now_running()
+        for write in writes:
+            owner = template.owner(write.key)
+            if owner and self._may_go(owner.tenant_id, owner.request_id, write.modified, busy):
+                if not self._dry_run:
+                    discard([write])
+                self._files += 1
 
-    def _scratch(self) -> int:
+    def _scratch(self, now_running: Callable[[], Running]) -> None:
         entries = scratch_entries(self._workspace.scratch)
-        busy = running(self._workspace)
-        old = [entry for entry in entries if entry.modified < self._cutoff(entry.tenant_id) and not entry.in_use(busy)]
-        for entry in () if self._dry_run else old:
-            entry.remove()
-        return sum(entry.files for entry in old)
+        busy = now_running()
+        for entry in entries:
+            if entry.modified < self._cutoff(entry.tenant_id) and not entry.in_use(busy):
+                if not self._dry_run:
+                    entry.remove()
+                self._files += entry.files
 
-    def _is_old(self, request: StoredRequest) -> bool:
-        return request.written_at < self._cutoff(request.tenant_id)
+    def _may_go(self, tenant_id: str, request_id: str, written_at: datetime, busy: Running) -> bool:
+        return written_at < self._cutoff(tenant_id) and (tenant_id, request_id.lower()) not in busy
 
     def _cutoff_of(self, tenant_id: str | None) -> datetime:
         age = max_age_days(self._workspace, tenant_id)

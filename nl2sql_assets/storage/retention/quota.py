@@ -5,6 +5,8 @@ from nl2sql_assets.storage.artifacts.models import Record
 from nl2sql_assets.storage.retention.inventory import Inventory
 from nl2sql_assets.storage.workspace import Workspace
 
+# The index is imported on use, because it brings in SQLAlchemy and reading results does not.
+
 
 class Usage(Record):
     """`requests` counts the published ones; `files` and `bytes` include what failed requests left."""
@@ -16,8 +18,10 @@ class Usage(Record):
 
 
 def usage_by_tenant(workspace: Workspace) -> dict[str, Usage]:
+    from nl2sql_assets.storage.retention.index import survey
+
     usage = {name: Usage(max_bytes=tenant.max_bytes) for name, tenant in workspace.project.config.tenants.items()}
-    for request in Inventory(workspace, "Measuring usage").requests():
+    for request in survey(workspace, Inventory(workspace, "Measuring usage")):
         total = usage.setdefault(request.tenant_id, Usage())
         total.requests += request.manifest is not None
         total.files += len(request.files)
@@ -26,10 +30,16 @@ def usage_by_tenant(workspace: Workspace) -> dict[str, Usage]:
 
 
 def check_quota(workspace: Workspace, tenant_id: str) -> None:
+    from nl2sql_assets.storage.retention.index import survey, trusted_total
+
     limit = workspace.project.tenant(tenant_id).max_bytes
     if limit is None:
         return
-    used = sum(request.bytes for request in Inventory(workspace, "A quota").requests(tenant_id))
+    total = trusted_total(workspace, tenant_id)
+    if total and total.bytes < limit:
+        return
+    # Files may have been deleted by hand, so only the store itself can refuse a run.
+    used = sum(request.bytes for request in survey(workspace, Inventory(workspace, "A quota"), tenant_id))
     if used >= limit:
         raise QuotaExceeded(
             f"Tenant '{tenant_id}' stores {used} bytes, and its quota is {limit}. Raise tenants.{tenant_id}.max_bytes, "

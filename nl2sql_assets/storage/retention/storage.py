@@ -28,7 +28,7 @@ class Storage:
 
         files = Purge(self._workspace, dry_run=dry_run).run()
         days = self._workspace.project.config.storage.history_days
-        if self._history and days is not None and not dry_run:
+        if self._history is not None and days is not None and not dry_run:
             self._history.purge(datetime.now(UTC) - timedelta(days=days))
         return files
 
@@ -38,9 +38,9 @@ class Storage:
 
     def erase(self, tenant_id: str) -> int:
         """Remove the tenant's files, scratch files, state and runs, and return how many files went."""
-        from nl2sql_assets.storage.retention.erase import erase_tenant
+        from nl2sql_assets.storage.retention.erase import Erase
 
-        files = erase_tenant(self._workspace, tenant_id)
-        if self._history:
+        files = Erase(self._workspace, tenant_id).run()
+        if self._history is not None:
             self._history.erase(tenant_id)
         return files

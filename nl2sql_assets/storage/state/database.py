@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -13,15 +12,19 @@ from sqlalchemy.dialects import postgresql, sqlite
 from nl2sql_assets.databases.connections import connection_failure, create_engine
 from nl2sql_assets.errors import StoreError
 from nl2sql_assets.storage.state import migrations
-from nl2sql_assets.storage.state.sqlite_file import SqliteFile
+from nl2sql_assets.storage.state.sqlite_file import SqliteFile, may_be_full_disk
 from nl2sql_assets.storage.state.tables import artifacts, requests, transient  # noqa: F401
+
+
+class DiskFull(StoreError):
+    """A SQLite state database has no room to write."""
 
 
 class StateDatabase:
     def __init__(self, url: sa.URL) -> None:
         self._url = url
         self._engine = create_engine(url, writable=True, pooled=True)
-        self._file = SqliteFile(Path(str(url.database)), self._engine) if url.drivername == "sqlite" else None
+        self._file = SqliteFile(url, self._engine) if url.drivername == "sqlite" else None
         self._is_open = False
         # Held to open and to close, and on SQLite to write: its own lock makes the waiting threads sleep and poll.
         self._lock = threading.RLock()
@@ -39,6 +42,17 @@ class StateDatabase:
         """For queries only. It neither waits for a writer nor holds one up."""
         with self._opened(), self._engine.connect() as connection:
             yield connection
+
+    @contextmanager
+    def locked(self) -> Iterator[sa.Connection | None]:
+        """After a DiskFull: keep all writers out, using no disk space. For queries only; None if there is no file."""
+        with self._our_errors(), self._lock:
+            self.close()
+            if self._file and self._file.is_created():
+                with self._file.write_lock() as connection:
+                    yield connection
+            else:
+                yield None
 
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
@@ -64,16 +78,22 @@ class StateDatabase:
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
-        try:
+        with self._our_errors():
             if self._needs_opening():
                 self._open()
+            yield
+
+    @contextmanager
+    def _our_errors(self) -> Iterator[None]:
+        try:
             yield
         except sa.exc.IntegrityError:
             raise
         except (sa.exc.SQLAlchemyError, OSError) as error:
             # The next call starts afresh, in case the tables are gone.
             self._is_open = False
-            raise StoreError(
+            kind = DiskFull if self._file and may_be_full_disk(error) else StoreError
+            raise kind(
                 f"The state database failed: {connection_failure(error, self._url)}. "
                 "Check storage.state_url, and the disk's space and permissions."
             ) from None
@@ -94,7 +114,7 @@ class StateDatabase:
             self._is_open = True
 
     def _is_up_to_date(self) -> bool:
-        if self._file and not self._file.path.exists():
+        if self._file and not self._file.is_created():
             return False
         with self._engine.connect() as connection:
             return migrations.is_up_to_date(connection)

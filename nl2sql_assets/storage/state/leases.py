@@ -51,8 +51,8 @@ class Leases:
         return rows[0].holder if rows and _is_live(rows[0]) else None
 
     def liveness(self, prefix: str) -> dict[str, bool]:
-        """Whether each unreleased lease under the prefix is live."""
-        return {row.name: _is_live(row) for row in self._rows(_under(prefix))}
+        with self._database.reading() as connection:
+            return liveness(connection, prefix)
 
     def release(self, name: str, holder: str) -> None:
         """Never fails: if the database does, the lease goes as soon as that works again."""
@@ -154,6 +154,11 @@ class Leases:
                 connection.execute(statement)
             return True
         return False
+
+
+def liveness(connection: sa.Connection, prefix: str) -> dict[str, bool]:
+    """Whether each unreleased lease under the prefix is live."""
+    return {row.name: _is_live(row) for row in connection.execute(leases.select().where(_under(prefix)))}
 
 
 def _one(name: str, holder: str) -> Condition:

@@ -36,9 +36,8 @@ requests = sa.Table(
     sa.Column("created_at", sa.Double),
     sa.Column("finished_at", sa.Double),
     sa.Column("errors", sa.JSON),
-    sa.Column("submission", sa.Text),
     sa.Column("untrusted", sa.Boolean),
-    sa.Column("cancel_requested_at", sa.Double),
+    sa.Column("stop_requested_at", sa.Double),
     sa.Index("requests_by_folded_id", "tenant_id", "folded_id"),
     sa.Index("requests_by_state", "state", "created_at"),
 )
@@ -79,7 +78,9 @@ OF_A_REQUEST = (transient, artifacts, nodes, requests)
 stored_requests = sa.Table(
     "stored_requests",
     metadata,
-    *_request_key(),
+    sa.Column("tenant_id", sa.Text, primary_key=True),
+    # Sorted as Python does, so that a page is the same from the index as from the store.
+    sa.Column("request_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), primary_key=True),
     sa.Column("bytes", sa.BigInteger, nullable=False),
     sa.Column("written_at", sa.Double, nullable=False),
     sa.Column("published_at", sa.Double),

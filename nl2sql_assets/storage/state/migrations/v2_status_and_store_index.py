@@ -9,9 +9,8 @@ def upgrade(op: Operations) -> None:
     op.add_column("requests", sa.Column("created_at", sa.Double))
     op.add_column("requests", sa.Column("finished_at", sa.Double))
     op.add_column("requests", sa.Column("errors", sa.JSON))
-    op.add_column("requests", sa.Column("submission", sa.Text))
     op.add_column("requests", sa.Column("untrusted", sa.Boolean))
-    op.add_column("requests", sa.Column("cancel_requested_at", sa.Double))
+    op.add_column("requests", sa.Column("stop_requested_at", sa.Double))
     op.create_index("requests_by_state", "requests", ["state", "created_at"])
     op.create_table(
         "nodes",
@@ -24,7 +23,7 @@ def upgrade(op: Operations) -> None:
     op.create_table(
         "stored_requests",
         sa.Column("tenant_id", sa.Text, primary_key=True),
-        sa.Column("request_id", sa.Text, primary_key=True),
+        sa.Column("request_id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), primary_key=True),
         sa.Column("bytes", sa.BigInteger, nullable=False),
         sa.Column("written_at", sa.Double, nullable=False),
         sa.Column("published_at", sa.Double),
