@@ -86,7 +86,7 @@ class MySqlReader(Reader):
             self.query.report.warnings.append(ColumnWarning(None, message))
 
     def rows(self) -> Iterator[Row]:
-        return iter(self.cursor.fetchone, None)
+        return iter(self.cursor.read_next, None)
 
     def batch(self, rows: list[Row]) -> pa.RecordBatch:
         return self.decoded([pa.array(values, pa.binary()) for values in columns_of(rows, len(self.fields))])
