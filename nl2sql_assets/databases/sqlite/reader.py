@@ -33,7 +33,7 @@ _DECLARATIONS = (
 )
 _ORIGINS = {"BOOL": Origin.BOOLEAN, "BOOLEAN": Origin.BOOLEAN, "UUID": Origin.UUID, "GUID": Origin.UUID}
 # A view cannot have parameters. This stands in for them, and can be found again in a column's name.
-_STAND_IN = "nullif('nl2sql','nl2sql')"
+_STAND_IN = "'nl2sql parameter'"
 _MACHINE_ZONE = "'localtime' is the zone of the machine that runs the query, as SQLite has no time_zone of its own."
 
 

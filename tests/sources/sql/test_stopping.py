@@ -1,11 +1,13 @@
 """A stop ends our query on the server, and nothing else. A query that the server gives up may be tried again."""
 
-import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain, repeat
 
 import pytest
@@ -70,7 +72,7 @@ def test_a_stop_ends_the_query_behind_a_pooler(read, pgbouncer, postgres):
 def test_a_stop_does_not_wait_for_a_silent_server(tmp_path, scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"{scheme}://u@127.0.0.1:{silent.getsockname()[1]}/d?connect_timeout=600"
-        with stopped_afterwards(lambda *query: extract(tmp_path, *query), url, "SELECT 1"):
+        with stopped_afterwards(partial(extract, tmp_path), url, "SELECT 1"):
             accepted, _ = silent.accept()
         accepted.close()
 
@@ -81,12 +83,18 @@ def test_connect_timeout_covers_a_mysql_server_that_never_greets(tmp_path):
 
 
 def test_a_cancel_that_gets_no_answer_stalls_no_thread(postgres, postgres_server, tmp_path):
-    try:
-        with stopped_afterwards(lambda *query: extract(tmp_path, *query), postgres.url, STALLED["postgresql"]):
-            wait_until(lambda: is_running(postgres), "the query")
-            os.kill(postgres_server.process.pid, signal.SIGSTOP)
-    finally:
-        os.kill(postgres_server.process.pid, signal.SIGCONT)
+    server = postgres_server.process
+    # Were this process frozen, only another one could wake the server.
+    rescue = f"import os, time; time.sleep(30); os.kill({server.pid}, {signal.SIGCONT})"
+    with subprocess.Popen([sys.executable, "-c", rescue]) as rescuer:
+        try:
+            with stopped_afterwards(partial(extract, tmp_path), postgres.url, STALLED["postgresql"]):
+                wait_until(lambda: is_running(postgres), "the query")
+                server.send_signal(signal.SIGSTOP)
+            assert rescuer.poll() is None
+        finally:
+            rescuer.kill()
+            server.send_signal(signal.SIGCONT)
     wait_until(lambda: not is_running(postgres), "the query to end", 30)
 
 
@@ -102,7 +110,7 @@ def test_behind_a_load_balancer_only_our_own_session_is_killed(tmp_path):
         sent = []
         with Relay(lambda: next(ports), sent.append) as balancer:
             url = f"mysql://root@127.0.0.1:{balancer.port}"
-            with stopped_afterwards(lambda *query: extract(tmp_path, *query), url, STALLED["mysql"]):
+            with stopped_afterwards(partial(extract, tmp_path), url, STALLED["mysql"]):
                 wait_until(lambda: any(b"sleep" in data for data in sent), "the query")
             wait_until(lambda: any(b"KILL %d" % stranger.thread_id() in data for data in sent), "the kill", 30)
         assert stranger.query("SELECT 1") == 1
