@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import os
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import uvicorn
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.service.app import create_app
+from nl2sql_assets.service.downloads import PIECE_BYTES, STALL_SECONDS
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.purging import purging
 
@@ -73,4 +75,9 @@ def _listen(family: socket.AddressFamily, address: str, port: int) -> socket.soc
         ) from None
     # Connections inherit this. Without it, each answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":
+        # With megabytes queued in the kernel, a client that reads slowly would look like one that has stalled.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, PIECE_BYTES)
+        # uvicorn closes a connection only once all is sent, which a stalled client never allows.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
     return listener
