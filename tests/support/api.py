@@ -15,7 +15,8 @@ from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.sinks.tables import TableSinks
 from nl2sql_assets.sources.http.checks import check_http
-from nl2sql_assets.sources.http.source import read_http
+from nl2sql_assets.sources.http.source import HttpSource
+from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.storage.artifacts.store import ArtifactStore
 from nl2sql_assets.storage.state.database import StateDatabase
 from nl2sql_assets.storage.state.variables import Variables
@@ -161,18 +162,16 @@ class Reader:
             types=query.types,
             **ids,
         ) as self.sinks:
-            batches = read_http(
-                "items",
-                query,
-                datasource("api", self.folder, **self.settings),
-                parameters=parameters or {},
+            reading = Reading(
+                node_id="items",
+                query=query,
+                datasource=datasource("api", self.folder, **self.settings),
+                parameters={**(parameters or {}), "tenant_id": tenant},
                 batch_size=batch_size,
-                events=self.events,
-                variables=Variables(self.state, tenant, "r1", "items"),
-                sinks=self.sinks,
-                report=self.report,
                 **ids,
             )
+            variables = Variables(self.state, tenant, "r1", "items")
+            batches = HttpSource(reading).read(Outlets(self.report, self.events, self.sinks, variables))
             writer = ArtifactStore(LocalResultStore(self.folder / "results"), scratch=self.folder / "scratch").writer
             with writer.stage(batches, {**ids, "sub_query_id": "items"}, query.types) as staged:
                 self.warnings = [warning.message for warning in (*self.report.warnings, *staged.warnings)]

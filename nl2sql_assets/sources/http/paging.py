@@ -19,10 +19,9 @@ class Pager:
 
     def __init__(self, spec: Paginate, origin: Origin, warn: Callable[[str], None]) -> None:
         self._spec, self._origin, self._warn = spec, origin, warn
-        self._next, self._has_more, self._total_path = (
-            None if (text := getattr(spec, key)) is None else JsonPath(key, text)
-            for key in ("next", "has_more", "total")
-        )
+        self._next = _path("next", spec.next)
+        self._has_more = _path("has_more", spec.has_more)
+        self._total_path = _path("total", spec.total)
         self._keys = str(spec.param).split(".") if spec.location == "json" else [str(spec.param)]
         self._position = self._pages = self._received = 0
         self._total: int | None = None
@@ -105,6 +104,10 @@ class Pager:
         for key in reversed(self._keys):
             value = {key: value}
         return value
+
+
+def _path(key: str, text: str | None) -> JsonPath | None:
+    return None if text is None else JsonPath(key, text)
 
 
 def _whole_number(value: Any, what: str) -> int:

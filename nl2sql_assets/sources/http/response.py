@@ -7,6 +7,8 @@ from functools import cached_property
 from http import HTTPStatus
 from typing import Any
 
+import weblinking
+
 from nl2sql_assets.columns.spelling import NumberText
 from nl2sql_assets.sources.http.values import Number, Problem, parse_json
 
@@ -14,8 +16,6 @@ _REPORTED_HEADER = re.compile(
     r"content-type|retry-after|([a-z]+-){0,2}rate-?limit(-(limit|remaining|reset|used|policy)[a-z-]{0,20})?"
 )
 _MAX_REPORTED_HEADERS = 12
-_LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
-_LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"([^"]*)"|([^\s;,]*))')
 _PHRASES = {status.value: f" {status.phrase}" for status in HTTPStatus}
 
 
@@ -60,11 +60,8 @@ class Response:
             return None
 
     def next_link(self) -> str | None:
-        for url, parameters in _LINK.findall(self.headers.get("link", "")):
-            for name, quoted, bare in _LINK_PARAMETER.findall(parameters):
-                if name.lower() == "rel" and "next" in (quoted or bare).lower().split():
-                    return str(url)
-        return None
+        link = weblinking.find(weblinking.parse(self.headers.get("link", "")), "next")
+        return None if link is None else link.uri
 
     def reported_headers(self) -> dict[str, str]:
         """The content type and rate limits. Other headers may hold cursors, cookies or keys."""

@@ -1,11 +1,8 @@
 """`case` rules: which one a response matches, and what its actions do."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
-
-import pyarrow as pa
+from typing import Any
 
 from nl2sql_assets.project.http_spec import Action, Collect, Retry, Rule
 from nl2sql_assets.project.sink_spec import Sink, has_template
@@ -17,14 +14,9 @@ from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
 from nl2sql_assets.sources.http.values import Problem, kind_of, to_text
 from nl2sql_assets.sources.http.variables import Vars
-from nl2sql_assets.streaming.events import EventLog
+from nl2sql_assets.sources.protocol import Outlets, Reading
 
 _MAX_QUOTED = 500
-
-
-class PageSinks(Protocol):
-    def write(self, sink: Sink, batch: pa.RecordBatch, case_index: int | None = None) -> None:
-        """Commit one page's records to the sink's table."""
 
 
 @dataclass
@@ -41,18 +33,16 @@ class Turn:
 
 @dataclass
 class Rules:
-    node_id: str
-    rules: Sequence[Rule]
+    reading: Reading
+    outlets: Outlets
     origin: Origin
     variables: Vars
-    sinks: PageSinks
-    events: EventLog
 
     def apply(self, turn: Turn, scope: Scope) -> None:
-        if not self.rules:
+        if not self.reading.query.case:
             return
         scope = _with_response(scope, turn.response)
-        for index, rule in enumerate(self.rules):
+        for index, rule in enumerate(self.reading.query.case):
             try:
                 turn.matched = self._matches(index, rule, turn.response, scope)
                 if turn.matched:
@@ -67,7 +57,7 @@ class Rules:
         """For a page with no list of records: the plan's own words, if the rule that it matches has a `fail`."""
         with suppress(Problem):
             scope = _with_response(scope, response)
-            for index, rule in enumerate(self.rules):
+            for index, rule in enumerate(self.reading.query.case):
                 if self._matches(index, rule, response, scope):
                     messages = [_shown(action.fail, scope) for action in rule.then if action.fail is not None]
                     return Problem(f"rule case.{index}: {messages[0]}") if messages else None
@@ -85,12 +75,12 @@ class Rules:
             "matched": matched,
             "actions": [action.kind for action in rule.then] if matched else [],
         }
-        self.events.emit("case.evaluated", f"{self.node_id}.case.{index}", result)
+        self.outlets.events.emit("case.evaluated", f"{self.reading.node_id}.case.{index}", result)
         return matched
 
     def _run(self, action: Action, index: int, turn: Turn, scope: Scope) -> None:
         if action.sink is not None:
-            self.sinks.write(_named(action.sink, scope), to_batch(turn.records), index)
+            self.outlets.sinks.write(_named(action.sink, scope), to_batch(turn.records), index)
             turn.sunk = True
         elif action.vars is not None:
             for name, value in action.vars.items():
@@ -131,7 +121,9 @@ def _with_response(scope: Scope, response: Response) -> Scope:
 
 def _shown(message: str, scope: Scope) -> str:
     """It goes to the event log, so a message that would quote the response stays as it was written."""
-    return (message if template(message).may_show_rows else to_text(render(message, scope)))[:_MAX_QUOTED]
+    if not template(message).may_show_rows:
+        message = to_text(render(message, scope))
+    return message[:_MAX_QUOTED]
 
 
 def _named(sink: Sink, scope: Scope) -> Sink:

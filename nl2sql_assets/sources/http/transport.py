@@ -3,13 +3,12 @@
 import logging
 import socket
 import ssl
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from http.client import HTTPException
 from time import monotonic
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
@@ -18,15 +17,23 @@ from urllib3 import exceptions
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sources.http.origin import basic_login
 from nl2sql_assets.sources.http.values import Problem
+from nl2sql_assets.streaming.background import DeadlinePassed, produced
 
 CONNECT_SECONDS = 10
 _LONGEST_SOCKET_TIMEOUT = 1_000_000
 _CHUNK_BYTES = 1 << 20
+# A connection that is still being made cannot be cut, and is left to its own timeout.
+_CUT_SECONDS = 0.2
 
 # urllib3 logs whole URLs, which may hold keys and cursors.
+_URL_LOGGERS = ("urllib3.connection", "urllib3.connectionpool", "urllib3.response")
 _calling = ContextVar("calling", default=False)
-for _logger in ("urllib3.connection", "urllib3.connectionpool", "urllib3.response"):
-    logging.getLogger(_logger).addFilter(lambda record: not _calling.get())
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
 
 
 class Unreachable(Problem):
@@ -45,14 +52,10 @@ class Transport:
         self._connection_class, self._pool.ConnectionCls = self._pool.ConnectionCls, self._new_connection
         self._connection: Any = None
         self._response: Any = None
-        # A socket's timeout starts again with each byte, so it cannot stop a server that trickles.
-        self._watchdog = threading.Timer(min(timeout or 0, threading.TIMEOUT_MAX), self._cut)
-        self._watchdog.daemon = True
-        if timeout is not None:
-            self._watchdog.start()
+        for name in _URL_LOGGERS:
+            logging.getLogger(name).addFilter(_is_of_others)
 
     def close(self) -> None:
-        self._watchdog.cancel()
         self._pool.close()
 
     def time_left(self, after: float = 0) -> float | None:
@@ -60,18 +63,16 @@ class Transport:
         if self._timeout is None:
             return None
         if (left := self._deadline - monotonic() - after) <= 0:
-            raise Problem(
-                f"the sub-query timed out: it needs more than its datasource's timeout_seconds ({self._timeout:g}). "
-                "Raise that, or ask for less."
-            )
+            raise self._timed_out()
         return left
 
-    def exchange(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
-    ) -> tuple[int, Mapping[str, str], bytes]:
-        patience = min(self.time_left() or self._silence, _LONGEST_SOCKET_TIMEOUT)
-        calling = _calling.set(True)
-        try:
+    def exchange(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> Answer:
+        """On a thread, so that a stop or the deadline ends the wait for a name, a connection or a trickling server."""
+        left = self.time_left()
+        patience = min(left or self._silence, _LONGEST_SOCKET_TIMEOUT)
+
+        def ask(put: Callable[[Answer], None]) -> None:
+            _calling.set(True)
             self._response = response = self._pool.urlopen(
                 method,
                 self._prefix + target,
@@ -83,15 +84,22 @@ class Transport:
                 preload_content=False,
                 timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, patience), read=patience),
             )
-            content = self._read(response)
+            put(Answer(response.status, response.headers, self._read(response)))
+
+        try:
+            (answer,) = produced(ask, timeout=left, interrupt=self._cut, patience=_CUT_SECONDS)
+        except DeadlinePassed:
+            raise self._timed_out() from None
         except (exceptions.HTTPError, HTTPException, OSError) as error:
             self.time_left()
             raise _problem(error) from None
-        finally:
-            _calling.reset(calling)
-        # Where no length was declared, a body that the watchdog cut looks complete.
-        self.time_left()
-        return response.status, response.headers, content
+        return answer
+
+    def _timed_out(self) -> Problem:
+        return Problem(
+            f"the sub-query timed out: it needs more than its datasource's timeout_seconds ({self._timeout:g}). "
+            "Raise that, or ask for less."
+        )
 
     def _read(self, response: Any) -> bytes:
         chunks, size = [], 0
@@ -115,6 +123,10 @@ class Transport:
         # When the server means to close the connection, only the response still has the socket.
         with suppress(AttributeError, OSError, RuntimeError, ValueError):
             self._response.shutdown()
+
+
+def _is_of_others(_: logging.LogRecord) -> bool:
+    return not _calling.get()
 
 
 def _manager(root: str) -> urllib3.PoolManager:
@@ -147,5 +159,7 @@ def _problem(error: Exception) -> Problem:
         exceptions.TimeoutError: "the server did not answer in time",
         exceptions.SSLError: "the TLS connection failed",
     }
-    broken = "the connection broke before the response was complete"
-    return Unreachable(next((reason for kind, reason in reasons.items() if isinstance(error, kind)), broken))
+    for kind, reason in reasons.items():
+        if isinstance(error, kind):
+            return Unreachable(reason)
+    return Unreachable("the connection broke before the response was complete")

@@ -1,22 +1,16 @@
 """The `vars` of one sub-query."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, Self
 
+from nl2sql_assets.errors import StoreError
 from nl2sql_assets.sources.http.values import Problem, kind_of, to_json
+from nl2sql_assets.sources.protocol import VariableStore
 
 MAX_VARIABLE_BYTES = 16 << 20
 _SAVE_EVERY_SECONDS = 1.0
-
-
-class VariableStore(Protocol):
-    def reset(self) -> None:
-        """Forget every variable of this sub-query."""
-
-    def save(self, values: Mapping[str, str]) -> None:
-        """Set these variables, each to a JSON text."""
 
 
 class Vars:
@@ -29,6 +23,17 @@ class Vars:
         self._encoded: dict[str, bytearray] = {}
         self._unsaved: set[str] = set()
         self._save_at = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            self._save()
+            return
+        # The first failure is the one to report.
+        with suppress(StoreError):
+            self._save()
 
     def set(self, name: str, value: Any) -> None:
         encoded = to_json(value)
@@ -50,7 +55,7 @@ class Vars:
             held += items
             self._changed(name)
 
-    def save(self) -> None:
+    def _save(self) -> None:
         if self._unsaved:
             self._store.save({name: self._encoded[name].decode() for name in self._unsaved})
             self._unsaved.clear()
@@ -59,7 +64,7 @@ class Vars:
     def _changed(self, name: str) -> None:
         self._unsaved.add(name)
         if monotonic() >= self._save_at:
-            self.save()
+            self._save()
 
 
 def _check_size(name: str, size: int) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.project.http_spec import HttpCall
-from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.sources.http.call import Call
 from nl2sql_assets.sources.http.client import Client
 from nl2sql_assets.sources.http.json_path import JsonPath
@@ -14,23 +12,31 @@ from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.rules import Rules, Turn
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
 from nl2sql_assets.sources.http.values import Problem, kind_of
-from nl2sql_assets.streaming.batches import SourceReport
+from nl2sql_assets.sources.http.variables import Vars
+from nl2sql_assets.sources.protocol import Outlets, Reading
 
 _MAX_WARNINGS = 20
 
 
 class Walk:
-    def __init__(
-        self, query: SubQuery, http: HttpCall, client: Client, rules: Rules, cap: int | None, report: SourceReport
-    ) -> None:
-        self._query, self._http, self._client, self._rules, self._report = query, http, client, rules, report
-        self._records = JsonPath("records", http.records or "@")
-        self._cap, self._rows, self._capped = cap, 0, False
+    def __init__(self, reading: Reading, outlets: Outlets, client: Client, variables: Vars) -> None:
+        assert reading.query.http is not None
+        self._query, self._http, self._cap = reading.query, reading.query.http, reading.cap
+        self._client, self._report = client, outlets.report
+        self._rules = Rules(reading, outlets, client.origin, variables)
+        self._records = JsonPath("records", self._http.records or "@")
+        self._scope = {
+            "parameters": {name: value for name, value in reading.parameters.items() if name != "tenant_id"},
+            "tenant_id": reading.tenant_id,
+            "request_id": reading.request_id,
+            "vars": variables.values,
+        }
+        self._capped = False
         self._made: set[bytes] = set()
-        self._pages = self._unsunk_pages = self._unsunk_rows = 0
+        self._rows = self._pages = self._unsunk_pages = self._unsunk_rows = 0
         self._last: Response | None = None
         # Paths that a server supplied may hold cursors or row values, so calls go by the plan's path.
-        self._path, self._item, self._page = http.path.partition("?")[0], "", 0
+        self._path, self._item, self._page = self._http.path.partition("?")[0], "", 0
 
     @property
     def place(self) -> str:
@@ -38,8 +44,8 @@ class Walk:
         page = f", page {self._page}" if self._page else ""
         return f"{self._http.method} {self._path:.200}{self._item}{page}"
 
-    def turns(self, scope: Scope) -> Iterator[Turn]:
-        for item_scope in self._item_scopes(scope):
+    def turns(self) -> Iterator[Turn]:
+        for item_scope in self._item_scopes(self._scope):
             yield from self._item_turns(item_scope)
             if self._capped:
                 self._truncate(f"reading stopped at max_rows ({self._cap}) with more to come.")
@@ -73,7 +79,8 @@ class Walk:
 
     def _item_turns(self, scope: Scope) -> Iterator[Turn]:
         pager = self._query.paginate and Pager(self._query.paginate, self._client.origin, self._warn)
-        call: Call | None = pager.first(self._first_call(scope)) if pager else self._first_call(scope)
+        first = self._first_call(scope)
+        call: Call | None = pager.first(first) if pager else first
         previous: list[Any] = []
         while call is not None:
             if self._page == self._query.max_pages:

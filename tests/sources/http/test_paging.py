@@ -110,6 +110,8 @@ def test_a_relative_link_is_resolved_against_the_call(api, read):
     [
         '</a?x=1,2;3>; rel="next"',
         '</z>; rel="prev"; title="a, <b>; rel=next", </a?x=1,2;3>; REL=next',
+        r'</a?x=1,2;3>; title="5\" disk"; rel="next"',
+        r'</z>; title="c:\\"; rel=prev, </a?x=1,2;3>; crossorigin; type=application/json; rel = next;',
         '</z>; rel="nextish", </a?x=1,2;3>; rel="last next"',
     ],
 )
