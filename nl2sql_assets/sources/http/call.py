@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote_plus, urlencode
+from urllib.parse import quote, unquote_plus, urlencode
 
 from nl2sql_assets.sources.http.values import Problem, to_json, to_text
 
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
+_BARE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,27 +26,35 @@ class Call:
     @cached_property
     def url(self) -> str:
         """The address with the params laid over any query that it has."""
-        address = self.address.partition("#")[0]
+        # Given one bare %, urllib3 would escape every % again.
+        address = _BARE_PERCENT.sub("%25", self.address.partition("#")[0])
         if not self.params:
             return address
         path, _, query = address.partition("?")
-        kept = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in self.params]
+        kept = [pair for name, pair in query_pairs(query) if name not in self.params]
         pairs = [
             (name, to_text(item))
             for name, value in self.params.items()
             for item in (value if isinstance(value, list) else [value])
             if item is not None
         ]
-        query = "&".join(filter(None, [*kept, urlencode(pairs, errors="surrogatepass")]))
+        query = "&".join(filter(None, [*kept, urlencode(pairs, errors="surrogatepass", quote_via=quote)]))
         return f"{path}?{query}" if query else path
 
     @cached_property
     def content(self) -> bytes | None:
         return None if self.body is None else to_json(self.body)
 
+    @cached_property
     def digest(self) -> bytes:
         """Equal for equal calls, and small enough to keep for every call made."""
         return hashlib.blake2b(ascii((self.url, self.content, self.headers)).encode(), digest_size=12).digest()
+
+    @property
+    def is_graphql(self) -> bool:
+        fields = self.body if isinstance(self.body, dict) else self.params
+        query = fields.get("query")
+        return isinstance(query, str) and "{" in query
 
     def overlaid(
         self, *, params: Mapping[str, Any] | None = None, body: Any = None, headers: Mapping[str, Any] | None = None
@@ -61,6 +70,11 @@ class Call:
     def at(self, url: str) -> "Call":
         """The same call to a URL that is complete as it is."""
         return replace(self, address=url, params={})
+
+
+def query_pairs(query: str) -> list[tuple[str, str]]:
+    """Each `name=value` as it is written, after its unescaped name."""
+    return [(unquote_plus(pair.partition("=")[0]), pair) for pair in query.split("&") if pair]
 
 
 def header_texts(headers: Mapping[str, Any]) -> dict[str, str | None]:

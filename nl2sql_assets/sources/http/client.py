@@ -5,14 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from time import sleep
+from http import HTTPStatus
 
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.http.call import Call, laid_over
-from nl2sql_assets.sources.http.origin import Origin, resolve
+from nl2sql_assets.sources.http.origin import Origin
 from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.transport import Transport, Unreachable
 from nl2sql_assets.sources.http.values import Problem
+from nl2sql_assets.streaming.stopping import sleep
 
 _FIRST_BACKOFF_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 30
@@ -33,20 +34,24 @@ class Client:
         self._transport.close()
 
     def send(self, call: Call) -> Response:
-        """The response, of any status. A 429 or 5xx comes back only from the last attempt."""
-        backoff = _FIRST_BACKOFF_SECONDS
+        """The response, of any status. A transient one comes back only from the last attempt."""
+        backoff, may_have_acted = _FIRST_BACKOFF_SECONDS, False
         for _ in range(self._attempts - 1):
             wait = backoff * random.uniform(0.5, 1)
             backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
-            with suppress(Unreachable):
+            try:
                 response = self._follow(call)
+            except Unreachable:
+                may_have_acted = True
+            else:
                 if not response.is_transient:
-                    return response
+                    return replace(response, was_resent=may_have_acted)
+                may_have_acted |= response.status >= 500 and response.status != HTTPStatus.SERVICE_UNAVAILABLE
                 wait = max(wait, _retry_after(response))
             self._transport.time_left(after=wait)
             sleep(wait)
         try:
-            return self._follow(call)
+            return replace(self._follow(call), was_resent=may_have_acted)
         except Unreachable as failure:
             raise self._gave_up(str(failure)) from None
 
@@ -74,9 +79,10 @@ class Client:
                 call.content,
             )
             response = Response(call.url, *answer)
-            if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
+            location = response.redirect()
+            if location is None:
                 return response
-            call, what = call.at(resolve(response.headers["location"], call.url)), "a redirect"
+            call, what = call.at(self.origin.follow(location, call.url)), "a redirect"
             if response.status == 303:
                 call = replace(call, method="GET", body=None)
         raise Problem(f"the server redirected it more than {_MAX_REDIRECTS} times. Check base_url and the path.")

@@ -9,7 +9,7 @@ from urllib3.util import Url, parse_url
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.http_spec import HEADER_NAME
-from nl2sql_assets.sources.http.call import header_texts, laid_over
+from nl2sql_assets.sources.http.call import header_texts, laid_over, query_pairs
 from nl2sql_assets.sources.http.values import Problem
 
 _PORTS = {"http": 80, "https": 443}
@@ -43,7 +43,17 @@ class Origin:
             url = path
         else:
             url = f"{self._prefix.rstrip('/')}/{path.lstrip('/')}" if path.partition("?")[0] else self._prefix + path
-        return f"{url}{'&' if '?' in url else '?'}{self._base.query}" if self._base.query else url
+        return _with_query(url, self._base.query or "")
+
+    def follow(self, link: str, current: str) -> str:
+        """The URL that a link leads to from the current one. A key in base_url's query goes along, if it lacks it."""
+        try:
+            url = urljoin(current, link.strip()).partition("#")[0]
+        except ValueError:
+            raise Problem("the server gave a link that is not a URL. Check which value is taken for it.") from None
+        missing = dict(query_pairs(self._base.query or "")).keys() - dict(query_pairs(url.partition("?")[2])).keys()
+        carried = [pair for name, pair in query_pairs(current.partition("?")[2]) if name in missing]
+        return _with_query(url, "&".join(carried))
 
     def target(self, url: str, what: str = "the call") -> str:
         """The path and query to ask this origin for."""
@@ -58,16 +68,15 @@ class Origin:
         return parsed.request_uri
 
 
-def resolve(link: str, against: str) -> str:
-    try:
-        return urljoin(against, link.strip())
-    except ValueError:
-        raise Problem("the server gave a link that is not a URL. Check which value is taken for it.") from None
-
-
 def basic_login(user_and_password: str) -> str:
     login = user_and_password if ":" in user_and_password else user_and_password + ":"
     return "Basic " + b64encode(unquote_to_bytes(login)).decode()
+
+
+def _with_query(url: str, query: str) -> str:
+    if not query:
+        return url
+    return f"{url}&{query}" if "?" in url else f"{url}?{query}"
 
 
 def _parsed(url: str) -> Url | None:

@@ -7,11 +7,13 @@ from typing import Any
 from nl2sql_assets.project.http_spec import Paginate
 from nl2sql_assets.sources.http.call import Call
 from nl2sql_assets.sources.http.json_path import JsonPath
-from nl2sql_assets.sources.http.origin import Origin, resolve
+from nl2sql_assets.sources.http.origin import Origin
 from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.values import Problem, kind_of
 
 _WHOLE_NUMBER = re.compile(r"(\d{1,18})(\.0+)?", re.ASCII)
+# Some APIs never stop giving cursors. This many empty pages after `total` records are the end.
+_EMPTY_PAGES_AT_TOTAL = 3
 
 
 class Pager:
@@ -23,7 +25,7 @@ class Pager:
         self._has_more = _path("has_more", spec.has_more)
         self._total_path = _path("total", spec.total)
         self._keys = str(spec.param).split(".") if spec.location == "json" else [str(spec.param)]
-        self._position = self._pages = self._received = 0
+        self._position = self._pages = self._received = self._empty_at_total = 0
         self._total: int | None = None
         self._promised_more = False
 
@@ -40,6 +42,11 @@ class Pager:
             self._received = self._position
         return self._carrying(call, self._position)
 
+    @property
+    def is_at_total(self) -> bool:
+        """Whether `total` says that all is read. Many APIs stop counting at some number, and go on."""
+        return self._has_more is None and self._received == self._total
+
     def following(self, call: Call, response: Response, records: int) -> Call | None:
         """The call for the page after this one, if there is one."""
         if not response.is_page:
@@ -47,25 +54,39 @@ class Pager:
         self._pages += 1
         self._received += records
         self._read_total(response, records)
-        if self._has_more:
-            more = self._has_more.find(response)
-            if not isinstance(more, bool):
-                raise Problem(f"{self._has_more.label} gave {kind_of(more)}, not true or false. Correct the path.")
-            self._promised_more = more
-            if not more:
-                return None
-        elif self._received == self._total:
+        if not self._may_have_more(response, records):
             return None
         if self._spec.type in ("page", "offset"):
+            if self.is_at_total or not records:
+                return None
             self._position += 1 if self._spec.type == "page" else records
-            return self._carrying(call, self._position) if records else None
-        return self._pointed_at(call, response)
+            return self._carrying(call, self._position)
+        following = self._pointed_at(call, response)
+        if following is None or records:
+            return following
+        self._empty_at_total += self.is_at_total
+        has_ended = following.digest == call.digest or (
+            self.is_at_total and self._empty_at_total >= _EMPTY_PAGES_AT_TOTAL
+        )
+        return None if has_ended else following
 
     def shortfall(self) -> str | None:
         """Why the pages that were read cannot be all, once they have ended."""
         if self._total is not None and self._received < self._total:
             return f"paging ended after {self._received} records, short of the total of {self._total}."
         return "paging ended although has_more was true." if self._promised_more else None
+
+    def _may_have_more(self, response: Response, records: int) -> bool:
+        if self._has_more is None:
+            return True
+        more = self._has_more.find(response)
+        if more is None and not records and self._pages > 1:
+            # An API that leaves out an empty list may leave out a false as well.
+            return True
+        if not isinstance(more, bool):
+            raise Problem(f"{self._has_more.label} gave {kind_of(more)}, not true or false. Correct the path.")
+        self._promised_more = more
+        return more
 
     def _read_total(self, response: Response, records: int) -> None:
         if self._total_path is None:
@@ -82,15 +103,19 @@ class Pager:
             pointer = self._next.find(response)
             if pointer is None and self._pages == 1 and self._next.is_absent(response):
                 self._warn(f"{self._next.label} is absent from the first page, so no other was read. Check the path.")
+        elif self._spec.header:
+            pointer = response.headers.get(self._spec.header)
         else:
-            pointer = response.headers.get(self._spec.header) if self._spec.header else response.next_link()
+            pointer = response.next_link()
+            if pointer is None and response.may_hide_next_link():
+                self._warn("the Link header does not follow RFC 8288, so a link to a next page may have been missed.")
         if pointer is False or pointer in (None, "", [], {}):
             return None
         if self._spec.type == "cursor":
             return self._carrying(call, pointer)
         if type(pointer) is not str:
             raise Problem(f"next gave {kind_of(pointer)}, not a URL. Correct the path, or use type: cursor.")
-        following = call.at(resolve(pointer, response.url))
+        following = call.at(self._origin.follow(pointer, response.url))
         self._origin.target(following.url, "the link to the next page")
         return following
 

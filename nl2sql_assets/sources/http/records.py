@@ -1,5 +1,6 @@
 """From records to batches: top-level keys are columns."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import itemgetter
@@ -32,7 +33,10 @@ def gathered(pages: Iterable[tuple[list[Any], int]], batch_size: int) -> Iterato
         held += records
         held_bytes += size
         if held and (len(held) >= batch_size or held_bytes >= _MAX_GATHERED_BYTES):
-            yield to_batch(held)
+            # A huge page is cut up, so that its text is not held once more as one batch.
+            step = math.ceil(len(held) / max(held_bytes // _MAX_GATHERED_BYTES, 1))
+            for start in range(0, len(held), step):
+                yield to_batch(held[start : start + step])
             held, held_bytes = [], 0
     if held:
         yield to_batch(held)

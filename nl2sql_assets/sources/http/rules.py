@@ -30,6 +30,12 @@ class Turn:
     sunk: bool = False
     retry: Call | None = None
 
+    @property
+    def has_graphql_errors(self) -> bool:
+        """GraphQL reports a failure under the status 200, beside whatever `data` it could get."""
+        is_graphql = self.call.is_graphql or isinstance(self.response.fields.get("data", []), dict | None)
+        return is_graphql and self.response.lists_errors
+
 
 @dataclass
 class Rules:
@@ -43,6 +49,8 @@ class Rules:
             return
         scope = _with_response(scope, turn.response)
         for index, rule in enumerate(self.reading.query.case):
+            if turn.has_graphql_errors and not _reads_errors(rule):
+                continue
             try:
                 turn.matched = self._matches(index, rule, turn.response, scope)
                 if turn.matched:
@@ -113,6 +121,13 @@ class Rules:
                 f"{path.label} gave {kind_of(value)}, and extend needs a list. "
                 "Correct the path, which starts at the response: data.items."
             )
+
+
+def _reads_errors(rule: Rule) -> bool:
+    """A rule that was written for good pages must not swallow GraphQL's errors."""
+    texts = [rule.when, *(action.collect.path for action in rule.then if action.collect)]
+    texts += [str(value) for action in rule.then for value in (action.vars or {}).values()]
+    return any("errors" in text for text in texts)
 
 
 def _with_response(scope: Scope, response: Response) -> Scope:

@@ -1,6 +1,6 @@
 """The Jinja dialect of plans: sandboxed, keys before methods, and no undefined name passing for false."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 from urllib.parse import quote
 
@@ -10,6 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from nl2sql_assets.sources.http.values import Problem, to_text
+from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 _MAX_REPEATED = 16 << 20
 _MAX_POWER_BITS = 1 << 14
@@ -43,6 +44,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def method(self, obj: Any, name: str) -> Any:
         return super().getattr(obj, name)
 
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        # A macro that calls itself needs no loop to last.
+        raise_if_stopped()
+        return super().call(context, function, *arguments, **keywords)
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if _is_huge(operator, left, right) or (operator == "*" and _is_huge(operator, right, left)):
             raise OverflowError
@@ -54,6 +60,8 @@ def _is_huge(operator: str, left: Any, right: Any) -> bool:
         return False
     if operator == "**":
         return isinstance(left, int) and left.bit_length() * right > _MAX_POWER_BITS
+    if isinstance(left, int):
+        return left.bit_length() + right.bit_length() > _MAX_POWER_BITS
     return isinstance(left, Sized) and len(left) * right > _MAX_REPEATED
 
 
@@ -63,15 +71,21 @@ def _required(value: Any) -> Any:
     return value
 
 
+def _until_stopped(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        raise_if_stopped()
+        yield item
+
+
 def plain(value: Any) -> Any:
     """A result as lists, dicts and scalars of its own, with nothing undefined hidden inside."""
     if isinstance(value, Undefined):
         _required(value)
         raise UndefinedError("else")
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in _until_stopped(value.items())}
     if hasattr(value, "__iter__") and not isinstance(value, str | bytes):
-        return [plain(item) for item in value]
+        return [plain(item) for item in _until_stopped(value)]
     return value
 
 
@@ -95,6 +109,7 @@ SANDBOX = _Sandbox(undefined=_Missing, keep_trailing_newline=True)
 SANDBOX.globals = {name: SANDBOX.globals[name] for name in ("range", "dict")}
 # A template cannot spell these names, so only `Tightener` applies them.
 SANDBOX.filters |= {"<required>": _required, "<method>": SANDBOX.method, "<text>": _in_text, "<path>": _in_path}
+SANDBOX.filters["<until stopped>"] = _until_stopped
 
 
 class Tightener(NodeTransformer):
@@ -113,6 +128,11 @@ class Tightener(NodeTransformer):
             child if isinstance(child, nodes.TemplateData) else _filtered(self.visit(child), self._spelling)
             for child in node.nodes
         ]
+        return node
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        self.generic_visit(node)
+        node.iter = _filtered(node.iter, "<until stopped>")
         return node
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:

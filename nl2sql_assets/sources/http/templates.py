@@ -8,6 +8,7 @@ from jinja2 import TemplateSyntaxError, UndefinedError, meta, nodes
 from jinja2.environment import TemplateExpression
 from jinja2.sandbox import SecurityError
 
+from nl2sql_assets.errors import Stopped
 from nl2sql_assets.project.sink_spec import has_template
 from nl2sql_assets.sources.http.sandbox import SANDBOX, Tightener, plain
 from nl2sql_assets.sources.http.values import Problem
@@ -44,6 +45,8 @@ class Template:
     def render(self, scope: Scope) -> Any:
         try:
             return plain(self._render(scope))
+        except Stopped:
+            raise
         except Problem as problem:
             reason = str(problem)
         except UndefinedError as error:

@@ -1,7 +1,7 @@
 """JSON values on their way from a response, through templates and paths, to the next call."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -32,9 +32,13 @@ class Number(float):
 Number.__name__ = "float"
 
 
-def parse_json(body: bytes, number: type[Number] | type[NumberText]) -> Any:
+def parse_json(
+    body: bytes | str,
+    number: type[Number] | type[NumberText],
+    make_object: Callable[[list[tuple[str, Any]]], dict[str, Any]] | None = None,
+) -> Any:
     try:
-        return json.loads(body, parse_float=number)
+        return json.loads(body, parse_float=number, object_pairs_hook=make_object)
     except ValueError as error:
         place = f", unreadable at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
         raise Problem(

@@ -8,6 +8,7 @@ from nl2sql_assets.sources.http.call import Call
 from nl2sql_assets.sources.http.client import Client
 from nl2sql_assets.sources.http.json_path import JsonPath
 from nl2sql_assets.sources.http.paging import Pager
+from nl2sql_assets.sources.http.repeats import Repeats
 from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.rules import Rules, Turn
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
@@ -16,6 +17,8 @@ from nl2sql_assets.sources.http.variables import Vars
 from nl2sql_assets.sources.protocol import Outlets, Reading
 
 _MAX_WARNINGS = 20
+# How servers refuse a cursor that leads past the end.
+_NO_SUCH_PAGE = (400, 404, 410, 416, 422)
 
 
 class Walk:
@@ -32,7 +35,10 @@ class Walk:
             "vars": variables.values,
         }
         self._capped = False
-        self._made: set[bytes] = set()
+        self._repeats = Repeats()
+        # The top-level keys of this loop item's pages that had the list of records.
+        self._page_keys: set[str] | None = None
+        self._warned: set[str] = set()
         self._rows = self._pages = self._unsunk_pages = self._unsunk_rows = 0
         self._last: Response | None = None
         # Paths that a server supplied may hold cursors or row values, so calls go by the plan's path.
@@ -78,29 +84,32 @@ class Walk:
             yield {**scope, loop.iterator: item}
 
     def _item_turns(self, scope: Scope) -> Iterator[Turn]:
-        pager = self._query.paginate and Pager(self._query.paginate, self._client.origin, self._warn)
+        paginate = self._query.paginate
+        pager = Pager(paginate, self._client.origin, self._warn) if paginate else None
         first = self._first_call(scope)
         call: Call | None = pager.first(first) if pager else first
-        previous: list[Any] = []
+        self._repeats.start_item()
+        self._page_keys = None
         while call is not None:
             if self._page == self._query.max_pages:
                 self._truncate(f"reading stopped at max_pages ({self._page}), and there may be more.")
                 return
             self._page += 1
-            response = self._fetch(call)
-            records = self._records_of(response, scope)
-            if records and records == previous:
-                raise Problem(
-                    "the page is identical to the one before, so the server seems to ignore the paging parameter. "
-                    "Check that parameter's name."
-                )
-            previous = records
-            turn = Turn(call, response, self._within_cap(records))
-            self._settle(turn, scope)
-            yield turn
+            at_total = pager is not None and pager.is_at_total
+            turn = self._past_total(call, scope) if at_total else self._fetch(call, scope)
+            if turn is None:
+                return
+            received = len(turn.records)
+            self._repeats.check_page(call, turn.response, turn.records)
+            # Rules that were written for the counted pages do not expect an empty one after them.
+            is_blank = turn.response.succeeded and not turn.records and not turn.has_graphql_errors
+            if not (at_total and is_blank):
+                turn.records = self._within_cap(turn.records)
+                self._settle(turn, scope)
+                yield turn
             if self._capped:
                 return
-            call = pager.following(call, response, len(records)) if pager else turn.retry
+            call = pager.following(call, turn.response, received) if pager else turn.retry
         if pager and (shortfall := pager.shortfall()):
             self._truncate(shortfall)
 
@@ -113,24 +122,40 @@ class Walk:
             params=render(http.params, scope), body=render(http.body, scope), headers=render(http.headers, scope)
         )
 
-    def _fetch(self, call: Call) -> Response:
-        digest = call.digest()
-        if digest in self._made:
-            raise Problem(
-                "this call repeats an earlier one, and would read the same records again. "
-                "Check that each page and each loop item changes the call."
-            )
-        self._made.add(digest)
+    def _fetch(self, call: Call, scope: Scope) -> Turn:
+        self._repeats.check_call(call)
         self._last = self._client.send(call)
         self._pages += self._last.succeeded
-        return self._last
+        turn = Turn(call, self._last, [])
+        if turn.response.is_page:
+            turn.records = self._records_of(turn, scope)
+        return turn
 
-    def _records_of(self, response: Response, scope: Scope) -> list[Any]:
-        records = self._records.find(response) if response.is_page else []
+    def _past_total(self, call: Call, scope: Scope) -> Turn | None:
+        """Follows a cursor that outlives `total`. None if it turns out to lead nowhere new."""
+        if self._repeats.goes_round(call):
+            return None
+        turn = self._fetch(call, scope)
+        if turn.response.status in _NO_SUCH_PAGE:
+            self._warn(f"the server answered {turn.response.status_line} to its own cursor, so total is taken as all.")
+            return None
+        return None if self._repeats.starts_over(turn.records) else turn
+
+    def _records_of(self, turn: Turn, scope: Scope) -> list[Any]:
+        response = turn.response
+        records = self._records.find(response)
         if isinstance(records, list):
+            self._page_keys = {*(self._page_keys or ()), *response.fields}
             return records
+        if turn.has_graphql_errors:
+            return []
         if planned := self._rules.planned_failure(response, scope):
             raise planned
+        reports_failure = response.fields.get("error") or response.fields.get("errors")
+        if records is None and self._page_keys is not None and not reports_failure:
+            if response.fields.keys() - self._page_keys:
+                self._warn("the page has no list, and keys that earlier pages lack. It is taken as empty.")
+            return []
         if self._http.records is None:
             raise Problem(f"the body is {kind_of(records)}, not a list. Set records to the path of its list.")
         raise Problem(f"{self._records.label} gave {kind_of(records)}, not a list. Correct the path.")
@@ -145,8 +170,17 @@ class Walk:
         self._rules.apply(turn, scope)
         if not turn.response.succeeded and not turn.matched:
             raise self._client.refusal(turn.response)
+        if turn.has_graphql_errors and not turn.matched:
+            raise Problem(
+                "the response lists GraphQL errors, so its data may be incomplete. "
+                "Correct the query, or add a case rule that tests response.data.errors."
+            )
         if turn.response.is_transient:
             self._warn(f"a rule accepted the status {turn.response.status}, so records may be missing.")
+        if turn.response.lists_errors and "errors" not in (self._http.records or ""):
+            self._warn_once("the response lists errors, so records may be missing or incomplete.")
+        if turn.response.repeats_a_key:
+            self._warn_once("an object repeats a key, and only its last value is kept.")
         if turn.records and not turn.sunk:
             self._unsunk_pages += 1
             self._unsunk_rows += len(turn.records)
@@ -154,6 +188,11 @@ class Walk:
     def _truncate(self, reason: str) -> None:
         self._report.truncated = True
         self._warn(f"{reason} The artifact is truncated.")
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._warn(f"{message} Later pages may be the same.")
 
     def _warn(self, message: str) -> None:
         warnings = self._report.warnings
