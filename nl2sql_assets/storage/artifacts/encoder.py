@@ -16,6 +16,7 @@ from nl2sql_assets.columns.rule import decide, fits_float
 from nl2sql_assets.columns.variants import is_settled
 from nl2sql_assets.errors import SourceError, nearest
 from nl2sql_assets.storage.artifacts.row_groups import RowGroupWriter
+from nl2sql_assets.storage.artifacts.sizes import bounded
 from nl2sql_assets.storage.artifacts.spool import Spool
 from nl2sql_assets.streaming.background import read_ahead
 from nl2sql_assets.streaming.stopping import raise_if_stopped
@@ -140,7 +141,8 @@ class Encoder:
                 leaves = [i for i, name in enumerate(self._head.schema.names) if only in (None, name)]
                 for group in range(head.num_row_groups if leaves else 0):
                     raise_if_stopped()
-                    yield from head.reader.read_row_group(group, column_indices=leaves).to_batches()
+                    for batch in head.reader.read_row_group(group, column_indices=leaves).to_batches():
+                        yield from bounded(batch)
         yield from self._spool
 
 

@@ -13,6 +13,7 @@ from nl2sql_assets.columns.rows import json_rows
 from nl2sql_assets.columns.spelling import as_text, json_strings
 from nl2sql_assets.storage.artifacts.frames import to_frame
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+from nl2sql_assets.storage.artifacts.sizes import BATCH_BYTES
 from nl2sql_assets.streaming.background import read_ahead
 
 CHUNK_ROWS = 10_000
@@ -42,6 +43,9 @@ def _in_chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         while table.num_rows >= CHUNK_ROWS:
             yield table[:CHUNK_ROWS]
             table = table[CHUNK_ROWS:]
+        if table.nbytes > BATCH_BYTES // 2:
+            yield table
+            table = table[:0]
         pending = [rest for rest in table.to_batches() if rest.num_rows]
     if pending:
         yield pa.Table.from_batches(pending)

@@ -102,8 +102,9 @@ class StoredFiles:
         from nl2sql_assets.storage.artifacts.frames import scan_stream
 
         if local_path := getattr(self.results, "local_path", None):
-            with self.parquet(key, size):
-                return pl.scan_parquet(local_path(key), glob=False, hive_partitioning=False)
+            with self.parquet(key, size) as file:
+                if not file.has_large_rows():
+                    return pl.scan_parquet(local_path(key), glob=False, hive_partitioning=False)
         return scan_stream(partial(self.parquet, key, size))
 
     @contextmanager

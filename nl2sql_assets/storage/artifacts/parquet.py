@@ -1,14 +1,23 @@
 """Reading rows from an open Parquet file, touching only the row groups that hold them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nl2sql_assets.errors import Damaged, Nl2sqlError
+from nl2sql_assets.storage.artifacts.sizes import BATCH_BYTES, bounded
 from nl2sql_assets.stores.guard import store_error
+
+# We write no row group that is larger, but older files have them.
+_WHOLE_GROUP_BYTES = 96 << 20
+_MAX_STREAMED_ROWS = 64
+_BUFFER_BYTES = 1 << 20
+# Parquet keeps no minimum or maximum of more than this.
+_LARGE_ROW_BYTES = 4096
 
 
 def damaged(key: str, how: str) -> Damaged:
@@ -17,29 +26,81 @@ def damaged(key: str, how: str) -> Damaged:
 
 class ParquetReader:
     def __init__(self, stream: BinaryIO, key: str, footer: pq.FileMetaData | None = None) -> None:
-        self._key = key
+        self._stream, self._key = stream, key
         with self._errors():
-            self._file = pq.ParquetFile(stream, metadata=footer, pre_buffer=True, page_checksum_verification=True)
-            self.footer: pq.FileMetaData = self._file.metadata
+            file = pq.ParquetFile(stream, metadata=footer)
+            self.footer: pq.FileMetaData = file.metadata
             self.row_count: int = self.footer.num_rows
-            self.schema: pa.Schema = self._file.schema_arrow
+            self.schema: pa.Schema = file.schema_arrow
 
     def batches(
         self, offset: int = 0, limit: int | None = None, columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
+        """Each of at most BATCH_BYTES, or of one row."""
         end = self.row_count if limit is None else min(self.row_count, offset + limit)
         first_row = 0
-        for group in range(self._file.num_row_groups):
+        for group in range(self.footer.num_row_groups):
             if first_row >= end:
                 return
             rows = self.footer.row_group(group).num_rows
             if first_row + rows > offset:
-                with self._errors():
-                    table = self._file.read_row_group(group, columns)
-                if table.num_rows != rows:
-                    raise damaged(self._key, "rows are missing")
-                yield from table[max(offset - first_row, 0) : end - first_row].to_batches()
+                yield from self._rows_of(group, offset - first_row, min(end - first_row, rows), columns)
             first_row += rows
+
+    def has_large_rows(self) -> bool:
+        """Whether a reader that counts only rows would hold too much, as far as the footer shows."""
+        groups = map(self.footer.row_group, range(self.footer.num_row_groups))
+        if any(group.total_byte_size > max(group.num_rows * _LARGE_ROW_BYTES, BATCH_BYTES) for group in groups):
+            return True
+        # A repeated value takes no room in the file, but one that is too large for the statistics shows there.
+        statistics = [chunk.statistics for chunk in self._dictionary_chunks()]
+        return any(each is None or (each.num_values and not each.has_min_max) for each in statistics)
+
+    def _rows_of(self, group: int, start: int, end: int, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+        position = 0
+        with self._errors():
+            for batch in self._read(group, columns):
+                wanted = batch[max(start - position, 0) : end - position]
+                if wanted.num_rows:
+                    yield from map(self._spelled_out, bounded(wanted))
+                position += batch.num_rows
+                if position >= end:
+                    return
+        raise damaged(self._key, "rows are missing")
+
+    def _read(self, group: int, columns: Sequence[str] | None) -> Iterable[pa.RecordBatch]:
+        described = self.footer.row_group(group)
+        if described.total_byte_size <= _WHOLE_GROUP_BYTES:
+            table = self._whole_groups.read_row_group(group, columns)
+            if table.num_rows != described.num_rows:
+                raise damaged(self._key, "rows are missing")
+            return table.to_batches()
+        rows = min(described.num_rows * BATCH_BYTES // described.total_byte_size + 1, _MAX_STREAMED_ROWS)
+        streamed = self._open(pre_buffer=False, buffer_size=_BUFFER_BYTES)
+        return streamed.iter_batches(rows, [group], columns, use_threads=False)
+
+    @cached_property
+    def _whole_groups(self) -> pq.ParquetFile:
+        """Repeated text stays a dictionary until it is sliced, as a small group can spell out to gigabytes."""
+        names = [chunk.path_in_schema for chunk in self._dictionary_chunks()]
+        return self._open(pre_buffer=True, read_dictionary=names)
+
+    def _dictionary_chunks(self) -> list[pq.ColumnChunkMetaData]:
+        if not self.footer.num_row_groups:
+            return []
+        first = self.footer.row_group(0)
+        text = {field.name for field in self.schema if field.type in (pa.string(), pa.binary())}
+        chunks = map(first.column, range(first.num_columns))
+        return [chunk for chunk in chunks if chunk.has_dictionary_page and chunk.path_in_schema in text]
+
+    def _spelled_out(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for position, field in enumerate(batch.schema):
+            if pa.types.is_dictionary(field.type) and self.schema.field(field.name).type != field.type:
+                batch = batch.set_column(position, self.schema.field(field.name), batch[position].dictionary_decode())
+        return batch
+
+    def _open(self, **options: object) -> pq.ParquetFile:
+        return pq.ParquetFile(self._stream, metadata=self.footer, page_checksum_verification=True, **options)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

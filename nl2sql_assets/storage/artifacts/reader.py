@@ -1,9 +1,11 @@
 """Reading one tenant's published results."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from nl2sql_assets.columns.rows import json_rows
 from nl2sql_assets.errors import ConfigError, ResultNotFound
@@ -11,6 +13,7 @@ from nl2sql_assets.project.ids import is_token
 from nl2sql_assets.storage.artifacts.files import chunks_of
 from nl2sql_assets.storage.artifacts.models import Manifest, Page, ResultSummary
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader, damaged
+from nl2sql_assets.storage.artifacts.sizes import rows_within
 from nl2sql_assets.storage.artifacts.store import ArtifactStore
 from nl2sql_assets.storage.artifacts.template import RESULT_PREFIX
 from nl2sql_assets.stores.guard import store_errors
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 MAX_PAGE_ROWS = 1000
+MAX_PAGE_BYTES = 16 << 20
 Download = Generator[bytes, None, None]
 
 
@@ -38,11 +42,12 @@ class ResultReader:
         return manifest
 
     def page(self, request_id: str, result_id: str, offset: int = 0, limit: int = 100) -> Page:
+        """A page of huge rows ends early, so go on from its `next_offset`."""
         if offset < 0 or limit < 0:
             raise ConfigError("A page's offset and limit cannot be negative. Use 0 or more.")
         limit = min(limit, MAX_PAGE_ROWS)
         with self._opened(request_id, result_id) as file:
-            rows = [row for batch in file.batches(offset, limit) for row in json_rows(batch)]
+            rows = [row for batch in _within_a_page(file.batches(offset, limit)) for row in json_rows(batch)]
         end = offset + len(rows)
         return Page(
             request_id=request_id,
@@ -111,6 +116,17 @@ class ResultReader:
             if summary.node_id == result_id and is_token(result_id) and is_token(RESULT_PREFIX + result_id):
                 return self._store.template.result_key(self.tenant_id, request_id, result_id), summary
         raise _not_found()
+
+
+def _within_a_page(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Up to the row that overfills a page, so that even the largest row is on one."""
+    room = MAX_PAGE_BYTES
+    for batch in batches:
+        rows, size = rows_within(batch, room)
+        yield batch[: rows + 1]
+        if rows < batch.num_rows:
+            return
+        room -= size
 
 
 def _started(chunks: Download) -> Download:

@@ -1,4 +1,4 @@
-"""Writing Parquet in row groups of a fixed size, however the rows arrive."""
+"""Writing Parquet in row groups of a fixed number of rows or bytes, however the rows arrive."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from nl2sql_assets.storage.artifacts.sizes import rows_within
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 # Small enough that a page reads little, large enough to compress well.
 ROW_GROUP_ROWS = 16_384
-_ROW_GROUP_BYTES = 64 << 20
+_ROW_GROUP_BYTES = 32 << 20
 
 
 class RowGroupWriter:
@@ -26,12 +27,16 @@ class RowGroupWriter:
     def add(self, batch: pa.RecordBatch) -> None:
         while batch.num_rows:
             raise_if_stopped()
-            room = ROW_GROUP_ROWS - self._rows
-            piece, batch = batch[:room], batch[room:]
-            self._pending.append(piece)
-            self._rows += piece.num_rows
-            self._bytes += piece.nbytes
-            if self._rows == ROW_GROUP_ROWS or self._bytes > _ROW_GROUP_BYTES:
+            offered = batch[: ROW_GROUP_ROWS - self._rows]
+            rows, size = rows_within(offered, _ROW_GROUP_BYTES - self._bytes)
+            is_full = rows < offered.num_rows
+            # A group ends with the row that overfills it, so even the largest row finds a place.
+            rows += is_full
+            self._pending.append(batch[:rows])
+            self._rows += rows
+            self._bytes += size
+            batch = batch[rows:]
+            if is_full or self._rows == ROW_GROUP_ROWS:
                 self._flush()
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from nl2sql_assets.storage.artifacts.sizes import bounded
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 
@@ -17,9 +18,10 @@ class Spool:
         return bool(self._offsets)
 
     def add(self, batch: pa.RecordBatch) -> None:
-        self._offsets.append(self._path.stat().st_size if self._offsets else 0)
-        with pa.OSFile(str(self._path), "ab") as file, pa.ipc.new_stream(file, batch.schema) as writer:
-            writer.write_batch(batch)
+        for piece in bounded(batch):
+            self._offsets.append(self._path.stat().st_size if self._offsets else 0)
+            with pa.OSFile(str(self._path), "ab") as file, pa.ipc.new_stream(file, piece.schema) as writer:
+                writer.write_batch(piece)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for offset in self._offsets:

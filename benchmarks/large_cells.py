@@ -1,0 +1,91 @@
+"""Peak memory for rows with a 100 kB cell each: a run, a page and a CSV export, through the installed command.
+
+A peak is the highest sum of the resident memory of the command and all its child processes, sampled every 10 ms.
+The cells are distinct, so no dictionary shrinks them. `python -m benchmarks.large_cells ROWS` tries another size.
+It fails if a peak is over the limit.
+"""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.measure import print_table
+from tests.support.projects import COMMAND, write_project
+from tests.support.servers import MariaDb, Postgres
+
+ROWS = 10_000
+CELL_BYTES = 100_000
+LIMIT_MB = 600
+# Each database makes the cells as it sends them: a row's number, padded to 20 characters and repeated.
+_REPEATS = CELL_BYTES // 20
+_NUMBERS = "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < {rows})"
+QUERIES = {
+    "SQLite": f"{_NUMBERS} SELECT id, replace(printf('%.{_REPEATS}c', 'x'), 'x', printf('%020d', id)) AS cell FROM n",
+    "PostgreSQL": f"SELECT id, repeat(lpad(id::text, 20, '0'), {_REPEATS}) AS cell FROM generate_series(1,{{rows}}) id",
+    "MariaDB": f"SELECT seq AS id, repeat(lpad(seq, 20, '0'), {_REPEATS}) AS cell FROM seq_1_to_{{rows}}",
+}
+
+
+def peak_mb(folder: Path, *arguments: str) -> int:
+    """Runs the command, which must succeed, with its output in the file `out`."""
+    command = [str(COMMAND), "--project", str(folder), *arguments, "--tenant", "acme"]
+    environment = {**os.environ, "DAGSTER_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+    peak = 0
+    with (folder / "out").open("wb") as out, (folder / "err").open("wb") as err:
+        process = psutil.Popen(command, stdout=out, stderr=err, stdin=subprocess.DEVNULL, env=environment)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            time.sleep(0.01)
+    if process.returncode:
+        raise RuntimeError(f"{arguments[0]} failed: {(folder / 'err').read_text()[-2000:]}")
+    return round(peak / 1e6)
+
+
+def peaks(url: str, sql: str, rows: int) -> list[int]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        out = folder / "out"
+        plan = {"sub_queries": {"cells": {"datasource": "db", "sql": sql.format(rows=rows)}}}
+        write_project(folder, {"large": plan}, datasources={"db": {"url": url}})
+
+        run = peak_mb(folder, "run", "large", "--request-id", "r1", "--json")
+        assert json.loads(out.read_bytes())["computed_artifacts"]["cells"]["row_count"] == rows
+
+        middle = rows // 2
+        page = peak_mb(folder, "page", "r1", "cells", "--offset", str(middle), "--limit", "1000", "--json")
+        assert json.loads(out.read_bytes())["rows"][0] == [middle + 1, f"{middle + 1:020}" * _REPEATS]
+
+        export = peak_mb(folder, "export", "r1", "cells", "--format", "csv")
+        assert out.stat().st_size > rows * CELL_BYTES
+    return [run, page, export]
+
+
+def main() -> None:
+    rows = int(sys.argv[1]) if len(sys.argv) > 1 else ROWS
+    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres, MariaDb() as mariadb:
+        path = Path(folder) / "empty.db"
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("CREATE TABLE unused (id)")
+        urls = {
+            "SQLite": f"sqlite:///{path}",
+            "PostgreSQL": postgres.new_database().url,
+            "MariaDB": mariadb.new_database().url,
+        }
+        measured = {kind: peaks(url, QUERIES[kind], rows) for kind, url in urls.items()}
+    title = f"Peak MB for {rows:,} rows with a {CELL_BYTES // 1000} kB cell each"
+    print_table(title, ["", "run", "A page", "CSV export"], [[kind, *found] for kind, found in measured.items()])
+    if max(map(max, measured.values())) > LIMIT_MB:
+        sys.exit(f"A peak is over {LIMIT_MB} MB.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Bounding rows in bytes, since one cell may be as large as a million others."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+BATCH_BYTES = 8 << 20
+_OFFSET_BYTES = 4
+
+
+class RowSizes:
+    """The bytes of a batch's rows, with dictionaries spelled out. A row's size depends only on its values."""
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self._rows = batch.num_rows
+        self._fixed = 0
+        self._varying: list[pa.Array] = []
+        for column in batch.columns:
+            self._add(column)
+
+    def total(self) -> int:
+        return self._fixed * self._rows + sum(pc.sum(sizes, min_count=0).as_py() for sizes in self._varying)
+
+    def running_totals(self) -> pa.Array:
+        """The bytes before each row, and then those of all."""
+        sizes = pa.repeat(pa.scalar(self._fixed, pa.int64()), self._rows)
+        for varying in self._varying:
+            sizes = pc.add(sizes, varying.fill_null(0))
+        return pa.concat_arrays([pa.array([0], pa.int64()), pc.cumulative_sum(sizes)])
+
+    def _add(self, column: pa.Array) -> None:
+        kind = column.type
+        if pa.types.is_struct(kind):
+            for part in column.flatten():
+                self._add(part)
+        elif pa.types.is_dictionary(kind):
+            self._fixed += _OFFSET_BYTES
+            self._varying.append(pc.binary_length(column.dictionary).take(column.indices))
+        elif kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+            self._fixed += _OFFSET_BYTES
+            self._varying.append(pc.binary_length(column))
+        elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            self._fixed += _OFFSET_BYTES
+            self._varying.append(_list_sizes(column))
+        elif pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+            self._fixed += 0 if pa.types.is_null(kind) else kind.bit_width // 8
+
+
+def rows_within(batch: pa.RecordBatch, room: int) -> tuple[int, int]:
+    """How many leading rows fit in this many bytes, and the bytes that they take."""
+    sizes = RowSizes(batch)
+    total = sizes.total()
+    if total <= room:
+        return batch.num_rows, total
+    totals = sizes.running_totals().to_pylist()
+    rows = bisect_right(totals, max(room, 0)) - 1
+    return rows, totals[rows]
+
+
+def bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The batch in slices of at most BATCH_BYTES, or of one row."""
+    sizes = RowSizes(batch)
+    if sizes.total() <= BATCH_BYTES:
+        yield batch
+        return
+    totals, start = sizes.running_totals().to_pylist(), 0
+    while start < batch.num_rows:
+        end = max(bisect_right(totals, totals[start] + BATCH_BYTES) - 1, start + 1)
+        yield batch[start:end]
+        start = end
+
+
+def _list_sizes(lists: pa.Array) -> pa.Array:
+    totals = RowSizes(pa.record_batch([lists.flatten()], ["item"])).running_totals()
+    lengths = lists.value_lengths().fill_null(0).cast(pa.int64())
+    ends = pc.cumulative_sum(lengths)
+    return pc.subtract(totals.take(ends), totals.take(pc.subtract(ends, lengths)))
