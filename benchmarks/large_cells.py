@@ -46,7 +46,7 @@ def peak_mb(folder: Path, *arguments: str) -> int:
                 peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
             time.sleep(0.01)
     if process.returncode:
-        raise RuntimeError(f"{arguments[0]} failed: {(folder / 'err').read_text()[-2000:]}")
+        raise RuntimeError(f"{arguments} failed: {(folder / 'err').read_text()[-2000:]}")
     return round(peak / 1e6)
 
 
@@ -61,10 +61,10 @@ def peaks(url: str, sql: str, rows: int) -> list[int]:
         assert json.loads(out.read_bytes())["computed_artifacts"]["cells"]["row_count"] == rows
 
         middle = rows // 2
-        page = peak_mb(folder, "page", "r1", "cells", "--offset", str(middle), "--limit", "1000", "--json")
+        page = peak_mb(folder, "results", "page", "r1", "cells", "--offset", str(middle), "--limit", "1000", "--json")
         assert json.loads(out.read_bytes())["rows"][0] == [middle + 1, f"{middle + 1:020}" * _REPEATS]
 
-        export = peak_mb(folder, "export", "r1", "cells", "--format", "csv")
+        export = peak_mb(folder, "results", "export", "r1", "cells", "--format", "csv")
         assert out.stat().st_size > rows * CELL_BYTES
     return [run, page, export]
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 BATCH_BYTES = 8 << 20
 _OFFSET_BYTES = 4
+_TEXT = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 
 
 class RowSizes:
@@ -21,13 +22,13 @@ class RowSizes:
             self._add(column)
 
     def total(self) -> int:
-        return self._fixed * self._rows + sum(pc.sum(sizes, min_count=0).as_py() for sizes in self._varying)
+        return self._fixed * self._rows + sum(map(_total_length, self._varying))
 
     def running_totals(self) -> pa.Array:
         """The bytes before each row, and then those of all."""
         sizes = pa.repeat(pa.scalar(self._fixed, pa.int64()), self._rows)
-        for varying in self._varying:
-            sizes = pc.add(sizes, varying.fill_null(0))
+        for column in self._varying:
+            sizes = pc.add(sizes, _lengths(column).fill_null(0))
         return pa.concat_arrays([pa.array([0], pa.int64()), pc.cumulative_sum(sizes)])
 
     def _add(self, column: pa.Array) -> None:
@@ -35,17 +36,11 @@ class RowSizes:
         if pa.types.is_struct(kind):
             for part in column.flatten():
                 self._add(part)
-        elif pa.types.is_dictionary(kind):
-            self._fixed += _OFFSET_BYTES
-            self._varying.append(pc.binary_length(column.dictionary).take(column.indices))
-        elif kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
-            self._fixed += _OFFSET_BYTES
-            self._varying.append(pc.binary_length(column))
-        elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
-            self._fixed += _OFFSET_BYTES
-            self._varying.append(_list_sizes(column))
         elif pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
             self._fixed += 0 if pa.types.is_null(kind) else kind.bit_width // 8
+        elif kind in _TEXT or pa.types.is_list(kind) or pa.types.is_dictionary(kind):
+            self._fixed += _OFFSET_BYTES
+            self._varying.append(column)
 
 
 def rows_within(batch: pa.RecordBatch, room: int) -> tuple[int, int]:
@@ -72,8 +67,19 @@ def bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         start = end
 
 
-def _list_sizes(lists: pa.Array) -> pa.Array:
-    totals = RowSizes(pa.record_batch([lists.flatten()], ["item"])).running_totals()
-    lengths = lists.value_lengths().fill_null(0).cast(pa.int64())
-    ends = pc.cumulative_sum(lengths)
-    return pc.subtract(totals.take(ends), totals.take(pc.subtract(ends, lengths)))
+def _total_length(column: pa.Array) -> int:
+    # A NULL may keep the bytes of the value that it replaced.
+    if column.type in _TEXT and not column.null_count:
+        return int(column.total_values_length)
+    return int(pc.sum(_lengths(column), min_count=0).as_py())
+
+
+def _lengths(column: pa.Array) -> pa.Array:
+    if column.type in _TEXT:
+        return pc.binary_length(column)
+    if pa.types.is_dictionary(column.type):
+        return pc.binary_length(column.dictionary).take(column.indices)
+    before_item = RowSizes(pa.record_batch([column.flatten()], ["item"])).running_totals()
+    items = column.value_lengths().fill_null(0).cast(pa.int64())
+    ends = pc.cumulative_sum(items)
+    return pc.subtract(before_item.take(ends), before_item.take(pc.subtract(ends, items)))
