@@ -68,9 +68,10 @@ def bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def _total_length(column: pa.Array) -> int:
-    # A NULL may keep the bytes of the value that it replaced.
-    if column.type in _TEXT and not column.null_count:
-        return int(column.total_values_length)
+    # The offsets tell at once, but a NULL may keep the bytes of the value that it replaced.
+    if column.type in (pa.string(), pa.binary()) and len(column) and not column.null_count:
+        offsets = memoryview(column.buffers()[1])[: (column.offset + len(column) + 1) * _OFFSET_BYTES].cast("i")
+        return offsets[-1] - offsets[column.offset]
     return int(pc.sum(_lengths(column), min_count=0).as_py())
 
 
