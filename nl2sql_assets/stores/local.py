@@ -14,6 +14,7 @@ from typing import BinaryIO, Self, TypeVar
 from nl2sql_assets.project.model import Age, Model
 from nl2sql_assets.stores.keys import CHUNK_BYTES, check_key
 from nl2sql_assets.stores.protocol import StoredFile, UnfinishedWrite
+from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 T = TypeVar("T")
 _UNFINISHED = re.compile(r"(.+)\.unfinished-[0-9a-f]{8}")
@@ -41,7 +42,9 @@ class LocalResultStore:
 
     def write(self, key: str, chunks: Iterable[bytes]) -> int:
         with self._placed(key) as temporary, _in_folder(temporary, lambda: temporary.open("xb")) as stream:
-            stream.writelines(chunks)
+            for chunk in chunks:
+                raise_if_stopped()
+                stream.write(chunk)
             stream.flush()
             os.fsync(stream.fileno())
             return stream.tell()

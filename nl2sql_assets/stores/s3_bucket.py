@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from nl2sql_assets.errors import StoreError
 from nl2sql_assets.stores.guard import StoreUnavailable, describe
+from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 _ATTEMPTS = 3
 _CLIENT_SETTINGS = {
@@ -90,6 +91,7 @@ class Bucket:
             file = S3File(self._s3, f"{self.name}/{key}", "wb", block_size=part_bytes, autocommit=False)
         try:
             for chunk in chunks:
+                raise_if_stopped()
                 with self._errors(action):
                     file.write(chunk)
             file.autocommit = True

@@ -4,6 +4,7 @@ import random
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -104,6 +105,13 @@ def test_a_writer_that_dies_after_a_part_leaves_no_object(store, minio, bucket):
     assert [write.key for write in store.unfinished("acme/")] == ["acme/r1/big.parquet"]
     assert store.purge(datetime.now(UTC) + timedelta(hours=1)) == 1
     assert minio.keys(bucket["bucket"]) == minio.uploads(bucket["bucket"]) == []
+
+
+def test_threads_upload_in_parts_through_a_store_that_none_has_used(store, small_parts):
+    contents = {f"acme/r1/{number}": CONTENT[number : 6 * MIB] for number in range(4)}
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda key: store.write(key, [contents[key]]), contents))
+        assert list(pool.map(lambda key: read_all(store, key), contents)) == list(contents.values())
 
 
 def test_another_buckets_uploads_are_not_ours(store, minio):
