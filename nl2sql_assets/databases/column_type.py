@@ -1,7 +1,8 @@
 """A table column's type, in terms that all three databases share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -30,6 +31,20 @@ class Refusal(Exception):
     """Why rows cannot be written, and the remedy, free of row data. Whoever catches it adds the table."""
 
 
+def misfit(name: str, row: int, declaration: str, remedy: str) -> Refusal:
+    return Refusal(
+        f"column {name!r:.200}, row {row + 1} of this page or batch, does not fit {declaration:.100} exactly. "
+        f"{remedy}, or correct the value."
+    )
+
+
+class Check(NamedTuple):
+    """A further demand that a type makes of its values."""
+
+    rule: str
+    passes: Callable[[pa.Array], pa.Array]
+
+
 @dataclass(frozen=True)
 class ColumnType:
     declaration: str
@@ -42,6 +57,9 @@ class ColumnType:
     # Whether it holds infinity, and NaN.
     infinity: bool = False
     nan: bool = False
+    checks: tuple[Check, ...] = ()
+    # Of a PostgreSQL array.
+    item: "ColumnType | None" = None
 
 
 def stored_type(values: pa.Array) -> pa.DataType:

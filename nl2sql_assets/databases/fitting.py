@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.names import parse_type
 from nl2sql_assets.columns.variants import has_values
+from nl2sql_assets.databases.arrays import array_literals
 from nl2sql_assets.databases.column_type import NUMBERS, ColumnType, family_of, stored_type
 
 # With no leading zero or plus sign: the text 00123 is a code, and a number would lose its zeros.
@@ -24,14 +25,32 @@ class Fit(NamedTuple):
     values: pa.Array
     # The first row that the column cannot hold exactly.
     misfit: int | None
+    # The rule that this row breaks, where the column's declaration does not say it all.
+    rule: str | None = None
 
 
 def fit(values: pa.Array, column: ColumnType) -> Fit:
-    if not has_values(values):
-        return Fit(pa.nulls(len(values), pa.string()), None)
-    held = _numbers(values, column) if column.family in NUMBERS else _others(values, column)
+    held = held_values(values, column)
     row = pc.index(misfits(values, held), True).as_py() if held.null_count else -1
-    return Fit(held, None if row < 0 else row)
+    if row < 0:
+        return Fit(held, None)
+    unchecked = held_values(values.slice(row, 1), replace(column, checks=()))
+    for check in column.checks:
+        if has_values(unchecked) and not check.passes(unchecked)[0].as_py():
+            return Fit(held, row, check.rule)
+    return Fit(held, row)
+
+
+def held_values(values: pa.Array, column: ColumnType) -> pa.Array:
+    """The values in the form that the column takes, and NULL for those that it cannot hold."""
+    if not has_values(values):
+        return pa.nulls(len(values), pa.string())
+    if item := column.item:
+        return array_literals(values, lambda items: held_values(items, item))
+    held = _numbers(values, column) if column.family in NUMBERS else _others(values, column)
+    for check in column.checks:
+        held = _where(check.passes(held), held)
+    return held
 
 
 def number_texts(values: pa.Array) -> pa.Array:

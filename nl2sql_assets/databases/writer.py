@@ -2,21 +2,26 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, ClassVar, NamedTuple, cast
 
 import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from nl2sql_assets.databases.column_type import ColumnType
+from nl2sql_assets.databases.column_type import ColumnType, Refusal
 from nl2sql_assets.databases.connections import connect
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.streaming.stopping import raise_if_stopped, sleep
 
 # Marks the place of a value in a statement. No name can hold this character.
 VALUE: sa.ColumnClause[str] = sa.literal_column("\0")
+Expression = sa.ColumnElement[str] | sa.ColumnElement[bytes]
+_LOCK_SECONDS = 3600
+_BUSY_PAUSE_SECONDS = 0.01
 
 
 class TableName(NamedTuple):
@@ -27,7 +32,7 @@ class TableName(NamedTuple):
         return ".".join(filter(None, self))
 
     def with_columns(self, names: Iterable[str]) -> sa.Table:
-        columns = [sa.Column(name, quote=True) for name in names]
+        columns: list[sa.Column[str]] = [sa.Column(name, quote=True) for name in names]
         return sa.Table(self.name, sa.MetaData(), *columns, schema=self.schema, quote=True, quote_schema=True)
 
 
@@ -45,8 +50,36 @@ class _Declared(sa.types.UserDefinedType[object]):
 class Layout:
     """A table as it stands. It has no columns if it does not exist."""
 
-    columns: dict[str, ColumnType]
-    unique_keys: list[frozenset[str]]
+    columns: dict[str, ColumnType] = field(default_factory=dict)
+    unique_keys: list[frozenset[str]] = field(default_factory=list)
+    # The columns in which texts that differ may count as equal, each with what it is compared by.
+    loose: dict[str, str] = field(default_factory=dict)
+    # Whether the server wants a way to tell its rows apart, for replication, before it lets them change.
+    needs_identity: bool = False
+    row_security: bool = False
+
+    def collision(self, loose: Sequence[str], clash: str = "two keys that differ are one to the table") -> Refusal:
+        comparisons = " and ".join(f"{name!r:.100} by {self.loose[name]}" for name in loose)
+        return Refusal(
+            f"{clash}. It compares {comparisons}. Have it compare the whole key exactly, or correct the values."
+        )
+
+
+class Upsert(NamedTuple):
+    table: TableName
+    names: tuple[str, ...]
+    key: tuple[str, ...]
+    # The key's columns that the table does not compare exactly.
+    loose: tuple[str, ...]
+
+    @property
+    def key_only(self) -> bool:
+        return len(self.names) == len(self.key)
+
+    @property
+    def updated(self) -> list[str]:
+        """An update must set something, so rows that have only a key set that."""
+        return [name for name in self.names if self.key_only or name not in self.key]
 
 
 class Failure(NamedTuple):
@@ -54,7 +87,11 @@ class Failure(NamedTuple):
 
     reason: str
     lost_connection: bool = False
+    # The transaction may be run again.
     deadlock: bool = False
+    # The statement met a lock and did nothing, so it may be run again.
+    busy: bool = False
+    duplicate: bool = False
 
 
 class TableWriter(ABC):
@@ -66,49 +103,82 @@ class TableWriter(ABC):
     driver_error: ClassVar[type[Exception]]
     # With paramstyle="named", the only one under which SQLAlchemy reads no placeholder in a name such as %(x)s.
     dialect: ClassVar[sa.Dialect]
-    begin: ClassVar[str] = "BEGIN"
 
     def __init__(self, datasource: Datasource) -> None:
-        self._owner = connect(datasource, writable=True).execution_options(isolation_level="AUTOCOMMIT")
-        self.connection = cast(Any, self._owner.connection.driver_connection)
-        self.cursor = self.connection.cursor()
+        self.datasource = datasource
+        self.lock_seconds = min(datasource.settings.timeout_seconds or _LOCK_SECONDS, _LOCK_SECONDS)
+        # Ends the running statement, from another thread.
+        self.interrupt: Callable[[], None] = lambda: None
+        self._owner: sa.Connection | None = None
+        self._in_transaction = False
+
+    def open(self) -> None:
+        if self._owner is None:
+            self._owner = connect(self.datasource, writable=True).execution_options(isolation_level="AUTOCOMMIT")
+            self.connection = cast(Any, self._owner.connection.driver_connection)
+            self.cursor = self.connection.cursor()
+            self.prepare()
 
     def close(self) -> None:
-        # Invalidating closes it without the rollback that a lost connection would fail.
-        self._owner.invalidate()
-        self._owner.close()
+        if self._owner is not None:
+            # Invalidating closes it without the rollback that a lost connection would fail.
+            self._owner.invalidate()
+            self._owner.close()
 
-    def sql(self, statement: sa.ClauseElement | str) -> str:
+    @classmethod
+    def sql(cls, statement: sa.ClauseElement | str) -> str:
         if isinstance(statement, str):
             return statement
-        return str(statement.compile(dialect=self.dialect))
+        return str(statement.compile(dialect=cls.dialect))
 
     def with_placeholders(self, statement: sa.ClauseElement | str) -> str:
         """The statement as the driver takes it together with values."""
         return self.sql(statement).replace("%", "%%").replace(VALUE.name, "%s")
 
     def run(self, statement: sa.ClauseElement | str, values: Sequence[object] = ()) -> list[Any]:
+        raise_if_stopped()
+        deadline = monotonic() + self.lock_seconds
+        while True:
+            try:
+                return self._run_once(statement, values)
+            except self.driver_error as error:
+                if not self.failure(error).busy or monotonic() > deadline:
+                    raise
+            sleep(_BUSY_PAUSE_SECONDS)
+
+    def _run_once(self, statement: sa.ClauseElement | str, values: Sequence[object]) -> list[Any]:
         if values:
             self.cursor.execute(self.with_placeholders(statement), values)
         else:
             self.cursor.execute(self.sql(statement))
         return list(self.cursor.fetchall()) if self.cursor.description else []
 
+    def begin(self) -> None:
+        self.run("BEGIN")
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.run(self.begin)
+        """Inside another, it is part of that one."""
+        if self._in_transaction:
+            yield
+            return
+        self._in_transaction = True
         try:
+            self.begin()
             yield
             self.run("COMMIT")
         except BaseException:
             with suppress(self.driver_error):
-                self.run("ROLLBACK")
+                self.cursor.execute("ROLLBACK")
             raise
+        finally:
+            self._in_transaction = False
 
-    def quote(self, name: str | TableName) -> str:
+    @classmethod
+    def quote(cls, name: str | TableName) -> str:
         if isinstance(name, TableName):
-            return self.dialect.identifier_preparer.format_table(name.with_columns([]))
-        return self.dialect.identifier_preparer.quote_identifier(name)
+            return ".".join(cls.quote(part) for part in name if part)
+        return cls.dialect.identifier_preparer.quote_identifier(name)
 
     def create(self, table: TableName, columns: Mapping[str, ColumnType], options: str = "") -> None:
         created = table.with_columns([])
@@ -123,9 +193,20 @@ class TableWriter(ABC):
         name = f"nl2sql_{digest(table, *names, unique):x}"
         self.run(CreateIndex(sa.Index(name, *table.with_columns(names).columns, unique=unique)))
 
-    def delete(self, table: TableName, matching: Mapping[str, str]) -> None:
+    def delete(self, table: TableName, matching: Mapping[str, str], layout: Layout) -> None:
         target = table.with_columns(matching)
-        self.run(target.delete().where(*(column == VALUE for column in target.columns)), list(matching.values()))
+        conditions, values = self.rows_with(target, matching, layout)
+        self.run(target.delete().where(*conditions), values)
+
+    def rows_with(
+        self, table: sa.Table, matching: Mapping[str, str], layout: Layout
+    ) -> tuple[list[sa.ColumnElement[bool]], list[str]]:
+        """Conditions and their values. A column's first can use an index, and its second tells 'a' from 'A'."""
+        conditions, values = [], []
+        for name, value in matching.items():
+            conditions += [table.c[name] == VALUE, self.exactly(table.c[name], layout) == VALUE]
+            values += [value, value]
+        return conditions, values
 
     def fold(self, name: str) -> str:
         """Column names that fold to the same text are one name."""
@@ -142,9 +223,17 @@ class TableWriter(ABC):
         """Change a column to one of the types that `wider` offered."""
         raise NotImplementedError
 
+    def identify_rows(self, table: TableName) -> None:
+        """Mend a table whose layout has `needs_identity`."""
+        raise NotImplementedError
+
     @abstractmethod
-    def prepare(self, timeout: float | None) -> None:
-        """Set up the session, so that no server setting changes a value."""
+    def prepare(self) -> None:
+        """Set up a new connection, so that it can be interrupted and no server setting changes a value."""
+
+    @abstractmethod
+    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:
+        """The column in a form that equals no other text than its own."""
 
     @abstractmethod
     def layout(self, table: TableName) -> Layout: ...
@@ -158,16 +247,14 @@ class TableWriter(ABC):
         """Keeps other sinks from creating or altering the table."""
 
     @abstractmethod
-    def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        """In bulk. With a key, replace the rows that have it."""
+    def append(self, table: TableName, rows: pa.RecordBatch, layout: Layout) -> None: ...
+
+    @abstractmethod
+    def upsert(self, upsert: Upsert, rows: pa.RecordBatch, layout: Layout) -> None:
+        """Replace the rows that have these keys, and never one whose key only looks the same."""
 
     @abstractmethod
     def failure(self, error: Any) -> Failure: ...
-
-
-def updated_columns(names: Sequence[str], key: Sequence[str]) -> list[str]:
-    """What an upsert sets. It must set something, so rows that have only a key set that."""
-    return [name for name in names if name not in key] or list(key)
 
 
 def digest(*parts: object) -> int:

@@ -10,7 +10,7 @@ from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.intake import from_arrow
 from nl2sql_assets.columns.names import parse_type
 from nl2sql_assets.columns.spelling import json_values
-from nl2sql_assets.databases.column_type import NUMBERS, Refusal, family_of, stored_type
+from nl2sql_assets.databases.column_type import NUMBERS, Refusal, family_of, misfit, stored_type
 from nl2sql_assets.errors import nearest
 
 Columns = dict[str, pa.Array]
@@ -25,13 +25,6 @@ def typed_columns(batch: pa.RecordBatch, types: Mapping[str, str]) -> Columns:
             if (row := pc.index(misfits(values, columns[name]), True).as_py()) >= 0:
                 raise misfit(name, row, types[name], "Widen its entry in types:")
     return columns
-
-
-def misfit(name: str, row: int, declaration: str, remedy: str) -> Refusal:
-    return Refusal(
-        f"column {name!r:.200}, row {row + 1} of this page or batch, does not fit {declaration:.100} exactly. "
-        f"{remedy}, or correct the value."
-    )
 
 
 def check_key(columns: Columns, key: Sequence[str]) -> None:

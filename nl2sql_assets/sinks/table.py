@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from nl2sql_assets.databases.column_type import NUMBERS, ColumnType, Refusal, stored_type
+from nl2sql_assets.databases.column_type import NUMBERS, ColumnType, Refusal, misfit, stored_type
 from nl2sql_assets.databases.fitting import fit
-from nl2sql_assets.databases.writer import Layout, TableName, TableWriter
+from nl2sql_assets.databases.writer import Layout, TableName, TableWriter, Upsert
 from nl2sql_assets.project.sink_spec import Sink
-from nl2sql_assets.sinks.rows import Columns, check_key, clear_of, last_of_each_key, misfit
+from nl2sql_assets.sinks.rows import Columns, check_key, clear_of, last_of_each_key
 
 _TENANT = "tenant_id"
 # As one of an index of this many columns, a stamp gets the 128 characters that an id may have.
@@ -31,19 +31,30 @@ class SinkTable:
     def __init__(self, name: TableName, stamps: Mapping[str, str]) -> None:
         self.name = name
         self._stamps = stamps
-        self._layout = Layout({}, [])
+        self._layout = Layout()
         self._written: dict[str, None] = {}
 
     def delete_own_rows(self, writer: TableWriter) -> None:
         """Remove what an earlier attempt at this node appended."""
         self._check_names(writer, [])
-        if self._stamps.keys() <= set(map(writer.fold, writer.layout(self.name).columns)):
-            writer.delete(self.name, self._stamps)
+        self._read_layout(writer)
+        known = {writer.fold(name): name for name in self._layout.columns}
+        if not self._stamps.keys() <= known.keys():
+            return
+        stamps = {known[name]: value for name, value in self._stamps.items()}
+        for name, value in stamps.items():
+            if fit(pa.array([value]), self._layout.columns[name]).misfit is not None:
+                # No row can be ours, and the database would take the tenant '007' for the number 7.
+                return
+        with writer.transaction():
+            writer.delete(self.name, stamps, self._layout)
 
     def write(self, writer: TableWriter, sink: Sink, columns: Columns, rows: int, added: list[str]) -> None:
         """One transaction for the rows, after one for any change to the table. New columns go on `added`."""
         stamps = self._stamps if sink.stamp else {}
-        key = [name for name in sink.key if name in columns or name not in stamps] if sink.mode == "upsert" else []
+        key = []
+        if sink.mode == "upsert":
+            key = [name for name in sink.key if name in columns or name not in stamps]
         if rows:
             check_key(columns, key)
         elif not all(name in columns and stored_type(columns[name]) != pa.null() for name in key):
@@ -52,10 +63,12 @@ class SinkTable:
         renamed = clear_of(stamps, list(columns), writer.fold)
         columns = {renamed[name]: values for name, values in columns.items()}
         columns |= {name: pa.repeat(value, rows) for name, value in stamps.items()}
-        key = [_TENANT] * (sink.stamp and sink.mode == "upsert") + [renamed[name] for name in key]
+        key = [renamed[name] for name in key]
+        if sink.stamp and sink.mode == "upsert":
+            key.insert(0, _TENANT)
         self._check_names(writer, list(columns))
         if not self._layout.columns:
-            self._layout = writer.layout(self.name)
+            self._read_layout(writer)
         change = self._plan(writer, sink, columns, key)
         if change.added or change.widened or change.needs_index:
             with writer.changing(self.name):
@@ -64,9 +77,19 @@ class SinkTable:
                 change = self._plan(writer, sink, columns, key)
                 self._apply(writer, change)
             added += change.added
-            self._layout = writer.layout(self.name)
-        if rows:
-            self._insert(writer, change, rows)
+            self._read_layout(writer)
+        if rows and change.key:
+            self._upsert(writer, change, rows)
+        elif rows:
+            with writer.transaction():
+                writer.append(self.name, pa.RecordBatch.from_pydict(change.values), self._layout)
+
+    def _read_layout(self, writer: TableWriter) -> None:
+        self._layout = writer.layout(self.name)
+        if self._layout.needs_identity:
+            with writer.changing(self.name):
+                if writer.layout(self.name).needs_identity:
+                    writer.identify_rows(self.name)
 
     def _check_names(self, writer: TableWriter, names: Sequence[str]) -> None:
         for name in (*filter(None, [self.name.schema]), self.name.name, *names):
@@ -97,8 +120,9 @@ class SinkTable:
                 if pa.types.is_null(kind):
                     # The column waits for a value that shows its type.
                     continue
-                is_stamp = sink.stamp and name in self._stamps
-                in_index = _STAMP_KEY_COLUMNS if is_stamp else len(key) * (name in key)
+                in_index = len(key) if name in key else 0
+                if sink.stamp and name in self._stamps:
+                    in_index = _STAMP_KEY_COLUMNS
                 column = change.added[name] = writer.type_for(kind, in_index)
             change.values[name] = self._fitted(writer, name, values, column, change)
         return change
@@ -106,15 +130,22 @@ class SinkTable:
     def _fitted(
         self, writer: TableWriter, name: str, values: pa.Array, column: ColumnType, change: _Change
     ) -> pa.Array:
-        held, row = fit(values, column)
-        if row is None:
-            return held
-        for wider in writer.wider(column, values) if column.family in NUMBERS else ():
-            held, row = fit(values, wider)
-            if row is None:
-                (change.added if name in change.added else change.widened)[name] = wider
-                return held
-        raise misfit(name, row, column.declaration, "Set its type in types: or in the table")
+        fitted = fit(values, column)
+        if fitted.misfit is None:
+            return fitted.values
+        wider_types = writer.wider(column, values) if column.family in NUMBERS else []
+        row = fitted.misfit
+        for wider in wider_types:
+            fitted = fit(values, wider)
+            if fitted.misfit is None:
+                changed = change.added if name in change.added else change.widened
+                changed[name] = wider
+                return fitted.values
+            row = fitted.misfit
+        remedy = "Set its type in types: or in the table"
+        if fitted.rule:
+            remedy = f"{fitted.rule}. Change the column's type"
+        raise misfit(name, row, column.declaration, remedy)
 
     def _apply(self, writer: TableWriter, change: _Change) -> None:
         if self._layout.columns:
@@ -130,14 +161,17 @@ class SinkTable:
             # Every attempt looks for its own earlier rows.
             writer.add_index(self.name, list(self._stamps), unique=False)
 
-    def _insert(self, writer: TableWriter, change: _Change, rows: int) -> None:
-        values = change.values
-        if change.key:
-            # A key that this page's records leave out is NULL, just as if only some of them left it out.
-            self._written |= dict.fromkeys(values)
-            values = {name: values.get(name, pa.nulls(rows, pa.string())) for name in self._written}
-        batch = pa.RecordBatch.from_pydict(values)
-        with writer.transaction():
-            writer.insert(
-                self.name, last_of_each_key(batch, change.key) if change.key else batch, change.key, self._layout
-            )
+    def _upsert(self, writer: TableWriter, change: _Change, rows: int) -> None:
+        # A column that this page's records leave out is NULL, just as if only some of them left it out.
+        self._written |= dict.fromkeys(change.values)
+        values = {name: change.values.get(name, pa.nulls(rows, pa.string())) for name in self._written}
+        batch = last_of_each_key(pa.RecordBatch.from_pydict(values), change.key)
+        loose = tuple(name for name in change.key if name in self._layout.loose)
+        try:
+            with writer.transaction():
+                writer.upsert(Upsert(self.name, tuple(values), tuple(change.key), loose), batch, self._layout)
+        except writer.driver_error as error:
+            failure = writer.failure(error)
+            if loose and failure.duplicate:
+                raise self._layout.collision(loose, f"two rows clash in a unique index ({failure.reason})") from None
+            raise

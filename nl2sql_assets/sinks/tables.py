@@ -1,5 +1,6 @@
 """The table sinks of one attempt at one node."""
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -17,14 +18,19 @@ from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.sink_spec import Sink, has_template
 from nl2sql_assets.sinks.rows import KeyRange, typed_columns
 from nl2sql_assets.sinks.table import SinkTable
+from nl2sql_assets.streaming.background import produced
 from nl2sql_assets.streaming.events import EventLog, sink_events
+from nl2sql_assets.streaming.stopping import raise_if_stopped, sleep
 
 _WRITERS: dict[str, Callable[[Datasource], TableWriter]] = {
     "postgresql": PostgresWriter,
     "mysql": MySqlWriter,
     "sqlite": SqliteWriter,
 }
-_DEADLOCK_ATTEMPTS = 5
+_DEADLOCK_ATTEMPTS = 8
+_DEADLOCK_PAUSE_SECONDS = 0.02
+# How long a stopped step waits for its statement to end on the server.
+_INTERRUPT_SECONDS = 1
 
 
 @dataclass
@@ -121,34 +127,56 @@ class TableSinks:
             destination.cleared = True
 
     def _attempt(self, destination: _Destination, work: Callable[[TableWriter], None], case_index: int | None) -> None:
+        """On a thread, so that a stop reaches the caller while a statement waits for a lock."""
+        raise_if_stopped()
         datasource = destination.datasource
         rule = "" if case_index is None else f" (rule case.{case_index})"
         place = f"The sink to table {str(destination.table.name)!r:.300} of datasource '{datasource.name}'{rule} failed"
-        is_new = datasource.name not in self._writers
-        if is_new:
-            self._writers[datasource.name] = _WRITERS[destination.sink_type](datasource)
-        writer = self._writers[datasource.name]
-        for _ in range(_DEADLOCK_ATTEMPTS):
+        # The thread may outlive a stop, so the writer is its own to close until it has succeeded.
+        writer = self._writers.pop(datasource.name, None) or _WRITERS[destination.sink_type](datasource)
+
+        def work_and_hand_back(put: Callable[[TableWriter], None]) -> None:
             try:
-                if is_new:
-                    writer.prepare(datasource.settings.timeout_seconds)
-                return work(writer)
-            except Refusal as refusal:
-                raise SinkError(f"{place}: {refusal}") from None
-            except writer.driver_error as error:
-                failure = writer.failure(error)
-            if not failure.deadlock:
-                break
-        if failure.lost_connection:
-            raise ConnectionLost(f"{place}: {failure.reason}. Check that the server is up, and resume the request.")
-        raise SinkError(
-            f"{place}: the database refused it ({failure.reason}). "
-            "Check the table's constraints, column types, locks and permissions."
-        )
+                _past_deadlocks(writer, work, place)
+                put(writer)
+            except BaseException:
+                writer.close()
+                raise
+
+        # Looked up late, as a writer can be interrupted only once it is open.
+        for idle in produced(work_and_hand_back, interrupt=lambda: writer.interrupt(), patience=_INTERRUPT_SECONDS):
+            self._writers[datasource.name] = idle
 
     def _disconnect(self) -> None:
         while self._writers:
             self._writers.popitem()[1].close()
+
+
+def _past_deadlocks(writer: TableWriter, work: Callable[[TableWriter], None], place: str) -> None:
+    """Does the work, again if it was a deadlock's victim. Failures are raised in our words, after `place`."""
+    for attempt in range(_DEADLOCK_ATTEMPTS):
+        if attempt:
+            sleep(random.uniform(0, _DEADLOCK_PAUSE_SECONDS * 2**attempt))
+        try:
+            writer.open()
+            return work(writer)
+        except Refusal as refusal:
+            raise SinkError(f"{place}: {refusal}") from None
+        except UnicodeEncodeError as error:
+            raise SinkError(
+                f"{place}: a name or value has a character that {error.encoding} lacks. "
+                "Correct it, or the url's client_encoding."
+            ) from None
+        except writer.driver_error as error:
+            failure = writer.failure(error)
+        if not failure.deadlock:
+            break
+    if failure.lost_connection:
+        raise ConnectionLost(f"{place}: {failure.reason}. Check that the server is up, and resume the request.")
+    raise SinkError(
+        f"{place}: the database refused it ({failure.reason}). "
+        "Check the table's constraints, column types, locks and permissions."
+    )
 
 
 def sink_type(datasource: Datasource) -> str:

@@ -1,4 +1,5 @@
 import traceback
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -18,12 +19,15 @@ class Writer:
     def __init__(self, folder):
         self.folder = folder
 
-    def attempt(self, database, *, tenant="acme", request="r1", node="n", types=None, timeout=None, **keys):
+    def attempt(
+        self, database, *, tenant="acme", request="r1", node="n", types=None, timeout=None, settings=None, **keys
+    ):
         sink = Sink(**{"datasource": "warehouse", "table": "t", **keys})
         self.events = Events()
+        options = {"url": database.url, "writable": True, "timeout_seconds": timeout, "settings": settings or {}}
         return sink, TableSinks(
             [sink],
-            lambda name: datasource(name, self.folder, url=database.url, writable=True, timeout_seconds=timeout),
+            lambda name: replace(datasource(name, self.folder, **options), tenant_id=tenant),
             tenant_id=tenant,
             request_id=request,
             node_id=node,
@@ -35,9 +39,13 @@ class Writer:
         sink, sinks = self.attempt(database, **keys)
         with sinks:
             for batch in batches:
-                batch = parse_json(batch.encode(), NumberText) if isinstance(batch, str) else batch
-                sinks.write(sink, batch if isinstance(batch, pa.RecordBatch) else to_batch(batch))
+                sinks.write(sink, self.as_batch(batch))
         return sinks.references()
+
+    def as_batch(self, page):
+        if isinstance(page, str):
+            page = parse_json(page.encode(), NumberText)
+        return page if isinstance(page, pa.RecordBatch) else to_batch(page)
 
     def refused(self, database, *batches, **keys):
         with pytest.raises(SinkError) as raised:
@@ -45,6 +53,17 @@ class Writer:
         assert MARKER not in "".join(traceback.format_exception(raised.value)) + str(self.events)
         assert self.events[-1][0] == "sink.error"
         return str(raised.value)
+
+
+@pytest.fixture(params=["postgres", "mysql", "oracle_mysql", "sqlite"])
+def database(request):
+    """An empty database of each kind in turn, on MySQL itself too."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["mysql", "oracle_mysql"])
+def any_mysql(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

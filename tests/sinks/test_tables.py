@@ -73,7 +73,9 @@ def test_an_empty_batch_with_types_creates_the_table(database, write):
 @pytest.mark.parametrize("keys", [{}, UPSERT])
 def test_names_stay_names(database, write, keys):
     table = 'a.b"`; DROP TABLE t; -- %s %(x)s'
-    record = {name: name for name in ("select", "a b", '"); --', "`", "100% :x ?", "é\\", ") VALUES (%s)", "id")}
+    record = {
+        name: name for name in ("select", "%(x)s", "a b", '"); --', "`", "100% :x ?", "é\\", ") VALUES (%s)", "id")
+    }
     write(database, [record], [record | {"late'%": "x"}], table=table, **keys)
     mark = "`" if database.kind == "mysql" else '"'
     with closing(database.connect()) as connection:
@@ -171,6 +173,33 @@ def test_runs_create_alter_and_fill_one_table_at_once(database, write):
     assert database.run("SELECT count(*), count(shared2) FROM t") == [(450, 150)]
     values = database.run("SELECT v FROM t WHERE id = 50 AND tenant_id < 't2' ORDER BY tenant_id")
     assert [Decimal(str(value)) for (value,) in values] == [Decimal("0.1"), Decimal("0.11")]
+
+
+def test_nodes_of_one_request_append_to_one_new_table_at_once(database, write):
+    together = threading.Barrier(4)
+
+    def run(number):
+        together.wait()
+        for _ in range(2):
+            write(database, records(1, 2), [{"id": 3, f"own{number}": 1}], node=f"n{number}")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, range(4)))
+    assert database.run("SELECT sum(id) FROM t GROUP BY node_id") == [(6,)] * 4
+
+
+def test_sinks_merge_into_a_table_with_two_unique_indexes_at_once(database, write):
+    database.run("CREATE TABLE t (id integer PRIMARY KEY, mail integer UNIQUE)")
+    pages = [records(*range(start, start + 50)) for start in range(0, 200, 50)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: write(database, *pages, stamp=False, **UPSERT), range(4)))
+    assert database.run("SELECT count(*) FROM t") == [(200,)]
+
+
+@pytest.mark.parametrize("table", ["excluded", "existing", "new"])
+def test_a_table_may_be_called_like_an_upserts_alias(database, write, table):
+    write(database, [{"id": 1, "v": 1}], [{"id": 1, "v": 2}], table=table, **UPSERT)
+    assert database.run(f"SELECT v FROM {table}") == [(2,)]
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])

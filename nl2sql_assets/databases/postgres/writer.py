@@ -1,90 +1,99 @@
-"""Sinks on PostgreSQL, written with COPY."""
+"""Sinks on PostgreSQL, written with COPY.
 
-import re
-from collections.abc import Iterator, Sequence
+Settings, locks and temporary tables all end with their transaction, so a pooler may hand the session to anyone.
+"""
+
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import lru_cache
 
 import psycopg2
-import psycopg2.errorcodes
+import psycopg2.extras
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import sqlalchemy as sa
+from psycopg2 import errorcodes
 from sqlalchemy.dialects import postgresql
 
 from nl2sql_assets.columns.spelling import as_text
-from nl2sql_assets.databases.column_type import ColumnType, Family, family_of
+from nl2sql_assets.databases.column_type import ColumnType, Refusal, family_of, misfit
+from nl2sql_assets.databases.postgres import catalog
+from nl2sql_assets.databases.postgres.cancelling import canceller
+from nl2sql_assets.databases.postgres.declarations import MAX_NAME_BYTES, column_type, unrounded
+from nl2sql_assets.databases.postgres.session import choose_encoding, own_settings
 from nl2sql_assets.databases.writer import (
     VALUE,
+    Expression,
     Failure,
     Layout,
     TableName,
     TableWriter,
+    Upsert,
     digest,
     spoken,
-    updated_columns,
 )
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
-_MAX_NAME_BYTES = 63
 _NEW = {"integer": "bigint", "decimal": "numeric", "float": "double precision", "bytes": "bytea", "bool": "boolean"}
-_KNOWN: dict[str, tuple[Family, int | None]] = {
-    "smallint": ("integer", 16),
-    "integer": ("integer", 32),
-    "bigint": ("integer", 64),
-    "real": ("float", 32),
-    "double precision": ("float", 64),
-    "bytea": ("bytes", None),
-    "boolean": ("bool", None),
-    "date": ("date", None),
-    "time": ("time", None),
-    "time without time zone": ("time", None),
-    "timestamp": ("timestamp", None),
-    "timestamp without time zone": ("timestamp", None),
-    "timestamptz": ("timestamptz", None),
-    "timestamp with time zone": ("timestamptz", None),
-}
-_COLUMNS = f"""
-SELECT attname, CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
-FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-WHERE attrelid = to_regclass({VALUE}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
-"""
-_UNIQUE_KEYS = f"""
-SELECT array_agg(attname::text) FROM pg_index
-JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
-WHERE indrelid = to_regclass({VALUE}) AND indisunique AND indisvalid AND indimmediate
-AND indpred IS NULL AND indexprs IS NULL GROUP BY indexrelid
-"""
+_STAGED = TableName("pg_temp", "nl2sql_staged")
+# Below this, making a temporary table costs more than COPY saves.
+_BYTES_WORTH_STAGING = 64 << 10
+_MAX_MILLISECONDS = 2**31 - 1
 
 
 class PostgresWriter(TableWriter):
     driver_error = psycopg2.Error
     dialect = postgresql.dialect(paramstyle="named")
-    # At a stricter level, a layout read after waiting for the lock would be the one from before.
-    begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
-    _staged: TableName | None = None
 
-    def prepare(self, timeout: float | None) -> None:
-        self.run("SET extra_float_digits = 3")
-        if timeout is not None:
-            self.run(f"SET statement_timeout = {VALUE}", [min(max(round(timeout * 1000), 1), 2**31 - 1)])
+    def prepare(self) -> None:
+        self.interrupt = canceller(self.connection)
+        choose_encoding(self.connection, self.datasource)
+        self._settings = {"extra_float_digits": 3, **own_settings(self.datasource)}
+        if (timeout := self.datasource.settings.timeout_seconds) is not None:
+            self._settings["statement_timeout"] = min(max(round(timeout * 1000), 1), _MAX_MILLISECONDS)
+
+    def begin(self) -> None:
+        # At a stricter level, a layout read after waiting for the lock would be the one from before.
+        statements = ["BEGIN ISOLATION LEVEL READ COMMITTED"]
+        statements += [f"SELECT set_config({VALUE}, ({VALUE})::text, true)"] * len(self._settings)
+        self.run(";".join(statements), [part for setting in self._settings.items() for part in setting])
 
     def holds_name(self, name: str) -> bool:
         # A longer name would be cut, and might then be another's.
-        return super().holds_name(name) and len(name.encode(errors="replace")) <= _MAX_NAME_BYTES
+        return super().holds_name(name) and len(name.encode(errors="replace")) <= MAX_NAME_BYTES
 
     def layout(self, table: TableName) -> Layout:
-        name = [self.quote(table)]
-        columns = {column: _parse(declaration) for column, declaration in self.run(_COLUMNS, name)}
-        return Layout(columns, [frozenset(key) for (key,) in self.run(_UNIQUE_KEYS, name)])
+        quoted = [self.quote(table)]
+        with self.transaction():
+            described = self.run(catalog.COLUMNS, quoted)
+            if not described:
+                return Layout()
+            indexes = self.run(catalog.UNIQUE_KEYS, quoted)
+            ((row_security, needs_identity),) = self.run(catalog.TRAITS, quoted)
+        layout = Layout(row_security=row_security, needs_identity=needs_identity)
+        for name, declaration, comparison in described:
+            layout.columns[name] = column_type(declaration)
+            if comparison:
+                layout.loose[name] = comparison
+        for names, comparisons in indexes:
+            layout.unique_keys.append(frozenset(names))
+            layout.loose.update({name: how for name, how in zip(names, comparisons, strict=True) if how})
+        return layout
+
+    def identify_rows(self, table: TableName) -> None:
+        # Not a primary key: that would refuse the NULLs of other sinks that share the table.
+        self.run(f"ALTER TABLE {self.quote(table)} REPLICA IDENTITY FULL")
 
     def type_for(self, kind: pa.DataType, key_columns: int) -> ColumnType:
         if pa.types.is_decimal(kind) and kind.precision < MAX_DIGITS:
-            return _parse(f"numeric({kind.precision},{kind.scale})")
-        return _parse(_NEW.get(family_of(kind), family_of(kind)))
+            return column_type(f"numeric({kind.precision},{kind.scale})")
+        return column_type(_NEW.get(family_of(kind), family_of(kind)))
 
     def wider(self, column: ColumnType, values: pa.Array) -> list[ColumnType]:
-        return [_parse("bigint"), _parse("numeric")] if column.family == "integer" else [_parse("numeric")]
+        if column.family == "integer":
+            return [column_type("bigint"), column_type("numeric")]
+        return [column_type("numeric")]
 
     def widen(self, table: TableName, name: str, column: ColumnType) -> None:
         # By way of text, because the cast from a float keeps only 15 digits.
@@ -99,62 +108,109 @@ class PostgresWriter(TableWriter):
             self.run(f"SELECT pg_advisory_xact_lock({digest(table.name)})")
             yield
 
-    def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        if not key:
-            self._copy(table, rows)
-            return
-        names = rows.schema.names
-        target = table.with_columns(names)
-        staged = self._staging_table(self.sql(target.select().where(sa.false())))
-        self._copy(staged, rows)
-        source = staged.with_columns(names)
-        # In key order, so that two runs lock the rows that they share in the same order.
-        insert = postgresql.insert(target).from_select(names, source.select().order_by(*source.c[*key]))
-        updates = {name: insert.excluded[name] for name in updated_columns(names, key)}
-        self.run(insert.on_conflict_do_update(index_elements=target.c[*key], set_=updates))
+    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:
+        return _as_bytes(column) if column.name in layout.loose else column
 
-    def failure(self, error: Any) -> Failure:
+    def delete(self, table: TableName, matching: Mapping[str, str], layout: Layout) -> None:
+        super().delete(table, matching, layout)
+        if not layout.row_security:
+            return
+        target = table.with_columns(matching)
+        conditions, values = self.rows_with(target, matching, layout)
+        if self.run(sa.select(sa.exists().where(*conditions)), values) == [(True,)]:
+            raise Refusal("row-level security keeps an earlier attempt's rows from being deleted. Add a DELETE policy.")
+
+    def append(self, table: TableName, rows: pa.RecordBatch, layout: Layout) -> None:
+        self._check_rounding(rows, layout)
+        if layout.row_security:
+            # COPY is refused there.
+            self._insert(table, rows, None)
+        else:
+            self._copy(table, rows)
+
+    def upsert(self, upsert: Upsert, rows: pa.RecordBatch, layout: Layout) -> None:
+        self._check_rounding(rows, layout)
+        # In key order, so that two runs lock the rows that they share in the same order.
+        key = rows.select(upsert.key).rename_columns([str(place) for place in range(len(upsert.key))])
+        order = pc.sort_indices(key, [(name, "ascending") for name in key.schema.names])
+        written = self._insert(upsert.table, rows.take(order), upsert)
+        if upsert.loose and written < len(rows):
+            raise layout.collision(upsert.loose)
+
+    def failure(self, error: psycopg2.Error) -> Failure:
         code = error.pgcode
         if code is None or self.connection.closed:
             return Failure("the connection was lost", lost_connection=True)
         reason = f"error {code}"
         with suppress(KeyError):
-            reason = f"{spoken(psycopg2.errorcodes.lookup(code))}, {reason}"
+            reason = f"{spoken(errorcodes.lookup(code))}, {reason}"
         for what, name in (("column", error.diag.column_name), ("constraint", error.diag.constraint_name)):
-            reason += f", {what} '{name}'" if name else ""
-        return Failure(reason, deadlock=code == psycopg2.errorcodes.DEADLOCK_DETECTED)
+            if name:
+                reason += f", {what} '{name}'"
+        duplicate = code == errorcodes.CARDINALITY_VIOLATION
+        return Failure(reason, deadlock=code == errorcodes.DEADLOCK_DETECTED, duplicate=duplicate)
 
-    def _staging_table(self, no_rows: str) -> TableName:
-        """An empty temporary table with the query's types as they are now: another run may have widened one."""
-        self.run(no_rows)
-        staged = TableName("pg_temp", f"nl2sql_{digest(no_rows, *map(tuple, self.cursor.description)):x}")
-        if self._staged and self._staged != staged:
-            self.run(f"DROP TABLE IF EXISTS {self.quote(self._staged)}")
-        self._staged = staged
-        self.run(f"CREATE TEMP TABLE IF NOT EXISTS {self.quote(staged)} ON COMMIT DELETE ROWS AS {no_rows}")
-        return staged
+    def _check_rounding(self, rows: pa.RecordBatch, layout: Layout) -> None:
+        """Only the server knows all the spellings of an interval, so it is asked."""
+        for name in rows.schema.names:
+            declaration = layout.columns[name].declaration
+            if whole := unrounded(declaration):
+                ((row,),) = self.run(
+                    f"SELECT min(place) - 1 FROM unnest({VALUE}::text[]) WITH ORDINALITY AS given (text, place) "
+                    f"WHERE text::{declaration} <> text::{whole}",
+                    [rows[name].to_pylist()],
+                )
+                if row is not None:
+                    raise misfit(name, row, declaration, "Change its type in the table")
+
+    def _insert(self, table: TableName, rows: pa.RecordBatch, upsert: Upsert | None) -> int:
+        """Returns how many rows were written."""
+        names = tuple(rows.schema.names)
+        if rows.nbytes < _BYTES_WORTH_STAGING:
+            texts = [values.cast(pa.string()).to_pylist() for values in _bytes_as_text(rows).columns]
+            statement = self.with_placeholders(_insert_statement(table, names, upsert, f"VALUES {VALUE}"))
+            psycopg2.extras.execute_values(self.cursor, statement, zip(*texts, strict=True), page_size=len(rows))
+        else:
+            staged = self.quote(_STAGED)
+            no_rows = self.sql(table.with_columns(names).select().where(sa.false()))
+            self.run(f"CREATE TEMP TABLE {staged} ON COMMIT DROP AS {no_rows}")
+            self._copy(_STAGED, rows)
+            self.run(_insert_statement(table, names, upsert, f"SELECT * FROM {staged}"))
+        return int(self.cursor.rowcount)
 
     def _copy(self, table: TableName, rows: pa.RecordBatch) -> None:
-        columns = [as_text(column) if column.type == pa.binary() else column for column in rows.columns]
-        content = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=False)
-        pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(columns, rows.schema.names), content, options)
+        csv = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(_bytes_as_text(rows), csv, pyarrow.csv.WriteOptions(include_header=False))
+        content = csv.getvalue()
+        if self.connection.encoding != "UTF8":
+            content = content.to_pybytes().decode().encode(psycopg2.extensions.encodings[self.connection.encoding])
         names = ", ".join(map(self.quote, rows.schema.names))
         statement = f"COPY {self.quote(table)} ({names}) FROM STDIN (FORMAT csv)"
-        self.cursor.copy_expert(statement, pa.BufferReader(content.getvalue()), 1 << 18)
+        self.cursor.copy_expert(statement, pa.BufferReader(content), 1 << 18)
 
 
-def _parse(declaration: str) -> ColumnType:
-    name = re.sub(r"\(.*\)", "", declaration)
-    numbers = [int(number) for number in re.findall(r"(?<=[(,])-?\d+", declaration)]
-    if name == "money":
-        return ColumnType(declaration, "decimal", 19, 2)
-    if name == "numeric":
-        size, scale = numbers or (None, 0)
-        # A scale below zero rounds to tens or more, which no value is trusted to survive.
-        return ColumnType(declaration, "decimal", *((0, 0) if scale < 0 else (size, scale)), nan=True)
-    if name in _KNOWN:
-        return ColumnType(declaration, *_KNOWN[name], numbers[0] if numbers else 6, infinity=True, nan=True)
-    # The server reads any other type, such as uuid or jsonb, from text.
-    limited = name in ("character", "character varying") and numbers
-    return ColumnType(declaration, "text", numbers[0] if limited else None)
+@lru_cache(maxsize=64)
+def _insert_statement(table: TableName, names: tuple[str, ...], upsert: Upsert | None, source: str) -> str:
+    existing = TableName(None, "existing").with_columns(names)
+    insert = postgresql.insert(existing).from_select(names, sa.text(source).columns())
+    if upsert and upsert.key_only and not upsert.loose:
+        # Needs no right to update.
+        insert = insert.on_conflict_do_nothing(index_elements=existing.c[*upsert.key])
+    elif upsert:
+        same_key = [_as_bytes(existing.c[name]) == _as_bytes(insert.excluded[name]) for name in upsert.loose]
+        insert = insert.on_conflict_do_update(
+            index_elements=existing.c[*upsert.key],
+            set_={name: insert.excluded[name] for name in upsert.updated},
+            where=sa.and_(sa.true(), *same_key),
+        )
+    # SQLAlchemy cannot give an INSERT's table an alias, which one that is called "excluded" needs.
+    return PostgresWriter.sql(insert).replace('"existing"', f"{PostgresWriter.quote(table)} AS existing", 1)
+
+
+def _as_bytes(column: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
+    return sa.cast(column, sa.Text).collate("C")
+
+
+def _bytes_as_text(rows: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [as_text(values) if values.type == pa.binary() else values for values in rows.columns]
+    return pa.RecordBatch.from_arrays(columns, rows.schema.names)

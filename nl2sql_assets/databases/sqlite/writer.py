@@ -2,7 +2,8 @@
 
 import sqlite3
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from sqlalchemy.dialects import sqlite
 
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.column_type import ColumnType, Family, family_of
-from nl2sql_assets.databases.writer import VALUE, Failure, Layout, TableName, TableWriter, spoken, updated_columns
+from nl2sql_assets.databases.writer import VALUE, Expression, Failure, Layout, TableName, TableWriter, Upsert, spoken
 
 _NEW = {"decimal": "NUMERIC", "float": "REAL", "bytes": "BLOB", "bool": "BOOLEAN"}
 # The first of these words that a declaration contains decides, in SQLite's own order.
@@ -28,19 +29,29 @@ _FAMILIES: dict[str, Family] = {
     "DEC": "int_or_float",
     "BOOL": "bool",
 }
+_BUSY_MILLISECONDS = 100
+_UNIQUE_COLUMNS = f"""
+SELECT indexes.name, columns.name, upper(columns.coll)
+FROM pragma_index_list({VALUE}) AS indexes, pragma_index_xinfo(indexes.name) AS columns
+WHERE indexes."unique" AND NOT indexes.partial AND columns.key
+"""
 
 
 class SqliteWriter(TableWriter):
     driver_error = sqlite3.Error
-    begin = "BEGIN IMMEDIATE"
     dialect = sqlite.dialect(paramstyle="named")
 
     def with_placeholders(self, statement: sa.ClauseElement | str) -> str:
         return self.sql(statement).replace(VALUE.name, "?")
 
-    def prepare(self, timeout: float | None) -> None:
-        if timeout is not None:
-            self.run(f"PRAGMA busy_timeout = {min(round(timeout * 1000), 2**31 - 1)}")
+    def prepare(self) -> None:
+        self.interrupt = self._interrupt
+        # SQLite's own wait for a lock cannot be interrupted, so it is short, and `run` repeats it.
+        self.run(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+
+    def begin(self) -> None:
+        # Any weaker lock would be raised in the middle of a batch, and wait there for readers.
+        self.run("BEGIN EXCLUSIVE")
 
     def fold(self, name: str) -> str:
         # Only ASCII letters have a case here.
@@ -48,47 +59,91 @@ class SqliteWriter(TableWriter):
 
     def layout(self, table: TableName) -> Layout:
         described = self.run("SELECT name, type, pk FROM pragma_table_info(?, ?)", [table.name, table.schema])
-        indexes = self.run('SELECT name FROM pragma_index_list(?) WHERE "unique" AND NOT partial', [table.name])
-        keys = [
-            frozenset(name for (name,) in self.run("SELECT name FROM pragma_index_info(?)", row)) for row in indexes
-        ]
+        layout = Layout({name: _column_type(declaration) for name, declaration, _ in described})
+        keys: dict[str, set[str]] = {}
+        for index, name, collation in self.run(_UNIQUE_COLUMNS, [table.name]):
+            keys.setdefault(index, set()).add(name)
+            if collation != "BINARY":
+                layout.loose[name] = f"the collation {collation}"
+        layout.unique_keys.extend(map(frozenset, keys.values()))
+        # An INTEGER PRIMARY KEY has no index.
         primary = frozenset(name for name, _, position in described if position)
-        return Layout(
-            {name: _parse(declaration) for name, declaration, _ in described}, list({*keys, primary} - {frozenset()})
-        )
+        if primary and primary not in layout.unique_keys:
+            layout.unique_keys.append(primary)
+        return layout
 
     def type_for(self, kind: pa.DataType, key_columns: int) -> ColumnType:
-        return _parse(_NEW.get(family_of(kind), family_of(kind).upper()))
+        return _column_type(_NEW.get(family_of(kind), family_of(kind).upper()))
 
     def changing(self, table: TableName) -> AbstractContextManager[None]:
         return self.transaction()
 
-    def insert(self, table: TableName, rows: pa.RecordBatch, key: Sequence[str], layout: Layout) -> None:
-        names = rows.schema.names
-        target = table.with_columns(names)
-        slots = {name: sa.literal_column(f"?{position}") for position, name in enumerate(names, 1)}
-        insert = sqlite.insert(target)
-        statements: list[sa.ClauseElement]
-        if not key:
-            statements = [insert.values(slots)]
-        elif len(layout.unique_keys) == 1:
-            updates = {name: slots[name] for name in updated_columns(names, key)}
-            statements = [insert.values(slots).on_conflict_do_update(target.c[*key], set_=updates)]
-        else:
-            # ON CONFLICT cannot name an index that includes the table's own INTEGER PRIMARY KEY.
-            same_key = [target.c[name] == slots[name] for name in key]
-            if_new = sa.select(*slots.values()).where(~sa.exists().where(*same_key))
-            statements = [target.update().where(*same_key).values(slots), insert.from_select(names, if_new)]
-        values = list(zip(*(_bindable(rows[name], layout.columns[name]) for name in names), strict=True))
-        for statement in statements:
-            self.cursor.executemany(self.sql(statement), values)
+    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:
+        # Always, as no pragma tells the collation of a column that has no index.
+        return column.collate("BINARY")
 
-    def failure(self, error: Any) -> Failure:
+    def append(self, table: TableName, rows: pa.RecordBatch, layout: Layout) -> None:
+        self.cursor.executemany(_insert_statement(table, tuple(rows.schema.names)), _bindable_rows(rows, layout))
+
+    def upsert(self, upsert: Upsert, rows: pa.RecordBatch, layout: Layout) -> None:
+        values = _bindable_rows(rows, layout)
+        if len(layout.unique_keys) > 1:
+            # ON CONFLICT cannot name an index that includes the table's own INTEGER PRIMARY KEY.
+            for statement in _merge_statements(upsert):
+                self.cursor.executemany(statement, values)
+            return
+        self.cursor.executemany(_upsert_statement(upsert), values)
+        if upsert.loose and self.cursor.rowcount < len(rows):
+            raise layout.collision(upsert.loose)
+
+    def failure(self, error: sqlite3.Error) -> Failure:
         code_name = getattr(error, "sqlite_errorname", "")
         # These name only tables, columns and constraints. A trigger's message may say anything.
         if code_name.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT")) and not code_name.endswith("TRIGGER"):
-            return Failure(str(error)[:300])
-        return Failure(spoken(code_name.removeprefix("SQLITE_")) or type(error).__name__)
+            return Failure(str(error)[:300], duplicate=code_name.endswith(("UNIQUE", "PRIMARYKEY")))
+        reason = spoken(code_name.removeprefix("SQLITE_")) or type(error).__name__
+        return Failure(reason, busy=code_name.startswith("SQLITE_BUSY"))
+
+    def _interrupt(self) -> None:
+        with suppress(sqlite3.ProgrammingError):
+            self.connection.interrupt()
+
+
+def _slots(names: Sequence[str]) -> dict[str, sa.ColumnClause[str]]:
+    return {name: sa.literal_column(f"?{position}") for position, name in enumerate(names, 1)}
+
+
+@lru_cache(maxsize=64)
+def _insert_statement(table: TableName, names: tuple[str, ...]) -> str:
+    return SqliteWriter.sql(table.with_columns(names).insert().values(_slots(names)))
+
+
+@lru_cache(maxsize=64)
+def _upsert_statement(upsert: Upsert) -> str:
+    target, slots = upsert.table.with_columns(upsert.names), _slots(upsert.names)
+    same_key = [target.c[name].collate("BINARY") == slots[name] for name in upsert.loose]
+    updates = {name: slots[name] for name in upsert.updated}
+    insert = sqlite.insert(target).values(slots)
+    return SqliteWriter.sql(
+        insert.on_conflict_do_update(target.c[*upsert.key], set_=updates, where=sa.and_(sa.true(), *same_key))
+    )
+
+
+@lru_cache(maxsize=64)
+def _merge_statements(upsert: Upsert) -> tuple[str, str]:
+    target, slots = upsert.table.with_columns(upsert.names), _slots(upsert.names)
+    same_key = [target.c[name] == slots[name] for name in upsert.key]
+    # A key that only looks the same is then inserted, which its index refuses.
+    same_key += [target.c[name].collate("BINARY") == slots[name] for name in upsert.key]
+    update = target.update().where(*same_key).values(slots)
+    insert = target.insert().from_select(upsert.names, sa.select(*slots.values()).where(~sa.exists().where(*same_key)))
+    # Or an index with ON CONFLICT REPLACE would delete another key's or tenant's row.
+    return SqliteWriter.sql(update.prefix_with("OR ABORT")), SqliteWriter.sql(insert.prefix_with("OR ABORT"))
+
+
+def _bindable_rows(rows: pa.RecordBatch, layout: Layout) -> list[tuple[object, ...]]:
+    columns = [_bindable(rows[name], layout.columns[name]) for name in rows.schema.names]
+    return list(zip(*columns, strict=True))
 
 
 def _bindable(values: pa.Array, column: ColumnType) -> list[Any]:
@@ -101,6 +156,6 @@ def _number(text: str) -> int | float:
     return int(text) if text.lstrip("-").isdigit() and -(2**63) <= int(text) < 2**63 else float(text)
 
 
-def _parse(declaration: str) -> ColumnType:
+def _column_type(declaration: str) -> ColumnType:
     family = next((family for word, family in _FAMILIES.items() if word in declaration.upper()), None)
     return ColumnType(declaration, family or ("loose" if declaration else "any"), infinity=True)
