@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nl2sql_assets.errors import SourceError as SourceError
     from nl2sql_assets.errors import StoreError as StoreError
     from nl2sql_assets.orchestration.build import build_definitions as build_definitions
+    from nl2sql_assets.orchestration.partitions import tenant_partitions as tenant_partitions
     from nl2sql_assets.storage.artifacts.models import ArtifactRef as ArtifactRef
     from nl2sql_assets.storage.artifacts.reader import ResultReader as ResultReader
     from nl2sql_assets.storage.artifacts.store import ArtifactStore as ArtifactStore
@@ -42,6 +43,7 @@ _MODULES = {
     "StoredFile": "stores.protocol",
     "add_store": "stores.registry",
     "build_definitions": "orchestration.build",
+    "tenant_partitions": "orchestration.partitions",
 }
 __all__ = list(_MODULES)
 

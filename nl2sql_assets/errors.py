@@ -1,68 +1,118 @@
 """The errors that users see. A message names cause and remedy, and holds no secret and no row data."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class ErrorDetail:
+    """One reason why a request was refused or failed, as a status lists it."""
+
+    code: str
+    node_id: str | None
+    message: str
+
+    def __getitem__(self, name: str) -> str | None:
+        """Fields read as they do in JSON: error["code"] is error.code."""
+        return vars(self)[name]
 
 
 class Nl2sqlError(Exception):
     """The root of every error that this package raises on purpose."""
 
     exit_status = 1
+    code = "internal_error"
+    # The plan's node that it is about, where that is known.
+    node_id: str | None = None
+
+    def detail(self) -> ErrorDetail:
+        return ErrorDetail(self.code, self.node_id, str(self))
 
 
 class ConfigError(Nl2sqlError, ValueError):
     """A wrong call, config or plan. Nothing ran."""
 
     exit_status = 2
+    code = "invalid_plan"
 
 
 class RequestRefused(ConfigError):
     """The request id is taken, or the request cannot be resumed."""
 
+    code = "id_taken"
+
 
 class QuotaExceeded(Nl2sqlError):
     """The tenant has stored as much as it may."""
+
+    code = "quota_exceeded"
 
 
 class RunFailed(Nl2sqlError):
     """A run started and published nothing."""
 
-    def __init__(self, message: str, *, request_id: str = "", run_id: str = "") -> None:
+    def __init__(
+        self, message: str, *, request_id: str = "", run_id: str = "", errors: Iterable[ErrorDetail] = ()
+    ) -> None:
         super().__init__(message)
         self.request_id = request_id
         self.run_id = run_id
+        self.errors = list(errors)
 
 
 class Stopped(Nl2sqlError):
     """Work was told to end before it was done."""
 
+    code = "interrupted"
+
+
+class Cancelled(Stopped):
+    """Somebody cancelled the request."""
+
+    code = "cancelled"
+
 
 class LimitExceeded(Stopped):
     """A request went past one of its `limits`."""
+
+    code = "limit_exceeded"
 
 
 class ResultNotFound(Nl2sqlError, LookupError):
     """This tenant has no such request or result."""
 
+    code = "not_found"
+
 
 class SourceError(Nl2sqlError):
     """A sub-query failed."""
+
+    code = "source_error"
 
 
 class ConnectionLost(SourceError):
     """A datasource could not be reached or went away, so another attempt may succeed."""
 
+    code = "source_unavailable"
+
 
 class CombineError(Nl2sqlError):
     """A combine node failed."""
+
+    code = "combine_error"
 
 
 class SinkError(Nl2sqlError):
     """Rows could not be written to a table."""
 
+    code = "sink_error"
+
 
 class StoreError(Nl2sqlError):
     """The result store, the scratch folder or the state database failed."""
+
+    code = "storage_error"
 
 
 class Damaged(StoreError):

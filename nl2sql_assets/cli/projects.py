@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -31,12 +32,13 @@ def init(project: Path | None, folder: Path | None) -> None:
 @click.pass_obj
 def demo(project: Path | None, folder: Path | None) -> None:
     """Write the example project, run it and show a result. Default: ./nl2sql-demo."""
-    from nl2sql_assets.engine import open_workspace, run_plan
+    from nl2sql_assets.engine import open_workspace
+    from nl2sql_assets.engine.runner import Runner
 
     folder = ensure_demo(folder or project or Path("nl2sql-demo"))
-    opened = open_workspace(folder)
-    plan = opened.project.plan("revenue")
-    outcome = with_display("revenue for acme", "acme", partial(run_plan, opened, plan, "acme", {}, None))
+    with closing(Runner(open_workspace(folder))) as runner:
+        plan = runner.plans.saved("revenue")
+        outcome = with_display("revenue for acme", "acme", partial(runner.run, plan, "acme", {}, None))
     click.echo(f"A music shop and a help desk, in two databases. {plan.description}\n")
     show(outcome, as_json=False)
     command, request = _command(folder), f"{outcome.request_id} {plan.terminals()[0]} --tenant acme"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nl2sql_assets.cli.options import json_option, tenant_option, workspace
+from nl2sql_assets.cli.options import json_option, runner, tenant_option
 from nl2sql_assets.cli.output import complain, print_json, print_page, print_warnings, printable
 from nl2sql_assets.cli.progress import run_progress
 from nl2sql_assets.demo.project import demo_api_for
@@ -16,7 +16,7 @@ from nl2sql_assets.errors import ConfigError, Nl2sqlError, RunFailed
 from nl2sql_assets.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from nl2sql_assets.engine import RunOutcome
+    from nl2sql_assets.engine.outcome import RunOutcome
 
 
 @click.command()
@@ -33,31 +33,32 @@ def run(
 
     PLAN is a saved plan's name, or a file or - (standard input) for an ad-hoc one.
     """
-    from nl2sql_assets.engine import find_plan, run_plan
     from nl2sql_assets.project.loading import MAX_PLAN_BYTES, parse_plan
     from nl2sql_assets.runtime.validation import check_plan, eligible_tenants
 
     if (tenant is None) != all_tenants:
         raise ConfigError("Give either --tenant T or --all-tenants.")
-    opened, parameters = workspace(), _parameters(params)
+    running = runner()
+    project = running.workspace.project
+    parameters = _parameters(params)
     if plan == "-":
         found = parse_plan(sys.stdin.buffer.read(MAX_PLAN_BYTES + 1), "standard input")
     else:
-        found = find_plan(opened.project, plan)
+        found = running.plans.find(plan)
 
     def run_for(tenant_id: str) -> "RunOutcome":
         return with_display(
             f"{found.name} for {tenant_id}",
             tenant_id,
-            partial(run_plan, opened, found, tenant_id, parameters, request_id),
+            partial(running.run, found, tenant_id, parameters, request_id),
         )
 
-    with demo_api_for(opened.project.folder):
+    with demo_api_for(project.folder):
         if tenant is not None:
             show(run_for(tenant), as_json)
             return 0
-        check_plan(opened.project, found)
-        tenants = eligible_tenants(opened.project, found)
+        check_plan(project, found)
+        tenants = eligible_tenants(project, found)
         if not tenants:
             raise ConfigError(f"No tenant is given every datasource of plan '{found.name}'. See nl2sql.yaml.")
         statuses = [_one_of_many(tenant_id, run_for, as_json) for tenant_id in tenants]
@@ -71,14 +72,10 @@ def run(
 @json_option
 def resume(request: str, tenant: str, as_json: bool) -> None:
     """Finish a failed or killed request, keeping its finished sub-queries."""
-    from nl2sql_assets.engine import resume_request
-
-    opened = workspace()
-    with demo_api_for(opened.project.folder):
-        show(
-            with_display(f"resuming {printable(request)}", tenant, partial(resume_request, opened, tenant, request)),
-            as_json,
-        )
+    running = runner()
+    with demo_api_for(running.workspace.project.folder):
+        outcome = with_display(f"resuming {printable(request)}", tenant, partial(running.resume, tenant, request))
+    show(outcome, as_json)
 
 
 @click.command()
@@ -88,16 +85,15 @@ def resume(request: str, tenant: str, as_json: bool) -> None:
 def events(request: str, tenant: str, as_json: bool) -> None:
     """Print every event of a request's runs, one a line."""
     from nl2sql_assets.orchestration.event_log import events_of
-    from nl2sql_assets.orchestration.home import open_instance
     from nl2sql_assets.project.ids import is_token
     from nl2sql_assets.runtime.request import unknown_request
 
-    opened = workspace()
-    record = opened.requests.get(tenant, request) if is_token(tenant) and is_token(request) else None
+    running = runner()
+    record = running.workspace.requests.get(tenant, request) if is_token(tenant) and is_token(request) else None
     if record is None or record.request_id != request:
         raise unknown_request(tenant, request)
-    with open_instance(opened.project) as instance:
-        for event in (event for run_id in record.run_ids for event in events_of(instance, run_id)):
+    for run_id in record.run_ids:
+        for event in events_of(running.launcher.instance, run_id):
             if as_json:
                 print_json(event, indent=None)
                 continue

@@ -1,15 +1,10 @@
 """storage purge, usage and erase."""
 
-from typing import TYPE_CHECKING
-
 import click
 
-from nl2sql_assets.cli.options import json_option, tenant_option, workspace
+from nl2sql_assets.cli.options import json_option, runner, tenant_option
 from nl2sql_assets.cli.output import print_json, print_table, size
 from nl2sql_assets.errors import ConfigError
-
-if TYPE_CHECKING:
-    from nl2sql_assets.storage.retention.storage import Storage
 
 
 @click.group()
@@ -22,7 +17,7 @@ def storage() -> None:
 @json_option
 def purge(dry_run: bool, as_json: bool) -> None:
     """Delete the requests that are older than max_age_days."""
-    files = _storage().purge(dry_run=dry_run)
+    files = runner().storage.purge(dry_run=dry_run)
     if as_json:
         print_json({"files": files}, indent=None)
     else:
@@ -33,7 +28,7 @@ def purge(dry_run: bool, as_json: bool) -> None:
 @json_option
 def usage(as_json: bool) -> None:
     """Show what each tenant has stored."""
-    by_tenant = _storage().usage()
+    by_tenant = runner().storage.usage()
     if as_json:
         print_json(by_tenant)
         return
@@ -57,13 +52,7 @@ def erase(tenant: str, yes: bool) -> None:
     """Delete everything stored for one tenant."""
     if not yes:
         raise ConfigError(f"This deletes all stored results of tenant {tenant!r} for good. Add --yes to go ahead.")
-    click.echo(f"Erased {_files(_storage().erase(tenant))} of tenant {tenant}.")
-
-
-def _storage() -> "Storage":
-    from nl2sql_assets.storage.retention.storage import Storage
-
-    return Storage(workspace())
+    click.echo(f"Erased {_files(runner().storage.erase(tenant))} of tenant {tenant}.")
 
 
 def _files(count: int) -> str:

@@ -7,27 +7,29 @@ from typing import Any
 import dagster as dg
 
 from nl2sql_assets.orchestration.descriptions import describe_result, describe_sub_query, kind_of_datasource
-from nl2sql_assets.orchestration.location import TENANTS, Location
 from nl2sql_assets.orchestration.metadata import warning_lines
-from nl2sql_assets.orchestration.names import IO_MANAGER, REQUEST_RESOURCE, RESULT, op_name, source_key, sub_query_key
-from nl2sql_assets.orchestration.resources import Pending
-from nl2sql_assets.orchestration.runs import PLAN_TAG, SUB_QUERY_TAG
-from nl2sql_assets.orchestration.steps import result_step, sub_query_step
+from nl2sql_assets.orchestration.names import (
+    CHECKS,
+    IO_MANAGER,
+    PLAN_TAG,
+    REQUEST_RESOURCE,
+    RESULT,
+    SUB_QUERY_TAG,
+    op_name,
+    source_key,
+    sub_query_key,
+)
+from nl2sql_assets.orchestration.partitions import tenant_partitions
+from nl2sql_assets.orchestration.steps import StepOutput, result_step, sub_query_step
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan, SubQuery
 from nl2sql_assets.runtime.fingerprints import combine_version, node_version
 from nl2sql_assets.runtime.validation import dialect_of
 from nl2sql_assets.sql.lineage import source_tables
 
-_CHECKS = {
-    "not_truncated": "No row cap or page limit cut the rows short.",
-    "no_warnings": "No column was retyped or renamed, and nothing else needs a look.",
-}
 
-
-def plan_assets(location: Location, plan: Plan) -> list[dg.AssetsDefinition]:
-    project = location.workspace.project
-    assets = [_sub_query_asset(location, project, plan, node_id) for node_id in plan.sub_queries]
+def plan_assets(project: Project, plan: Plan) -> list[dg.AssetsDefinition]:
+    assets = [_sub_query_asset(project, plan, node_id) for node_id in plan.sub_queries]
     result = _asset(
         plan,
         RESULT,
@@ -35,7 +37,7 @@ def plan_assets(location: Location, plan: Plan) -> list[dg.AssetsDefinition]:
         deps=[sub_query_key(plan.name, node_id) for node_id in plan.sub_queries],
         description=describe_result(plan),
         code_version=combine_version(plan)[:12],
-        kinds={"polars", "parquet"} if plan.combine else {"parquet"},
+        kinds={plan.dialect, "parquet"} if plan.combine else {"parquet"},
     )
     return [*assets, result]
 
@@ -73,12 +75,12 @@ def broken_plan_asset(name: str, problem: str) -> dg.AssetsDefinition:
     return broken
 
 
-def _sub_query_asset(location: Location, project: Project, plan: Plan, node_id: str) -> dg.AssetsDefinition:
+def _sub_query_asset(project: Project, plan: Plan, node_id: str) -> dg.AssetsDefinition:
     query = plan.sub_queries[node_id]
     return _asset(
         plan,
         node_id,
-        lambda context: sub_query_step(context, location, plan, node_id),
+        lambda context: sub_query_step(context, plan, node_id),
         deps=_source_keys(project, query),
         description=describe_sub_query(query),
         code_version=node_version(plan, node_id)[:12],
@@ -92,33 +94,37 @@ def _source_keys(project: Project, query: SubQuery) -> list[dg.AssetKey]:
 
 
 def _asset(
-    plan: Plan, node_id: str, step: Callable[[dg.OpExecutionContext], Pending], *, deps: list[dg.AssetKey], **spec: Any
+    plan: Plan,
+    node_id: str,
+    step: Callable[[dg.OpExecutionContext], StepOutput],
+    *,
+    deps: list[dg.AssetKey],
+    **spec: Any,
 ) -> dg.AssetsDefinition:
     key = sub_query_key(plan.name, node_id)
     with warnings.catch_warnings():
         # Checks by partition are a preview in Dagster; without them one tenant's check would hide another's.
         warnings.simplefilter("ignore", dg.PreviewWarning)
         checks = [
-            dg.AssetCheckSpec(name, asset=key, description=text, partitions_def=TENANTS)
-            for name, text in _CHECKS.items()
+            dg.AssetCheckSpec(name, asset=key, description=text, partitions_def=tenant_partitions)
+            for name, text in CHECKS.items()
         ]
 
     @dg.multi_asset(
         name=op_name(plan.name, node_id),
         outs={"artifact": dg.AssetOut(key=key, io_manager_key=IO_MANAGER, group_name=plan.name, **spec)},
         deps=deps,
-        partitions_def=TENANTS,
+        partitions_def=tenant_partitions,
         check_specs=checks,
         required_resource_keys={REQUEST_RESOURCE},
         op_tags={PLAN_TAG: plan.name, SUB_QUERY_TAG: node_id},
     )
-    def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        pending = step(context.op_execution_context)
-        # Dagster hands the output to the IO manager before it asks for the next item.
-        yield dg.Output(pending, "artifact")
+    def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.Output[StepOutput] | dg.AssetCheckResult]:
+        output = step(context.op_execution_context)
+        yield dg.Output(output, "artifact")
         warn = dg.AssetCheckSeverity.WARN
-        yield dg.AssetCheckResult(check_name="not_truncated", passed=not pending.truncated, severity=warn)
-        found = {"warnings": warning_lines(pending.warnings)}
-        yield dg.AssetCheckResult(check_name="no_warnings", passed=not pending.warnings, severity=warn, metadata=found)
+        yield dg.AssetCheckResult(check_name="not_truncated", passed=not output.truncated, severity=warn)
+        found = {"warnings": warning_lines(output.warnings)} if output.warnings else {}
+        yield dg.AssetCheckResult(check_name="no_warnings", passed=not output.warnings, severity=warn, metadata=found)
 
     return materialize

@@ -1,28 +1,26 @@
 """What runs by itself: the purge, plans' schedules, and the sensor that follows the config."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import dagster as dg
 
 from nl2sql_assets.orchestration.failures import cleanly
-from nl2sql_assets.orchestration.home import PARTITION_TAG
-from nl2sql_assets.orchestration.location import TENANTS, Location, register_tenants
-from nl2sql_assets.orchestration.names import PURGE
-from nl2sql_assets.orchestration.runs import LAUNCHER_TAG, REQUEST_TAG
+from nl2sql_assets.orchestration.history import RunHistory
+from nl2sql_assets.orchestration.location import Location
+from nl2sql_assets.orchestration.names import PURGE, PURGE_OP
+from nl2sql_assets.orchestration.partitions import PARTITIONS_NAME, register_tenants
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.validation import eligible_tenants
 from nl2sql_assets.storage.retention.storage import Storage
-from nl2sql_assets.storage.state.requests import claim_name
-from nl2sql_assets.storage.workspace import Workspace
 
 _SENSOR_SECONDS = 10
 
 
 def purge_schedule(location: Location) -> dg.ScheduleDefinition:
-    @dg.op(out=dg.Out(dg.Nothing), description="Deletes the requests that are older than max_age_days.")
+    @dg.op(name=PURGE_OP, out=dg.Out(dg.Nothing), description="Deletes expired requests and old runs.")
     def purge_results(context: dg.OpExecutionContext) -> None:
-        files = cleanly(lambda: Storage(location.workspace).purge())
+        workspace = cleanly(lambda: location.workspace)
+        files = cleanly(Storage(workspace, RunHistory(workspace, context.instance)).purge)
         context.add_output_metadata({"files": files})
 
     @dg.job(name=PURGE, description="Deletes expired results.", executor_def=dg.in_process_executor)
@@ -37,7 +35,7 @@ def purge_schedule(location: Location) -> dg.ScheduleDefinition:
     )
 
 
-def plan_schedule(location: Location, plan: Plan, job: Any) -> dg.ScheduleDefinition:
+def plan_schedule(location: Location, plan: Plan, job: dg.JobDefinition) -> dg.ScheduleDefinition:
     @dg.schedule(
         name=f"{job.name}_schedule",
         job=job,
@@ -60,28 +58,15 @@ def tenant_sensor(location: Location) -> dg.SensorDefinition:
         name="nl2sql_tenants",
         minimum_interval_seconds=_SENSOR_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Keeps the partitions equal to the tenants in nl2sql.yaml, and closes killed command-line runs.",
+        description="Keeps the partitions equal to the tenants in nl2sql.yaml, and closes runs whose process died.",
     )
     def follow_config(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         workspace = cleanly(lambda: location.workspace)
-        tenants, name = workspace.project.config.tenants, str(TENANTS.name)
-        register_tenants(context.instance, list(tenants))
-        for removed in set(context.instance.get_dynamic_partitions(name)) - tenants.keys():
-            context.instance.delete_dynamic_partition(name, removed)
-        close_dead_runs(workspace, context.instance)
+        tenants = workspace.project.config.tenants
+        register_tenants(context.instance, tenants)
+        for removed in set(context.instance.get_dynamic_partitions(PARTITIONS_NAME)) - tenants.keys():
+            context.instance.delete_dynamic_partition(PARTITIONS_NAME, removed)
+        RunHistory(workspace, context.instance).close_dead_runs()
         return dg.SkipReason(f"The partitions are the config's {len(tenants)} tenants.")
 
     return follow_config
-
-
-def close_dead_runs(workspace: Workspace, instance: dg.DagsterInstance) -> None:
-    """A killed launcher cannot mark its run as failed, and the run would keep a place in the queue for ever."""
-    unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-    for run in instance.get_runs(dg.RunsFilter(statuses=unfinished)):
-        # A copy of the run, launched from the UI, inherits the tag with the original's id.
-        if run.tags.get(LAUNCHER_TAG) != run.run_id:
-            continue
-        if workspace.leases.holder(claim_name(run.tags[PARTITION_TAG], run.tags[REQUEST_TAG])) != run.run_id:
-            current = instance.get_run_by_id(run.run_id)
-            if current and not current.is_finished:
-                instance.report_run_failed(current, "The process that ran this request is gone. Resume the request.")

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 import dagster as dg
 
@@ -13,10 +14,9 @@ from nl2sql_assets.orchestration.automation import plan_schedule, purge_schedule
 from nl2sql_assets.orchestration.executor import executor
 from nl2sql_assets.orchestration.jobs import adhoc_job, plan_job
 from nl2sql_assets.orchestration.location import Location
-from nl2sql_assets.orchestration.names import job_name
 from nl2sql_assets.orchestration.resources import resources
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.project.plan import ADHOC, Plan
+from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.validation import check_plan
 from nl2sql_assets.storage.workspace import Workspace
 
@@ -42,12 +42,11 @@ def project_definitions(location: Location, *, own_location: bool) -> dg.Definit
 
 
 def plan_definitions(location: Location, plans: Sequence[Plan]) -> dg.Definitions:
-    jobs = [plan_job(location, plan) for plan in plans]
+    project = location.workspace.project
+    assets = {plan.name: plan_assets(project, plan) for plan in plans}
+    jobs = [plan_job(location, plan, assets[plan.name]) for plan in plans]
     return dg.Definitions(
-        assets=[
-            *source_assets(location.workspace.project, list(plans)),
-            *(asset for plan in plans for asset in plan_assets(location, plan)),
-        ],
+        assets=[*source_assets(project, list(plans)), *chain.from_iterable(assets.values())],
         jobs=jobs,
         schedules=[plan_schedule(location, plan, job) for plan, job in zip(plans, jobs, strict=True) if plan.schedule],
         resources=resources(location),
@@ -57,8 +56,8 @@ def plan_definitions(location: Location, plans: Sequence[Plan]) -> dg.Definition
 def job_for(location: Location, plan: Plan | None) -> dg.JobDefinition:
     """One saved plan's job, or with None the ad-hoc one, without the cost of loading the others."""
     if plan is None:
-        return dg.Definitions(jobs=[adhoc_job(location)], resources=resources(location)).resolve_job_def(ADHOC)
-    return plan_definitions(location, [plan]).resolve_job_def(job_name(plan.name))
+        return adhoc_job(location)
+    return plan_job(location, plan, plan_assets(location.workspace.project, plan))
 
 
 def load_plans(project: Project) -> tuple[list[Plan], dict[str, str]]:

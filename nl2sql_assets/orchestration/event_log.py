@@ -8,7 +8,7 @@ from typing import Any
 
 import dagster as dg
 
-from nl2sql_assets.orchestration.internals import report_event
+from nl2sql_assets.orchestration.internals import report_event, stored_events
 
 UNFOLDED_EVENTS = 50
 _SUMMARY_SECONDS = 10
@@ -58,7 +58,8 @@ def step_log(instance: dg.DagsterInstance, run: dg.DagsterRun, step_key: str) ->
 
 def events_of(instance: dg.DagsterInstance, run_id: str) -> Iterator[dict[str, Any]]:
     """Ours and Dagster's own, in one shape, with the bytes that each takes in the log."""
-    for entry in instance.all_logs(run_id):
+    for stored in stored_events(instance, run_id):
+        entry = dg.deserialize_value(stored, dg.EventLogEntry)
         event = entry.dagster_event
         data = event and event.event_specific_data
         metadata = getattr(getattr(data, "materialization", data), "metadata", None) or {}
@@ -74,7 +75,7 @@ def events_of(instance: dg.DagsterInstance, run_id: str) -> Iterator[dict[str, A
                 "node_name": entry.step_key,
                 "result": result,
             }
-        yield {**shown, "bytes": len(dg.serialize_value(entry).encode()), "run_id": run_id, "time": entry.timestamp}
+        yield {**shown, "bytes": len(stored.encode()), "run_id": run_id, "time": entry.timestamp}
 
 
 def failure_message(event: dg.DagsterEvent | None) -> str | None:

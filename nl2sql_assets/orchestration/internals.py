@@ -1,28 +1,36 @@
-"""All that we need from outside Dagster's public API. An upgrade of Dagster is checked against this file."""
+"""Small things that we need from outside Dagster's public API."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import glob
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
 
 import dagster as dg
 import sqlalchemy as sa
 from dagster._core.definitions.job_base import IJob, InMemoryJob
 from dagster._core.events import EngineEventData
 from dagster._core.execution.api import execute_run_iterator
+from dagster._core.execution.context.system import IStepContext
 from dagster._core.execution.plan.objects import StepFailureData, UserFailureData
 from dagster._core.execution.retries import RetryMode
-from dagster._core.executor.in_process import InProcessExecutor
-from dagster._core.executor.multiprocess import MultiprocessExecutor
+from dagster._core.instance.ref import InstanceRef
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
-from dagster._core.storage.event_log import SqlEventLogStorageMetadata
+from dagster._core.storage.event_log import SqlEventLogStorage, SqlEventLogStorageMetadata
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
 from dagster._core.storage.runs import RunStorageSqlMetadata
 from dagster._core.storage.schedules import ScheduleStorageSqlMetadata
 from dagster._core.storage.sql import stamp_alembic_rev
 from dagster._grpc.types import ExecuteStepArgs
 from dagster._serdes import pack_value
-from dagster._utils.interrupts import capture_interrupts
 
 LOCATION_NAME = "nl2sql_assets"
 RETRIES = RetryMode.ENABLED
+
+
+def instance_from_home(home: Path, overrides: Mapping[str, object]) -> dg.DagsterInstance:
+    # Dagster takes this path for a glob pattern, and would not find the file under a folder such as `data [2025]`.
+    settings = glob.escape(str(home / "dagster.yaml"))
+    return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(home), config_filename=settings, overrides=overrides))
 
 
 def report_event(
@@ -30,16 +38,6 @@ def report_event(
 ) -> None:
     """The run page shows its fields, and it costs a third of an asset observation."""
     instance.report_engine_event(message, run, EngineEventData(metadata=metadata), step_key=step_key)
-
-
-def in_process_executor() -> dg.Executor:
-    return InProcessExecutor(retries=RETRIES)
-
-
-def multiprocess_executor(max_concurrent: int | None, preload: list[str]) -> dg.Executor:
-    return MultiprocessExecutor(
-        retries=RETRIES, max_concurrent=max_concurrent, start_method="forkserver", explicit_forkserver_preload=preload
-    )
 
 
 def execute(
@@ -53,18 +51,46 @@ def execute(
     runnable = InMemoryJob(job) if isinstance(job, dg.JobDefinition) else job
     definition = runnable.get_definition()
     repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(LOCATION_NAME), "__repository__")
-    with capture_interrupts():
-        run = instance.create_run_for_job(
-            definition,
-            run_id=run_id,
-            run_config=run_config,
-            tags={**definition.run_tags, **tags},
-            remote_job_origin=RemoteJobOrigin(repository, definition.name),
-        )
-        yield from execute_run_iterator(runnable, run, instance)
+    run = instance.create_run_for_job(
+        definition,
+        run_id=run_id,
+        run_config=run_config,
+        tags={**definition.run_tags, **tags},
+        remote_job_origin=RemoteJobOrigin(repository, definition.name),
+    )
+    return execute_run_iterator(runnable, run, instance)
 
 
-def step_failure(step_context: Any, message: str) -> dg.DagsterEvent:
+def stored_events(instance: dg.DagsterInstance, run_id: str) -> list[str]:
+    """The run's events, as the JSON that is stored."""
+    storage = cast(SqlEventLogStorage, instance.event_log_storage)
+    log = SqlEventLogStorageTable
+    with storage.run_connection(run_id) as connection:
+        return list(connection.scalars(sa.select(log.c.event).where(log.c.run_id == run_id).order_by(log.c.id)))
+
+
+def op_tags(instance: dg.DagsterInstance, job_snapshot_id: str) -> dict[str, Mapping[str, str]]:
+    """The tags of each op in a stored job, by the op's name."""
+    if not instance.has_job_snapshot(job_snapshot_id):
+        return {}
+    ops = instance.get_job_snapshot(job_snapshot_id).node_defs_snapshot.op_def_snaps
+    return {op.name: op.tags for op in ops}
+
+
+def delete_runs(instance: dg.DagsterInstance, run_ids: Sequence[str]) -> None:
+    storage = instance.event_log_storage
+    # Dagster keeps a deleted run's check results for ever.
+    if isinstance(storage, SqlEventLogStorage):
+        checks = AssetCheckExecutionsTable
+        with storage.index_connection() as connection:
+            connection.execute(checks.delete().where(checks.c.run_id.in_(run_ids)))
+    for run_id in run_ids:
+        # The events first: a run whose record is gone could not be found again.
+        storage.delete_events(run_id)
+        instance.run_storage.delete_run(run_id)
+
+
+def step_failure(step_context: IStepContext, message: str) -> dg.DagsterEvent:
     """Log the failure of a step that cannot do so itself."""
     data = StepFailureData(error=None, user_failure_data=UserFailureData("worker", message))
     return dg.DagsterEvent.step_failure_event(step_context, data)

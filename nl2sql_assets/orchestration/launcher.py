@@ -1,60 +1,110 @@
-"""Running a claimed request as a Dagster run, from this process."""
+"""Running admitted requests as Dagster runs, from this process. What runs can share is kept warm between them."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import dagster as dg
 
-from nl2sql_assets.errors import RunFailed
+from nl2sql_assets.errors import Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.orchestration import internals
-from nl2sql_assets.orchestration.automation import close_dead_runs
 from nl2sql_assets.orchestration.build import job_for
 from nl2sql_assets.orchestration.event_log import failure_message
-from nl2sql_assets.orchestration.home import PARTITION_TAG, open_instance
-from nl2sql_assets.orchestration.jobs import request_config
-from nl2sql_assets.orchestration.location import Location, register_tenants
-from nl2sql_assets.orchestration.names import RESULT, op_name
-from nl2sql_assets.orchestration.runs import LAUNCHER_TAG, REQUEST_TAG
+from nl2sql_assets.orchestration.history import RunHistory
+from nl2sql_assets.orchestration.home import home_of, open_instance, storage_errors
+from nl2sql_assets.orchestration.instance import settle
+from nl2sql_assets.orchestration.location import Location
+from nl2sql_assets.orchestration.names import HOLDER_TAG, REQUEST_TAG, RESULT, UNTRUSTED_TAG, op_name
+from nl2sql_assets.orchestration.partitions import PARTITION_TAG, PARTITIONS_NAME, register_tenants
+from nl2sql_assets.orchestration.run_config import config_for
+from nl2sql_assets.orchestration.runs import run_requests
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.project.parameters import as_json
-from nl2sql_assets.runtime.progress import Progress
+from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.supervision import INTERRUPTED, Supervisor
 from nl2sql_assets.storage.workspace import Workspace
 
 # The caller reports the outcome; the event log still gets everything.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-_SHOWN_FAILURES = 3
 
 
-def launch(request: Request, progress: Progress) -> None:
-    """Returns once the request is published, and raises RunFailed otherwise."""
-    workspace, plan = request.workspace, request.plan
-    project = workspace.project
-    fixed = project.tenant(request.tenant_id).parameters
-    given = as_json({name: value for name, value in request.parameters.items() if name not in fixed})
-    config = request_config(parameters=given, **({"plan": plan.document.text} if plan.is_adhoc else {}))
-    tags = {PARTITION_TAG: request.tenant_id, REQUEST_TAG: request.request_id, LAUNCHER_TAG: request.run_id}
-    nodes = _nodes_by_step(request)
-    failures, interrupted = [], False
-    with open_instance(project) as instance:
-        register_tenants(instance, list(project.config.tenants))
-        close_dead_runs(workspace, instance)
-        for event in internals.execute(_job(request, progress), instance, request.run_id, config | _QUIET, tags):
-            if node_id := nodes.get(event.step_key or ""):
-                if event.is_step_start:
-                    progress.started(node_id)
-                elif event.is_step_success:
-                    progress.finished(node_id)
-            if event.is_step_failure or event.is_run_failure or event.is_resource_init_failure:
-                interrupted |= _is_interruption(event)
-                failures.append(failure_message(event))
-    if request.is_published():
-        return
-    if interrupted:
-        raise KeyboardInterrupt
-    causes = list(dict.fromkeys(filter(None, failures))) or ["The run was stopped."]
-    more = f"\n… and {len(causes) - _SHOWN_FAILURES} more." if len(causes) > _SHOWN_FAILURES else ""
-    raise RunFailed("\n".join(causes[:_SHOWN_FAILURES]) + more, request_id=request.request_id, run_id=request.run_id)
+class Launcher:
+    """Any number of threads may share one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._location = Location(workspace, follows_config=False)
+        self._instance: dg.DagsterInstance | None = None
+        # By saved plan's name, with the plan that it was built from. None is the ad-hoc job.
+        self._jobs: dict[str | None, tuple[Plan | None, dg.JobDefinition]] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def instance(self) -> dg.DagsterInstance:
+        project = self._workspace.project
+        with self._lock:
+            # An open SQLite file would go on taking events after its folder was deleted.
+            if self._instance is None or not (home_of(project) / "dagster.yaml").exists():
+                self._instance = open_instance(project)
+                with storage_errors(project):
+                    register_tenants(self._instance, project.config.tenants)
+            return self._instance
+
+    @property
+    def history(self) -> RunHistory:
+        return RunHistory(self._workspace, self.instance)
+
+    def job(self, plan: Plan | None) -> dg.JobDefinition:
+        name = plan.name if plan else None
+        with self._lock:
+            if name not in self._jobs or self._jobs[name][0] is not plan:
+                self._jobs[name] = plan, job_for(self._location, plan)
+            return self._jobs[name][1]
+
+    def launch(self, supervisor: Supervisor) -> None:
+        """Returns when the run has ended. If nothing was published, the request's record says why."""
+        try:
+            _off_this_thread(lambda: self._run(supervisor), lambda: supervisor.halt(Stopped(INTERRUPTED)))
+        except StoreError:
+            # Some history is lost then, but the request is whole.
+            if not supervisor.request.is_published():
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            if self._instance is not None:
+                self._instance.dispose()
+                self._instance = None
+
+    def _run(self, supervisor: Supervisor) -> None:
+        request, instance = supervisor.request, self.instance
+        nodes = _nodes_by_step(request.plan)
+        causes = []
+        with storage_errors(request.project), run_requests(self._workspace, instance, request.run_id) as requests:
+            requests.hand_over(supervisor)
+            if not instance.has_dynamic_partition(PARTITIONS_NAME, request.tenant_id):
+                register_tenants(instance, [request.tenant_id])
+            self.history.close_dead_runs()
+            config = config_for(request) | _QUIET
+            for event in internals.execute(self._runnable(request), instance, request.run_id, config, _tags(request)):
+                node_id = nodes.get(event.step_key or "")
+                if node_id and event.is_step_start:
+                    supervisor.progress.started(node_id)
+                elif node_id and event.is_step_success:
+                    supervisor.progress.finished(node_id)
+                elif event.is_step_failure or event.is_run_failure or event.is_resource_init_failure:
+                    causes.append(failure_message(event))
+            settle(instance)
+        if causes:
+            # Steps record their own errors, unless they die first or fail outside our code.
+            supervisor.fail_unless_explained(Nl2sqlError(next(filter(None, causes), "The run failed.")))
+
+    def _runnable(self, request: Request) -> Any:
+        saved = None if request.plan.is_adhoc else request.plan
+        if request.project.config.execution.executor == "in_process":
+            return self.job(saved)
+        return reconstructable_job(request.project, saved.name if saved else None, request.run_id)
 
 
 def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> Any:
@@ -68,20 +118,37 @@ def rebuilt_job(folder: str, plan_name: str | None, _nonce: str) -> dg.JobDefini
     return job_for(Location(workspace), workspace.project.plan(plan_name) if plan_name else None)
 
 
-def _job(request: Request, progress: Progress) -> Any:
-    project, plan = request.workspace.project, request.plan
-    if project.config.execution.executor == "in_process":
-        return job_for(Location(request.workspace, progress.rows), None if plan.is_adhoc else plan)
-    return reconstructable_job(project, None if plan.is_adhoc else plan.name, request.run_id)
+def _off_this_thread(work: Callable[[], None], interrupt: Callable[[], None]) -> None:
+    """In the main thread Dagster would replace the host's signal handlers, and it cannot share one with asyncio."""
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="nl2sql-run", daemon=True)
+    thread.start()
+    try:
+        outcome.exception()
+    except BaseException:
+        # A signal handler has raised in this thread.
+        interrupt()
+        outcome.exception()
+        raise
+    outcome.result()
 
 
-def _nodes_by_step(request: Request) -> Mapping[str, str]:
-    plan = request.plan
+def _tags(request: Request) -> dict[str, str]:
+    tags = {PARTITION_TAG: request.tenant_id, REQUEST_TAG: request.request_id, HOLDER_TAG: request.run_id}
+    if request.untrusted:
+        tags[UNTRUSTED_TAG] = "true"
+    return tags
+
+
+def _nodes_by_step(plan: Plan) -> dict[str, str]:
     if plan.is_adhoc:
         return {f"adhoc_sub_query[{node_id}]": node_id for node_id in plan.sub_queries} | {"adhoc_result": RESULT}
     return {op_name(plan.name, node_id): node_id for node_id in (*plan.sub_queries, RESULT)}
-
-
-def _is_interruption(event: dg.DagsterEvent) -> bool:
-    error = getattr(event.event_specific_data, "error", None)
-    return bool(error and error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"))

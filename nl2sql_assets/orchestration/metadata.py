@@ -7,15 +7,15 @@ import dagster as dg
 
 from nl2sql_assets.combine.lineage import result_lineage
 from nl2sql_assets.orchestration.event_log import shrunk
+from nl2sql_assets.orchestration.links import viewer_url
 from nl2sql_assets.orchestration.names import source_key, sub_query_key
 from nl2sql_assets.orchestration.ui_address import service_url
-from nl2sql_assets.runtime.publication import Publication
+from nl2sql_assets.runtime.publication import Published, Results
 from nl2sql_assets.runtime.references import Reference
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.validation import dialect_of
-from nl2sql_assets.service.links import viewer_url
 from nl2sql_assets.sql.lineage import sub_query_lineage
-from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning
+from nl2sql_assets.storage.artifacts.models import ManifestWarning
 
 # An event must stay under 8 KiB, and Dagster adds its own fields.
 _METADATA_BYTES = 6000
@@ -26,7 +26,7 @@ def sub_query_metadata(request: Request, node_id: str, reference: Reference) -> 
     artifact, query = reference.artifact, request.plan.sub_queries[node_id]
     lineage: Lineage = {}
     if query.sql is not None and not request.plan.is_adhoc:
-        dialect = dialect_of(request.workspace.project, request.tenant_id, query.datasource)
+        dialect = dialect_of(request.project, request.tenant_id, query.datasource)
         lineage = {
             column: [(source_key(query.datasource, table), name) for table, name in sorted(origins)]
             for column, origins in sub_query_lineage(query.sql, dialect, artifact.columns).items()
@@ -50,8 +50,8 @@ def sub_query_metadata(request: Request, node_id: str, reference: Reference) -> 
     return _with_columns(shown, dict(zip(artifact.columns, artifact.types, strict=True)), lineage)
 
 
-def result_metadata(publication: Publication, manifest: Manifest) -> dict[str, Any]:
-    request, results = publication.request, publication.results
+def result_metadata(request: Request, made: Results, published: Published) -> dict[str, Any]:
+    results = published.artifacts
     only = next(iter(results)) if len(results) == 1 else None
 
     def label(node_id: str, column: str) -> str:
@@ -62,7 +62,7 @@ def result_metadata(publication: Publication, manifest: Manifest) -> dict[str, A
         for node_id, result in results.items()
         for column, kind in zip(result.columns, result.types, strict=True)
     }
-    traced = {} if request.plan.is_adhoc else result_lineage(request.plan, publication.columns)
+    traced = {} if request.plan.is_adhoc else result_lineage(request.plan, made.columns)
     lineage = {
         label(node_id, column): [(sub_query_key(request.plan.name, query), name) for query, name in sorted(origins)]
         for node_id, columns in traced.items()
@@ -71,19 +71,19 @@ def result_metadata(publication: Publication, manifest: Manifest) -> dict[str, A
     fields = {"uri", "row_count", "bytes", "content_hash", "truncated"}
     handed_on = {
         "results": [{"node_id": node_id, **result.model_dump(include=fields)} for node_id, result in results.items()],
-        "data_references": publication.data_references,
+        "data_references": made.data_references,
     }
     manifest_key = request.workspace.artifacts.template.manifest_key(request.tenant_id, request.request_id)
     shown = {
         "dagster/row_count": sum(result.row_count for result in results.values()),
         "bytes": sum(result.bytes for result in results.values()),
-        "seconds": publication.seconds,
+        "seconds": published.seconds,
         **({"key": results[only].uri, "content_hash": results[only].content_hash} if only else {}),
         "manifest": manifest_key,
         "request_id": request.request_id,
         "truncated": any(result.truncated for result in results.values()),
         "reference": dg.MetadataValue.json(shrunk(handed_on, 1200)),
-        **_warnings_and_link(request, manifest.warnings, only),
+        **_warnings_and_link(request, made.warnings, only),
     }
     return _with_columns(shown, types, lineage)
 
@@ -93,7 +93,7 @@ def warning_lines(warnings: Sequence[ManifestWarning]) -> dg.MetadataValue[Any]:
 
 
 def _warnings_and_link(request: Request, warnings: Sequence[ManifestWarning], result_id: str | None) -> dict[str, Any]:
-    link = viewer_url(service_url(request.workspace.project), request.tenant_id, request.request_id, result_id)
+    link = viewer_url(service_url(request.project), request.tenant_id, request.request_id, result_id)
     return {"warnings": warning_lines(warnings), "viewer": dg.MetadataValue.url(link)}
 
 
@@ -117,7 +117,10 @@ def _with_columns(shown: dict[str, Any], types: Mapping[str, str], lineage: Line
 
     count = traced = min(len(names), 40)
     while count and _size(described(count, traced)) > _METADATA_BYTES:
-        count, traced = (count, traced - 1) if traced * 2 > count else (count - 1, min(traced, count - 1))
+        if traced * 2 > count:
+            traced -= 1
+        else:
+            count -= 1
     return described(count, traced)
 
 

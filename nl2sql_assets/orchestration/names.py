@@ -11,7 +11,23 @@ from nl2sql_assets.project.plan import ADHOC
 REQUEST_RESOURCE = "request"
 IO_MANAGER = "nl2sql_io_manager"
 PURGE = "purge"
+PURGE_OP = "purge_results"
 RESULT = "result"
+CHECKS = {
+    "not_truncated": "No row cap or page limit cut the rows short.",
+    "no_warnings": "No column was retyped or renamed, and nothing else needs a look.",
+}
+
+# On a run: its request's id.
+REQUEST_TAG = "nl2sql/request_id"
+# On a run whose process holds its request from start to end: that run's id. A copy of the run inherits the tag.
+HOLDER_TAG = "nl2sql/launched"
+# On a run of a plan that a tenant asked for.
+UNTRUSTED_TAG = "nl2sql/untrusted"
+# On each op: the saved plan that it belongs to, or `adhoc`; and its node.
+PLAN_TAG = "nl2sql/plan"
+SUB_QUERY_TAG = "nl2sql/sub_query"
+
 # Our own jobs, and the words that Dagster refuses as a name.
 _TAKEN = {
     *(ADHOC, PURGE, *keyword.kwlist),

@@ -1,99 +1,117 @@
-"""Which request a Dagster run stands for."""
+"""Which requests a Dagster run stands for."""
 
-from collections.abc import Collection, Iterator, Mapping
+import threading
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from dataclasses import replace
 
 import dagster as dg
 
-from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.orchestration.home import PARTITION_TAG
+from nl2sql_assets.errors import ConfigError, Stopped
 from nl2sql_assets.orchestration.internals import report_event
-from nl2sql_assets.project.document import dump_yaml
-from nl2sql_assets.project.loading import parse_plan
+from nl2sql_assets.orchestration.names import HOLDER_TAG, PLAN_TAG, REQUEST_TAG, UNTRUSTED_TAG
+from nl2sql_assets.orchestration.partitions import PARTITION_TAG
+from nl2sql_assets.orchestration.run_config import config_of, read_parameters, read_plan
 from nl2sql_assets.project.plan import ADHOC, Plan
+from nl2sql_assets.runtime.admission import Ask, admit
 from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.storage.workspace import Workspace
 
-REQUEST_TAG = "nl2sql/request_id"
-# On a run that the command line or Engine executes itself: that run's id.
-LAUNCHER_TAG = "nl2sql/launched"
-# On each op: the saved plan that it belongs to, or `adhoc`.
-PLAN_TAG = "nl2sql/plan"
-SUB_QUERY_TAG = "nl2sql/sub_query"
 _FROM_FAILURE_TAG = "dagster/is_resume_retry"
+# By run id. Dagster offers no way to hand an object from a launcher to an executor, or from there to a step.
+_in_this_process: dict[str, "RunRequests"] = {}
 
 
 class RunRequests:
-    """A run's requests, one per plan, each claimed when first asked for and held until `close`."""
+    """A run's requests in this process, one per plan. Each is admitted when it is first asked for."""
 
-    def __init__(
-        self, workspace: Workspace, instance: dg.DagsterInstance, run: dg.DagsterRun, config: Mapping[str, Any]
-    ) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, instance: dg.DagsterInstance, held: ExitStack) -> None:
+        self.workspace = workspace
+        self.supervisors: dict[str, Supervisor] = {}
+        # Whether this process sees the run through to its end, and not just one step of it.
+        self.spans_the_run = False
         self._instance = instance
-        self._run = run
-        self._config = config
-        self._parent = instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
-        self._held = ExitStack()
-        self._claimed: dict[str, Request] = {}
+        self._held = held
+        self._ready: set[str] = set()
+        self._admitting = threading.Lock()
 
-    def claim(self, plan: Plan | None, job: dg.JobDefinition) -> Request:
+    def hand_over(self, supervisor: Supervisor) -> None:
+        """A request that was admitted before its run was created."""
+        self.supervisors[supervisor.request.plan.name] = supervisor
+        self._ready.add(supervisor.request.plan.name)
+
+    def get(self, plan: Plan | None, run: dg.DagsterRun, job: dg.JobDefinition) -> Supervisor:
         """The request for a saved plan, or with None for the plan in the run config."""
         name = plan.name if plan else ADHOC
-        if name not in self._claimed:
-            self._claimed[name] = self._held.enter_context(self._claiming(plan or self._adhoc_plan(), job))
-        return self._claimed[name]
+        with self._admitting:
+            if name not in self._ready:
+                self._admit(plan or read_plan(config_of(run.run_config)), run, job)
+                self._ready.add(name)
+        return self.supervisors[name]
 
-    def close(self) -> None:
-        self._held.close()
+    def halt(self, reason: Stopped) -> None:
+        for supervisor in list(self.supervisors.values()):
+            supervisor.halt(reason)
 
-    def earlier_request_id(self, request: Request) -> str | None:
+    def earlier_request_id(self, run: dg.DagsterRun, request: Request) -> str | None:
         """The request of the run that this one re-executes."""
-        return self._request_of(self._parent, request.tenant_id, request.plan) if self._parent else None
+        parent = self._parent_of(run)
+        return request_of(self.workspace, parent, request.tenant_id, request.plan.name) if parent else None
 
-    @contextmanager
-    def _claiming(self, plan: Plan, job: dg.JobDefinition) -> Iterator[Request]:
-        run, tenant_id = self._run, self._tenant()
-        resuming = False
-        if self._parent is None:
-            base_id = run.tags.get(REQUEST_TAG, run.run_id)
-        elif run.tags.get(_FROM_FAILURE_TAG) == "true" and self._request_of(self._parent, tenant_id, plan):
-            base_id, resuming = self._parent.tags[REQUEST_TAG], True
-        else:
-            base_id = run.run_id
-        request_id = f"{base_id}-{plan.name}" if len(plans_in(job)) > 1 else base_id
-        if resuming and self._parent:
-            request_id = self._request_of(self._parent, tenant_id, plan) or request_id
-        parameters = self._config.get("parameters") or {}
-        request = Request(self._workspace, plan, tenant_id, request_id, run.run_id, parameters, resuming)
-        with request.claimed() as claimed:
-            if run.tags.get(REQUEST_TAG) != base_id:
-                self._instance.add_run_tags(run.run_id, {REQUEST_TAG: base_id})
-            with claimed.tenant_slot(lambda waiting: report_event(self._instance, run, None, waiting, {})):
-                yield claimed
+    def _admit(self, plan: Plan, run: dg.DagsterRun, job: dg.JobDefinition) -> None:
+        ask, tagged_id = self._ask(plan, run, job)
+        with ExitStack() as held:
+            request = held.enter_context(admit(self.workspace, ask))
+            supervisor = self.supervisors[plan.name] = held.enter_context(Supervisor(request))
+            tags = {REQUEST_TAG: tagged_id}
+            if self.spans_the_run:
+                tags |= {HOLDER_TAG: run.run_id, PARTITION_TAG: request.tenant_id}
+            if not tags.items() <= run.tags.items():
+                self._instance.add_run_tags(run.run_id, tags)
+            held.enter_context(supervisor.tenant_slot(lambda why: report_event(self._instance, run, None, why, {})))
+            self._held.enter_context(held.pop_all())
 
-    def _request_of(self, run: dg.DagsterRun, tenant_id: str, plan: Plan) -> str | None:
-        """The id that the run claimed for the plan, if it got that far."""
-        base_id = run.tags.get(REQUEST_TAG, "")
-        for request_id in (base_id, f"{base_id}-{plan.name}"):
-            record = self._workspace.requests.get(tenant_id, request_id)
-            if record and run.run_id in record.run_ids and record.plan == plan.name:
-                return request_id
-        return None
-
-    def _tenant(self) -> str:
+    def _ask(self, plan: Plan, run: dg.DagsterRun, job: dg.JobDefinition) -> tuple[Ask, str]:
+        """What the run asks, and the id for its tag. In a run of several plans, each request's id adds its plan."""
+        parent = self._parent_of(run)
         # Re-execution from Python drops the tags.
-        for run in filter(None, (self._run, self._parent)):
-            if tenant_id := run.tags.get(PARTITION_TAG):
-                return tenant_id
-        raise ConfigError("This run has no tenant. Choose one as its partition.")
+        tags = {**parent.tags, **run.tags} if parent else run.tags
+        if PARTITION_TAG not in tags:
+            raise ConfigError("This run has no tenant. Choose one as its partition.")
+        tagged_id = run.run_id if parent else tags.get(REQUEST_TAG, run.run_id)
+        request_id = f"{tagged_id}-{plan.name}" if len(plans_in(job)) > 1 else tagged_id
+        ask = Ask(plan, tags[PARTITION_TAG], request_id, run.run_id, untrusted=UNTRUSTED_TAG in tags)
+        if parent and run.tags.get(_FROM_FAILURE_TAG) == "true":
+            failed_id = request_of(self.workspace, parent, ask.tenant_id, plan.name)
+            if failed_id is not None:
+                return replace(ask, request_id=failed_id, resuming=True), parent.tags[REQUEST_TAG]
+        return replace(ask, parameters=read_parameters(config_of(run.run_config), plan)), tagged_id
 
-    def _adhoc_plan(self) -> Plan:
-        written = self._config.get("plan")
-        if not written:
-            raise ConfigError("The adhoc job needs a plan. Put one under resources.request.config.plan.")
-        return parse_plan((written if isinstance(written, str) else dump_yaml(written)).encode())
+    def _parent_of(self, run: dg.DagsterRun) -> dg.DagsterRun | None:
+        return self._instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+
+
+@contextmanager
+def run_requests(workspace: Workspace, instance: dg.DagsterInstance, run_id: str) -> Iterator[RunRequests]:
+    """The launcher, the executor and the steps all get the same one. The first to ask holds the requests."""
+    if run_id in _in_this_process:
+        yield _in_this_process[run_id]
+        return
+    with ExitStack() as held:
+        _in_this_process[run_id] = RunRequests(workspace, instance, held)
+        held.callback(_in_this_process.pop, run_id)
+        yield _in_this_process[run_id]
+
+
+def request_of(workspace: Workspace, run: dg.DagsterRun, tenant_id: str, plan_name: str) -> str | None:
+    """The id that the run claimed for the plan, if it got that far."""
+    tagged_id = run.tags.get(REQUEST_TAG, "")
+    for request_id in (tagged_id, f"{tagged_id}-{plan_name}"):
+        record = workspace.requests.get(tenant_id, request_id)
+        if record and run.run_id in record.run_ids and record.plan == plan_name:
+            return request_id
+    return None
 
 
 def plans_in(job: dg.JobDefinition) -> Collection[str]:

@@ -1,37 +1,96 @@
 """The bodies of the two kinds of step, shared by saved plans' assets and the ad-hoc job."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 import dagster as dg
 
+from nl2sql_assets.errors import ConnectionLost, Stopped
 from nl2sql_assets.orchestration.event_log import FoldingLog, step_log
-from nl2sql_assets.orchestration.failures import cleanly
-from nl2sql_assets.orchestration.location import Location
-from nl2sql_assets.orchestration.resources import Pending
+from nl2sql_assets.orchestration.failures import cleanly, failure, in_our_words
+from nl2sql_assets.orchestration.names import RESULT
+from nl2sql_assets.orchestration.runs import RunRequests
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.extraction import Extraction
-from nl2sql_assets.runtime.publication import Publication
-from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.extraction import Extracted, extract
+from nl2sql_assets.runtime.publication import Results, make_results
+from nl2sql_assets.runtime.references import Reference
+from nl2sql_assets.runtime.supervision import Supervisor
+from nl2sql_assets.storage.artifacts.models import ManifestWarning
+from nl2sql_assets.streaming.stopping import raise_if_stopped, stoppable
+
+T = TypeVar("T")
+_LONGEST_RETRY_WAIT = 30
 
 
-def claim(context: dg.OpExecutionContext, plan: Plan | None) -> Request:
-    return cleanly(lambda: context.resources.request.claim(plan, context.job_def))
+@dataclass(frozen=True)
+class Step:
+    """One attempt at a sub-query, or at the result."""
+
+    supervisor: Supervisor
+    name: str
+    events: FoldingLog
+    attempt: int
+
+    def do(self, work: Callable[[], T]) -> T:
+        """Do work that can be stopped. A failure is recorded for the request, and raised as Dagster may log it."""
+        try:
+            with stoppable(self.supervisor.stop):
+                raise_if_stopped()
+                return work()
+        except Exception as error:
+            is_own = self.name != RESULT and not isinstance(error, Stopped)
+            ours = in_our_words(error, f"Sub-query '{self.name}': " if is_own else "")
+        finally:
+            self.events.flush()
+        if is_own:
+            retries = self.supervisor.request.plan.sub_queries[self.name].retries
+            if isinstance(ours, ConnectionLost) and self.attempt < retries:
+                raise dg.RetryRequested(retries, seconds_to_wait=min(2**self.attempt, _LONGEST_RETRY_WAIT))
+            ours.node_id = self.name
+        self.supervisor.fail(ours)
+        raise failure(ours)
 
 
-def sub_query_step(context: dg.OpExecutionContext, location: Location, plan: Plan | None, node_id: str) -> Pending:
-    log = _log(context)
-    work = Extraction(claim(context, plan), node_id, log, context.log.info, partial(location.on_rows, node_id))
-    return Pending(work, log, context.retry_number)
+@dataclass(frozen=True)
+class StepOutput:
+    """What a step hands to the IO manager: rows that wait in the scratch folder, and what its checks say of them."""
+
+    step: Step
+    rows: Extracted | Reference | Results
+    truncated: bool
+    warnings: Sequence[ManifestWarning]
+
+    def discard(self) -> None:
+        if not isinstance(self.rows, Reference):
+            self.rows.cleanup.close()
 
 
-def result_step(context: dg.OpExecutionContext, plan: Plan | None) -> Pending:
-    request, log = claim(context, plan), _log(context)
-    earlier_request_id = cleanly(lambda: context.resources.request.earlier_request_id(request))
-    return Pending(Publication(request, log, earlier_request_id), log, context.retry_number)
+def supervisor_of(context: dg.OpExecutionContext, plan: Plan | None) -> Supervisor:
+    requests: RunRequests = context.resources.request
+    return cleanly(lambda: requests.get(plan, context.run, context.job_def))
 
 
-def _log(context: dg.OpExecutionContext) -> FoldingLog:
-    mapped = context.get_mapping_key()
-    return step_log(
-        context.instance, context.run, f"{context.op_handle}[{mapped}]" if mapped else str(context.op_handle)
-    )
+def sub_query_step(context: dg.OpExecutionContext, plan: Plan | None, node_id: str) -> StepOutput:
+    step = _step(context, plan, node_id)
+    rows = step.do(lambda: extract(step.supervisor, node_id, step.events, context.log.info))
+    if isinstance(rows, Reference):
+        return StepOutput(step, rows, rows.artifact.truncated, rows.artifact.warnings)
+    warnings = [ManifestWarning(node_id=node_id, **warning._asdict()) for warning in rows.staged.warnings]
+    return StepOutput(step, rows, rows.staged.truncated, warnings)
+
+
+def result_step(context: dg.OpExecutionContext, plan: Plan | None) -> StepOutput:
+    step = _step(context, plan, RESULT)
+    requests: RunRequests = context.resources.request
+    earlier_request_id = step.do(lambda: requests.earlier_request_id(context.run, step.supervisor.request))
+    results = step.do(lambda: make_results(step.supervisor, step.events, earlier_request_id))
+    return StepOutput(step, results, results.truncated, results.warnings)
+
+
+def _step(context: dg.OpExecutionContext, plan: Plan | None, name: str) -> Step:
+    step_key = str(context.op_handle)
+    if mapping_key := context.get_mapping_key():
+        step_key += f"[{mapping_key}]"
+    events = step_log(context.instance, context.run, step_key)
+    return Step(supervisor_of(context, plan), name, events, context.retry_number)

@@ -1,20 +1,23 @@
 """Dagster's UI and daemon with the results service beside them, started and stopped together."""
 
+import glob
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
-from nl2sql_assets.orchestration.home import home_of, open_instance
+from nl2sql_assets.orchestration.home import home_of, instance_environment, open_instance
 from nl2sql_assets.orchestration.internals import LOCATION_NAME
-from nl2sql_assets.orchestration.location import register_tenants
+from nl2sql_assets.orchestration.partitions import register_tenants
 from nl2sql_assets.orchestration.ui_address import remember_service_url
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.runtime.health import check_execution
@@ -32,7 +35,7 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
         if _is_listening(number) or port == service_port:
             raise ConfigError(f"Port {number} is in use. Choose another with {option}.")
     with open_instance(project) as instance:
-        register_tenants(instance, list(project.config.tenants))
+        register_tenants(instance, project.config.tenants)
     remember_service_url(project, f"http://{_HOST}:{service_port}")
     module = {
         "module_name": "nl2sql_assets.definitions",
@@ -40,7 +43,7 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
         "working_directory": str(home),
     }
     (home / "workspace.yaml").write_text(dump_yaml({"load_from": [{"python_module": module}]}), "utf-8")
-    environment = {**os.environ, "DAGSTER_HOME": str(home), "NL2SQL_PROJECT": str(project.folder)}
+    environment = {**os.environ, **instance_environment(project), "NL2SQL_PROJECT": str(project.folder)}
     # Dagster recommends its separate dg tool on every start.
     environment.setdefault("PYTHONWARNINGS", "ignore:Function `dev_command`")
     commands = {
@@ -48,6 +51,7 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
         "The results service": ["nl2sql_assets", "serve", "--host", _HOST, "--port", str(service_port)],
     }
     with ExitStack() as stack, suppress(KeyboardInterrupt):
+        environment["DAGSTER_HOME"] = str(stack.enter_context(_without_wildcards(home)))
         servers = {
             name: stack.enter_context(_running([sys.executable, "-m", *command], environment, str(home)))
             for name, command in commands.items()
@@ -61,6 +65,18 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
                 tell(f"Dagster: http://{_HOST}:{port}\nResults: http://{_HOST}:{service_port}\nCtrl-C stops both.")
                 announced = True
             time.sleep(0.2)
+
+
+@contextmanager
+def _without_wildcards(home: Path) -> Iterator[Path]:
+    """Another name for the folder, if Dagster would take its own for a glob pattern and miss dagster.yaml."""
+    if glob.escape(str(home)) == str(home):
+        yield home
+        return
+    with tempfile.TemporaryDirectory(prefix="nl2sql-") as folder:
+        link = Path(folder, "dagster")
+        link.symlink_to(home)
+        yield link
 
 
 @contextmanager

@@ -21,7 +21,7 @@ KeyPath = Sequence[str | int]
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"nesting is over {MAX_DEPTH} deep, or an alias refers to itself. Flatten it."
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE_LIKE = re.compile(
+DATE_LIKE = re.compile(
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d"
     rf"|(\d\d?\.?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -]\d{{4}})([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
@@ -99,7 +99,7 @@ class _Representer(SafeRepresenter):
     """Our own class, as ruamel registers on the class and would change every other dumper in the process."""
 
     def represent_text(self, text: str) -> ScalarNode:
-        return self.represent_scalar(f"{_TAG}str", text, style="'" if _DATE_LIKE.fullmatch(text) else None)
+        return self.represent_scalar(f"{_TAG}str", text, style="'" if DATE_LIKE.fullmatch(text) else None)
 
 
 _Representer.add_representer(str, _Representer.represent_text)
@@ -178,7 +178,7 @@ class _Builder:
     def _scalar(self, node: ScalarNode, path: KeyPath) -> Any:
         try:
             if node.tag in (f"{_TAG}str", f"{_TAG}value"):
-                if node.style is None and _DATE_LIKE.fullmatch(node.value):
+                if node.style is None and DATE_LIKE.fullmatch(node.value):
                     self.document.dates_as_text.append(path)
                 # JSON spells an emoji as two escapes.
                 return node.value.encode("utf-16", "surrogatepass").decode("utf-16")

@@ -1,1 +1,1 @@
-"""What a request's steps do, whoever schedules them."""
+"""A request's life, whoever schedules its steps: admit, extract, combine, publish."""

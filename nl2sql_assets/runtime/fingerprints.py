@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from nl2sql_assets.databases.connections import parse_url
 from nl2sql_assets.errors import ConfigError
@@ -22,12 +21,19 @@ def node_version(plan: Plan, node_id: str) -> str:
 
 
 def combine_version(plan: Plan) -> str:
-    return _digest({node_id: node_version(plan, node_id) for node_id in (*plan.combine, *plan.terminals())})
+    versions = {node_id: node_version(plan, node_id) for node_id in (*plan.combine, *plan.terminals())}
+    return _digest(versions, *_if_set(dialect=_chosen_dialect(plan)))
 
 
 def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
     nodes = {node_id: node_version(plan, node_id) for node_id in (*plan.sub_queries, *plan.combine)}
-    return _digest(plan.name, nodes, project.config.results.path_template, project.tenant(tenant_id).parameters)
+    return _digest(
+        plan.name,
+        nodes,
+        project.config.results.path_template,
+        project.tenant(tenant_id).parameters,
+        *_if_set(dialect=_chosen_dialect(plan), time_zone=project.time_zone(tenant_id)),
+    )
 
 
 def connections_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
@@ -35,7 +41,7 @@ def connections_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str
 
 
 def sub_query_fingerprint(
-    project: Project, plan: Plan, node_id: str, tenant_id: str, parameters: Mapping[str, Any]
+    project: Project, plan: Plan, node_id: str, tenant_id: str, parameters: Mapping[str, object]
 ) -> str:
     query = plan.sub_queries[node_id]
     settings = project.datasource(tenant_id, query.datasource).settings
@@ -49,23 +55,39 @@ def sub_query_fingerprint(
     return _digest(tenant_id, _connection(project, tenant_id, query.datasource), reading, cap, dict(parameters))
 
 
-def _connection(project: Project, tenant_id: str, name: str) -> Any:
-    """Where a datasource points. Passwords and headers are left out, so that they can be rotated."""
+def _connection(project: Project, tenant_id: str, name: str) -> tuple[object, ...] | None:
+    """Where a datasource points, and what it shows. Passwords and headers are left out, so they can be rotated."""
     try:
-        settings = project.datasource(tenant_id, name).settings
+        datasource = project.datasource(tenant_id, name)
+        settings = datasource.settings
         # SQLite paths stay relative, so that a project can move.
         url = settings.url and parse_url(settings.url, Path(), name)._replace(password=None).render_as_string()
     except ConfigError:
         # A machine that only starts Celery runs need not know the workers' secrets.
         return None
-    return url, settings.base_url, settings.adapter, settings.options
+    visibility = settings.model_dump(include={"tables", "functions", "settings"}, exclude_defaults=True)
+    if visibility:
+        visibility["parameters"] = dict(datasource.tenant_parameters)
+    later_keys = _if_set(visibility=visibility, time_zone=datasource.time_zone)
+    return url, settings.base_url, settings.adapter, settings.options, *later_keys
 
 
-def _digest(*values: Any) -> str:
+def _chosen_dialect(plan: Plan) -> str | None:
+    return None if plan.dialect == "polars" else plan.dialect
+
+
+def _if_set(**settings: object) -> list[tuple[str, object]]:
+    """A setting that is not used leaves a hash as it was, so that requests stored without it can still be resumed."""
+    return [(name, value) for name, value in settings.items() if value]
+
+
+def _digest(*values: object) -> str:
     return hashlib.sha256(repr(_ordered(values)).encode()).hexdigest()[:32]
 
 
-def _ordered(value: Any) -> Any:
+def _ordered(value: object) -> object:
     if isinstance(value, Mapping):
         return sorted((str(key), _ordered(item)) for key, item in value.items())
-    return [_ordered(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_ordered(item) for item in value]
+    return value

@@ -1,16 +1,19 @@
-"""Combining a request's artifacts, and publishing its results with the manifest last."""
+"""A request's results: its artifacts are combined into scratch files, and those are stored, with the manifest last."""
 
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from nl2sql_assets.project.parameters import RESERVED, as_json
+from nl2sql_assets.combine.run import run_combine
+from nl2sql_assets.project.parameters import as_json
+from nl2sql_assets.runtime.binding import combine_settings
+from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
 from nl2sql_assets.runtime.references import Reference, gather
 from nl2sql_assets.runtime.request import Request
-from nl2sql_assets.runtime.storing import artifact_events, table_sinks, write_table
+from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.storage.artifacts.models import (
     ArtifactRef,
     Manifest,
@@ -19,108 +22,126 @@ from nl2sql_assets.storage.artifacts.models import (
     SubQuerySummary,
 )
 from nl2sql_assets.storage.artifacts.template import RESULT_PREFIX, result_metadata
+from nl2sql_assets.storage.artifacts.writer import Staged
 from nl2sql_assets.streaming.events import EventLog
 
-if TYPE_CHECKING:
-    import polars as pl
 
+@dataclass(frozen=True)
+class Results:
+    """All that a request will publish. `publish` takes it from here."""
 
-@dataclass
-class Publication:
-    """A request's results, not written yet. `run` fills in the fields below `earlier_request_id`."""
-
-    request: Request
-    events: EventLog
-    earlier_request_id: str | None = None
-    results: dict[str, ArtifactRef] = field(default_factory=dict)
-    columns: dict[str, list[str]] = field(default_factory=dict)
+    started_at: float
+    references: dict[str, Reference]
+    # Every node's column names, for lineage.
+    columns: dict[str, list[str]]
+    warnings: list[ManifestWarning]
+    # The terminal combine nodes' scratch files.
+    staged: dict[str, Staged] = field(default_factory=dict)
     data_references: list[dict[str, Any]] = field(default_factory=list)
-    seconds: float = 0
+    cleanup: ExitStack = field(default_factory=ExitStack)
 
-    def run(self) -> Manifest:
-        request, plan, started = self.request, self.request.plan, time.monotonic()
-        artifacts = request.workspace.artifacts
+    @property
+    def truncated(self) -> bool:
+        return any(reference.artifact.truncated for reference in self.references.values())
+
+
+class Published(NamedTuple):
+    manifest: Manifest
+    artifacts: dict[str, ArtifactRef]
+    seconds: float
+
+
+def make_results(supervisor: Supervisor, events: EventLog, earlier_request_id: str | None) -> Results:
+    request = supervisor.request
+    started_at = time.time()
+    request.ensure_still_ours()
+    references = gather(request, earlier_request_id)
+    artifacts = {node_id: reference.artifact for node_id, reference in references.items()}
+    columns = {node_id: artifact.columns for node_id, artifact in artifacts.items()}
+    warnings = [warning for artifact in artifacts.values() for warning in artifact.warnings]
+    for node_id, artifact in artifacts.items():
+        supervisor.note(node_id, "done", artifact.row_count)
+    if not request.plan.combine:
+        return Results(started_at, references, columns, warnings)
+
+    for node_id in request.plan.combine:
+        supervisor.note(node_id, "running")
+    store = request.workspace.artifacts
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(store.files.scratch_folder(request.tenant_id, request.request_id))
+        combined = run_combine(request.plan, store.files, artifacts, folder, combine_settings(request))
+        columns |= combined.columns
+        for node_id, raised in combined.warnings.items():
+            warnings += [ManifestWarning(node_id=node_id, **warning._asdict()) for warning in raised]
+        staged = {}
+        for node_id, path in combined.results.items():
+            metadata = result_metadata(request.tenant_id, request.request_id, node_id)
+            staged[node_id] = cleanup.enter_context(store.writer.staged(path, metadata, combined.warnings[node_id]))
+            upstream = request.plan.upstream_sub_queries(node_id)
+            staged[node_id].truncated = any(artifacts[name].truncated for name in upstream)
+        supervisor.check_limits()
+        data_references = _write_sinks(request, staged, events)
+        return Results(started_at, references, columns, warnings, staged, data_references, cleanup.pop_all())
+
+
+def publish(supervisor: Supervisor, results: Results, events: EventLog) -> Published:
+    request = supervisor.request
+    with results.cleanup:
         request.ensure_still_ours()
-        references = gather(request, self.earlier_request_id)
-        self.columns = {node_id: reference.artifact.columns for node_id, reference in references.items()}
-        warnings = [warning for reference in references.values() for warning in reference.artifact.warnings]
-        if plan.combine:
-            warnings += self._combine(references)
-        for node_id in plan.terminals():
-            if node_id in references:
-                self._link(node_id, references[node_id].artifact)
-        manifest = Manifest(
-            request_id=request.request_id,
-            tenant_id=request.tenant_id,
-            plan=plan.name,
-            created_at=datetime.now(UTC),
-            parameters=as_json(request.parameters),
-            results=[
-                ResultSummary(node_id=node_id, **self.results[node_id].model_dump()) for node_id in plan.terminals()
-            ],
-            sub_queries=[
-                SubQuerySummary(
-                    datasource=plan.sub_queries[node_id].datasource,
-                    request_id=reference.request_id,
-                    seconds=reference.seconds,
-                    **reference.artifact.model_dump(),
-                )
-                for node_id, reference in references.items()
-            ],
-            warnings=warnings,
-        )
-        request.ensure_still_ours()
-        artifacts.write_manifest(request.tenant_id, request.request_id, manifest)
-        self.seconds = round(time.monotonic() - started, 3)
-        return manifest
+        artifacts = {node_id: _store(request, node_id, results, events) for node_id in request.plan.terminals()}
+    for node_id in request.plan.combine:
+        stored = artifacts.get(node_id)
+        supervisor.note(node_id, "done", stored.row_count if stored else None)
+    supervisor.save_progress()
+    supervisor.check_limits()
+    request.ensure_still_ours()
+    manifest = _manifest(request, results, artifacts)
+    request.workspace.artifacts.write_manifest(request.tenant_id, request.request_id, manifest)
+    return Published(manifest, artifacts, round(time.time() - results.started_at, 3))
 
-    def _combine(self, references: Mapping[str, Reference]) -> list[ManifestWarning]:
-        # Imported here because a plan with no combine nodes needs no polars.
-        from nl2sql_assets.combine.graph import combine, combine_errors
-        from nl2sql_assets.combine.memory import memory_budget
 
-        request, plan = self.request, self.request.plan
-        artifacts = request.workspace.artifacts
-        read = {name for node_id in plan.combine for name in plan.inputs(node_id)}
-        with (
-            artifacts.files.scratch_folder(request.tenant_id, request.request_id) as spill_folder,
-            memory_budget(request.workspace.project.config.results.memory_budget_mb, spill_folder) as budget,
-        ):
-            scans = {name: artifacts.scan_parquet(found.artifact) for name, found in references.items() if name in read}
-            combined = combine(plan, scans, {**request.parameters, RESERVED: request.tenant_id}, budget)
-            self.columns |= {node_id: node.schema.names() for node_id, node in combined.nodes.items()}
-            warnings = [
-                ManifestWarning(node_id=node_id, **warning._asdict())
-                for node_id, raised in combined.warnings.items()
-                for warning in raised
-            ]
-            for node_id in filter(plan.combine.__contains__, plan.terminals()):
-                truncated = any(references[name].artifact.truncated for name in plan.upstream_sub_queries(node_id))
-                with combine_errors(node_id):
-                    self._write(node_id, combined.nodes[node_id].frame, truncated)
-                warnings += self.results[node_id].warnings
-        return warnings
-
-    def _write(self, node_id: str, frame: "pl.LazyFrame", truncated: bool) -> None:
-        from nl2sql_assets.storage.artifacts.frames import frame_batches
-
-        request, sink = self.request, self.request.plan.combine[node_id].sink
-        writer = request.workspace.artifacts.writer
-        metadata = result_metadata(request.tenant_id, request.request_id, node_id)
-        with artifact_events(request, node_id, metadata, self.events) as outcome, ExitStack() as stack:
-            staged = stack.enter_context(writer.stage(frame_batches(frame), metadata))
-            staged.truncated = truncated
+def _write_sinks(request: Request, staged: Mapping[str, Staged], events: EventLog) -> list[dict[str, Any]]:
+    data_references = []
+    for node_id, file in staged.items():
+        if sink := request.plan.combine[node_id].sink:
             request.ensure_still_ours()
-            if sink:
-                tables = stack.enter_context(table_sinks(request, node_id, [sink], self.events, {}))
-                write_table(tables, sink, staged.rows)
-                self.data_references += tables.references()
-            self.results[node_id] = writer.commit(staged)
-            outcome["rows_affected"] = staged.rows.row_count
+            with table_sinks(request, node_id, [sink], events, {}) as tables:
+                write_table(tables, sink, file.rows)
+            data_references += tables.references()
+    return data_references
 
-    def _link(self, node_id: str, artifact: ArtifactRef) -> None:
-        request = self.request
-        metadata = result_metadata(request.tenant_id, request.request_id, node_id)
-        with artifact_events(request, RESULT_PREFIX + node_id, metadata, self.events) as outcome:
-            self.results[node_id] = request.workspace.artifacts.writer.link(artifact, metadata)
-            outcome["rows_affected"] = artifact.row_count
+
+def _store(request: Request, node_id: str, results: Results, events: EventLog) -> ArtifactRef:
+    writer = request.workspace.artifacts.writer
+    metadata = result_metadata(request.tenant_id, request.request_id, node_id)
+    is_sub_query = node_id in results.references
+    event_name = RESULT_PREFIX + node_id if is_sub_query else node_id
+    with artifact_events(request, event_name, metadata, events) as outcome:
+        if is_sub_query:
+            artifact = writer.link(results.references[node_id].artifact, metadata)
+        else:
+            artifact = writer.commit(results.staged[node_id])
+        outcome["rows_affected"] = artifact.row_count
+    return artifact
+
+
+def _manifest(request: Request, results: Results, artifacts: Mapping[str, ArtifactRef]) -> Manifest:
+    sub_queries = [
+        SubQuerySummary(
+            datasource=request.plan.sub_queries[node_id].datasource,
+            request_id=reference.request_id,
+            seconds=reference.seconds,
+            **reference.artifact.model_dump(),
+        )
+        for node_id, reference in results.references.items()
+    ]
+    return Manifest(
+        request_id=request.request_id,
+        tenant_id=request.tenant_id,
+        plan=request.plan.name,
+        created_at=datetime.now(UTC),
+        parameters=as_json(request.parameters),
+        results=[ResultSummary(node_id=node_id, **artifact.model_dump()) for node_id, artifact in artifacts.items()],
+        sub_queries=sub_queries,
+        warnings=results.warnings,
+    )

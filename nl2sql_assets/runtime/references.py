@@ -21,7 +21,7 @@ class Reference(Record):
     metadata: dict[str, Any] = {}
 
 
-def record(request: Request, node_id: str, reference: Reference) -> Reference:
+def record(request: Request, node_id: str, reference: Reference) -> None:
     """Note the sub-query as finished."""
     request.workspace.requests.save_artifact(
         ArtifactRecord(
@@ -34,14 +34,15 @@ def record(request: Request, node_id: str, reference: Reference) -> Reference:
             reference={**reference.model_dump(mode="json"), "run_id": request.run_id},
         )
     )
-    return reference
 
 
 def kept(request: Request, node_id: str) -> Reference | None:
     """The sub-query's artifact, if this request already has it."""
     found = request.workspace.requests.artifact(request.tenant_id, request.request_id, node_id)
     reference = _if_intact(request, found)
-    return reference and record(request, node_id, reference)
+    if reference is not None:
+        record(request, node_id, reference)
+    return reference
 
 
 def reused(request: Request, node_id: str) -> Reference | None:
@@ -49,33 +50,54 @@ def reused(request: Request, node_id: str) -> Reference | None:
     if not query.reuse_seconds or query.sink:
         return None
     since = time.time() - query.reuse_seconds
-    equal = request.workspace.requests.equal_artifacts(request.tenant_id, _fingerprint(request, node_id), since)
-    return next(filter(None, (_borrowed(request, node_id, found) for found in equal)), None)
+    for found in request.workspace.requests.equal_artifacts(request.tenant_id, _fingerprint(request, node_id), since):
+        if reference := _borrowed(request, node_id, found):
+            return reference
+    return None
 
 
 def gather(request: Request, earlier_request_id: str | None) -> dict[str, Reference]:
     """Every sub-query's artifact. Those that did not run here come from the earlier request, else the latest."""
-    requests, references, stale = request.workspace.requests, {}, []
+    own = request.workspace.requests.artifacts_of(request.tenant_id, request.request_id)
+    references = {}
+    stale = []
     for node_id in request.plan.sub_queries:
-        if own := requests.artifact(request.tenant_id, request.request_id, node_id):
-            found: ArtifactRecord | None = own
-            # What this very run wrote or checked need not be read again.
-            fresh = own.reference.get("run_id") == request.run_id
-            reference = Reference.model_validate(own.reference) if fresh else _if_intact(request, own)
-        else:
-            found = requests.artifact(request.tenant_id, earlier_request_id or "", node_id)
-            found = found or requests.latest_artifact(request.tenant_id, request.plan.name, node_id)
-            if found and found.fingerprint != _fingerprint(request, node_id):
-                stale.append(f"'{node_id}' (made with other SQL, parameters or connection)")
-                continue
-            reference = _borrowed(request, node_id, found) if found else None
-        if reference:
-            references[node_id] = reference
-        else:
-            stale.append(f"'{node_id}' ({'purged or damaged' if found else 'never made, or purged'})")
+        try:
+            if node_id in own:
+                references[node_id] = _own(request, own[node_id])
+            else:
+                references[node_id] = _from_another(request, node_id, earlier_request_id)
+        except _Stale as why:
+            stale.append(f"'{node_id}' ({why})")
     if stale:
         raise CombineError(f"Refresh these sub-queries for tenant '{request.tenant_id}' first: {', '.join(stale)}.")
     return references
+
+
+class _Stale(Exception):
+    """Why a sub-query has no artifact that can be used."""
+
+
+def _own(request: Request, found: ArtifactRecord) -> Reference:
+    # What this very run wrote or checked need not be read again.
+    if found.reference.get("run_id") == request.run_id:
+        return Reference.model_validate(found.reference)
+    if reference := _if_intact(request, found):
+        return reference
+    raise _Stale("purged or damaged")
+
+
+def _from_another(request: Request, node_id: str, earlier_request_id: str | None) -> Reference:
+    requests = request.workspace.requests
+    found = requests.artifact(request.tenant_id, earlier_request_id or "", node_id)
+    found = found or requests.latest_artifact(request.tenant_id, request.plan.name, node_id)
+    if found is None:
+        raise _Stale("never made, or purged")
+    if found.fingerprint != _fingerprint(request, node_id):
+        raise _Stale("made with other SQL, parameters or connection")
+    if reference := _borrowed(request, node_id, found):
+        return reference
+    raise _Stale("purged or damaged")
 
 
 def _borrowed(request: Request, node_id: str, found: ArtifactRecord) -> Reference | None:
@@ -86,7 +108,9 @@ def _borrowed(request: Request, node_id: str, found: ArtifactRecord) -> Referenc
     metadata = sub_query_metadata(request.tenant_id, request.request_id, request.plan, node_id)
     artifact = request.workspace.artifacts.writer.link(reference.artifact, metadata)
     artifact.warnings = [warning.model_copy(update={"node_id": node_id}) for warning in artifact.warnings]
-    return record(request, node_id, reference.model_copy(update={"artifact": artifact}))
+    borrowed = reference.model_copy(update={"artifact": artifact})
+    record(request, node_id, borrowed)
+    return borrowed
 
 
 def _if_intact(request: Request, found: ArtifactRecord | None) -> Reference | None:
@@ -102,5 +126,4 @@ def _if_intact(request: Request, found: ArtifactRecord | None) -> Reference | No
 
 
 def _fingerprint(request: Request, node_id: str) -> str:
-    project = request.workspace.project
-    return sub_query_fingerprint(project, request.plan, node_id, request.tenant_id, request.parameters)
+    return sub_query_fingerprint(request.project, request.plan, node_id, request.tenant_id, request.parameters)

@@ -85,6 +85,35 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
             )
 
 
+def check_untrusted(project: Project, plan: Plan, tenant_id: str) -> None:
+    """What must hold for a plan that a tenant sends. A saved plan is the operator's, whoever asks for it."""
+    if not plan.is_adhoc:
+        return
+    error = plan.document.error
+    if plan.schedule is not None:
+        raise error(("schedule",), "a plan that is sent here cannot have a schedule. Remove it.")
+    for at, _ in plan.sinks():
+        raise error(at, "a plan that is sent here cannot write to a table. Remove the sink.")
+    usable = datasources_for_asking(project, tenant_id)
+    for node_id, query in plan.sub_queries.items():
+        # The same words whether or not it exists, as a tenant must not learn of the others.
+        if query.datasource not in usable:
+            offer = nearest(query.datasource, usable)
+            raise error(("sub_queries", node_id, "datasource"), f"there is no datasource '{query.datasource}'. {offer}")
+    if plan.tenants not in (None, [tenant_id]):
+        raise error(("tenants",), "a plan that is sent here is for its sender. Remove this key.")
+
+
+def datasources_for_asking(project: Project, tenant_id: str) -> list[str]:
+    """Those that a plan from this tenant may read: they say what it sees, and allow ad-hoc plans."""
+    names = []
+    for name in project.config.datasources:
+        settings = project.datasource_settings(tenant_id, name)
+        if settings is not None and getattr(settings, "tables", None) is not None and allows_adhoc(settings):
+            names.append(name)
+    return names
+
+
 def dialect_of(project: Project, tenant_id: str | None, name: str) -> str | None:
     """The parser's dialect for a datasource. None if it is no database, or its URL is not known here."""
     backend = backend_of(project, tenant_id, name)

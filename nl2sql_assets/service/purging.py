@@ -5,9 +5,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nl2sql_assets.engine.runner import Runner
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.service.live import LiveProject
-from nl2sql_assets.storage.retention.storage import Storage
 
 log = logging.getLogger(__name__)
 _DAY_SECONDS = 86_400
@@ -39,7 +39,7 @@ def _purge(project: LiveProject) -> None:
         # The edit that does not load may be the one that keeps results for longer.
         if project.is_stale:
             log.error("Purge was skipped, because nl2sql.yaml does not load. Run 'nl2sql-assets check'.")
-        elif files := Storage(workspace).purge():
+        elif files := Runner(workspace).storage.purge():
             log.info("Purged %d files.", files)
     except Exception as error:
         log.error("Purge failed, and runs again in a day. %s", error, exc_info=not isinstance(error, Nl2sqlError))

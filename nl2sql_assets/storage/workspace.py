@@ -43,6 +43,13 @@ class Workspace:
     def reader(self, tenant_id: str) -> ResultReader:
         return ResultReader(self.artifacts, tenant_id)
 
+    def close(self) -> None:
+        if "state" in vars(self):
+            self.state.close()
+
+    def is_published(self, tenant_id: str, request_id: str) -> bool:
+        return self.artifacts.files.exists(self.artifacts.template.manifest_key(tenant_id, request_id))
+
     @cached_property
     def state(self) -> "StateDatabase":
         import sqlalchemy as sa

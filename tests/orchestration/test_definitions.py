@@ -9,9 +9,9 @@ import pytest
 from nl2sql_assets import ResultNotFound, build_definitions
 from nl2sql_assets.orchestration.event_log import FoldingLog, events_of, failure_message
 from nl2sql_assets.orchestration.home import open_instance
-from nl2sql_assets.orchestration.jobs import request_config
 from nl2sql_assets.orchestration.launcher import reconstructable_job
-from nl2sql_assets.orchestration.location import register_tenants
+from nl2sql_assets.orchestration.partitions import register_tenants
+from nl2sql_assets.orchestration.run_config import request_config
 from nl2sql_assets.project.folder import Project
 from tests.support.projects import write_project
 
@@ -84,7 +84,7 @@ def test_the_schedule_and_the_sensor_follow_the_config(shop, instance):
     context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
     requests = definitions.resolve_schedule_def("p_schedule").evaluate_tick(context).run_requests
     assert [request.partition_key for request in requests] == ["acme", "newcomer"]
-    assert requests[0].run_config == request_config(parameters={"least": 1})
+    assert requests[0].run_config == {}
     definitions.resolve_sensor_def("nl2sql_tenants")(dg.build_sensor_context(instance))
     assert instance.get_dynamic_partitions("nl2sql_tenants") == ["acme", "newcomer"]
 

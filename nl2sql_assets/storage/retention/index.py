@@ -92,7 +92,8 @@ def _own_files(workspace: Workspace, tenant_id: str, request_id: str) -> list[St
     if template.prefix(tenant_id, request_id) != template.prefix(tenant_id):
         return inventory.requests(tenant_id, request_id)
     # The request has no prefix of its own under this template, so we ask for each key that we know of.
-    keys = {record.reference["uri"] for record in workspace.requests.artifacts_of(tenant_id, request_id).values()}
+    finished = workspace.requests.artifacts_of(tenant_id, request_id).values()
+    keys = {record.reference["artifact"]["uri"] for record in finished}
     if manifest := workspace.artifacts.read_manifest(tenant_id, request_id):
         keys.add(template.manifest_key(tenant_id, request_id))
         keys.update(template.result_key(tenant_id, request_id, result.node_id) for result in manifest.results)

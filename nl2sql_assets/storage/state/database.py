@@ -13,7 +13,6 @@ from nl2sql_assets.databases.connections import connection_failure, create_engin
 from nl2sql_assets.errors import StoreError
 from nl2sql_assets.storage.state import migrations
 from nl2sql_assets.storage.state.sqlite_file import SqliteFile, may_be_full_disk
-from nl2sql_assets.storage.state.tables import artifacts, requests, transient  # noqa: F401
 
 
 class DiskFull(StoreError):

@@ -1,20 +1,38 @@
-"""What is remembered of each request, so that it can be resumed and its artifacts borrowed."""
+"""What is remembered of each request, so that it has a status, can be resumed, and its artifacts can be borrowed."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from nl2sql_assets.storage.state.database import StateDatabase, artifacts, requests, transient
+from nl2sql_assets.errors import ErrorDetail
+from nl2sql_assets.storage.state.database import StateDatabase
+from nl2sql_assets.storage.state.tables import OF_A_REQUEST, artifacts, nodes, requests
 
 CLAIM_PREFIX = "request/"
+State = Literal["queued", "running", "published", "failed", "cancelled"]
+NodeState = Literal["waiting", "running", "done", "failed", "stopped", "skipped"]
+_MOST_ERRORS = 20
 
 
 def claim_name(tenant_id: str, request_id: str) -> str:
     """The lease that a request's run holds. Ids that differ only in case share one."""
     return f"{CLAIM_PREFIX}{tenant_id}/{request_id.lower()}"
+
+
+class RunKey(NamedTuple):
+    """One run's attempt at a request."""
+
+    tenant_id: str
+    request_id: str
+    run_id: str
+
+
+class NodeProgress(NamedTuple):
+    state: NodeState
+    rows: int | None
 
 
 @dataclass(frozen=True)
@@ -27,6 +45,21 @@ class RequestRecord:
     parameters: str
     run_ids: list[str]
     started_at: float
+    # A record of the state database's first version has none of these.
+    state: State | None = None
+    created_at: float | None = None
+    finished_at: float | None = None
+    untrusted: bool | None = None
+    # Once this is set, the first of the errors is the reason.
+    stop_requested_at: float | None = None
+    errors: list[ErrorDetail] = field(default_factory=list)
+
+    @property
+    def run_id(self) -> str:
+        return self.run_ids[-1]
+
+    def has_error(self, code: str) -> bool:
+        return any(error.code == code for error in self.errors)
 
 
 @dataclass(frozen=True)
@@ -45,67 +78,151 @@ class Requests:
         self._database = database
 
     def get(self, tenant_id: str, request_id: str) -> RequestRecord | None:
-        """The request with this id, in any case."""
-        found = self._select(
-            RequestRecord,
-            requests.select().where(requests.c.tenant_id == tenant_id, requests.c.folded_id == request_id.lower()),
-        )
-        return found[0] if found else None
+        """The request with this id, in any letter case."""
+        with self._database.reading() as connection:
+            return _record(connection, tenant_id, request_id)
 
-    def save(self, record: RequestRecord) -> None:
+    def of_run(self, key: RunKey) -> RequestRecord | None:
+        """The request, unless another run has taken it over."""
+        record = self.get(key.tenant_id, key.request_id)
+        return record if record and record.run_id == key.run_id else None
+
+    def save(self, record: RequestRecord, node_ids: Iterable[str] = ()) -> None:
+        """Begin an attempt: all of these nodes are waiting."""
+        ids = {"tenant_id": record.tenant_id, "request_id": record.request_id}
+        waiting = [{**ids, "node_id": node_id, "state": "waiting"} for node_id in node_ids]
         with self._database.transaction() as connection:
-            connection.execute(requests.delete().where(_of(requests, record.tenant_id, record.request_id)))
-            connection.execute(requests.insert().values(**asdict(record), folded_id=record.request_id.lower()))
+            for table in (requests, nodes):
+                connection.execute(table.delete().filter_by(**ids))
+            connection.execute(requests.insert(), {**asdict(record), "folded_id": record.request_id.lower()})
+            if waiting:
+                connection.execute(nodes.insert(), waiting)
+
+    def update(self, key: RunKey, **columns: object) -> None:
+        with self._database.transaction() as connection:
+            if _locked(connection, key):
+                connection.execute(_update(key), columns)
+
+    def add_error(self, key: RunKey, error: ErrorDetail) -> None:
+        with self._database.transaction() as connection:
+            record = _locked(connection, key)
+            if record and error not in record.errors and len(record.errors) < _MOST_ERRORS:
+                connection.execute(_update(key), {"errors": [asdict(each) for each in (*record.errors, error)]})
+
+    def ask_to_stop(self, key: RunKey, reason: ErrorDetail) -> None:
+        """Only the first to ask gives the reason."""
+        with self._database.transaction() as connection:
+            record = _locked(connection, key)
+            if record and record.stop_requested_at is None and record.finished_at is None:
+                errors = [asdict(each) for each in (reason, *record.errors)]
+                connection.execute(_update(key), {"errors": errors, "stop_requested_at": time.time()})
+
+    def save_progress(self, key: RunKey, progress: Mapping[str, NodeProgress]) -> None:
+        one_node = nodes.update().filter_by(
+            tenant_id=key.tenant_id, request_id=key.request_id, node_id=sa.bindparam("node")
+        )
+        with self._database.transaction() as connection:
+            if _locked(connection, key):
+                connection.execute(one_node, [{"node": node, **each._asdict()} for node, each in progress.items()])
+
+    def progress(self, tenant_id: str, request_id: str) -> dict[str, NodeProgress]:
+        query = nodes.select().filter_by(tenant_id=tenant_id, request_id=request_id).order_by(nodes.c.node_id)
+        return {row.node_id: NodeProgress(row.state, row.rows) for row in self._rows(query)}
+
+    def last_end_of_run(self, key: RunKey) -> float | None:
+        """When the run gave up the last of its requests, which in a run of several plans have ids that start alike."""
+        query = sa.select(requests.c.run_ids, requests.c.finished_at).where(
+            requests.c.tenant_id == key.tenant_id, requests.c.request_id.startswith(key.request_id, autoescape=True)
+        )
+        ends = [row.finished_at for row in self._rows(query) if row.run_ids[-1] == key.run_id and row.finished_at]
+        return max(ends, default=None)
+
+    def maybe_published(self, tenant_id: str, plan: str) -> list[str]:
+        """The ids of a saved plan's requests that are not known to have failed, the latest first."""
+        query = sa.select(requests.c.request_id).filter_by(tenant_id=tenant_id, plan=plan, adhoc_plan=None)
+        query = query.where(sa.func.coalesce(requests.c.state, "").not_in(["failed", "cancelled"]))
+        latest = query.order_by(sa.func.coalesce(requests.c.finished_at, requests.c.started_at).desc())
+        return [row.request_id for row in self._rows(latest.limit(1000))]
 
     def started(self, tenant_id: str | None = None) -> dict[tuple[str, str], float]:
         """When each remembered request last started, by tenant and request."""
         query = sa.select(requests.c.tenant_id, requests.c.request_id, requests.c.started_at)
-        with self._database.transaction() as connection:
-            rows = connection.execute(query.where(requests.c.tenant_id == tenant_id) if tenant_id else query)
-            return {(row.tenant_id, row.request_id): row.started_at for row in rows}
+        if tenant_id:
+            query = query.filter_by(tenant_id=tenant_id)
+        return {(row.tenant_id, row.request_id): row.started_at for row in self._rows(query)}
 
     def forget(self, owners: Iterable[tuple[str, str]]) -> None:
         """Drop everything about these (tenant, request) pairs, variables included."""
         pairs = [{"tenant": tenant_id, "request": request_id} for tenant_id, request_id in owners]
+        if not pairs:
+            return
         with self._database.transaction() as connection:
-            for table in (transient, artifacts, requests) if pairs else ():
-                connection.execute(
-                    table.delete().where(_of(table, sa.bindparam("tenant"), sa.bindparam("request"))), pairs
-                )
+            for table in OF_A_REQUEST:
+                delete = table.delete().filter_by(tenant_id=sa.bindparam("tenant"), request_id=sa.bindparam("request"))
+                connection.execute(delete, pairs)
 
     def save_artifact(self, record: ArtifactRecord) -> None:
-        same = _of(artifacts, record.tenant_id, record.request_id) & (artifacts.c.sub_query_id == record.sub_query_id)
+        same = artifacts.delete().filter_by(
+            tenant_id=record.tenant_id, request_id=record.request_id, sub_query_id=record.sub_query_id
+        )
         with self._database.transaction() as connection:
-            connection.execute(artifacts.delete().where(same))
-            connection.execute(artifacts.insert().values(**asdict(record), recorded_at=time.time()))
+            connection.execute(same)
+            connection.execute(artifacts.insert(), {**vars(record), "recorded_at": time.time()})
 
     def artifacts_of(self, tenant_id: str, request_id: str) -> dict[str, ArtifactRecord]:
-        found = self._select(ArtifactRecord, artifacts.select().where(_of(artifacts, tenant_id, request_id)))
+        found = self._artifacts(artifacts.select().filter_by(tenant_id=tenant_id, request_id=request_id))
         return {record.sub_query_id: record for record in found}
 
     def artifact(self, tenant_id: str, request_id: str, sub_query_id: str) -> ArtifactRecord | None:
         query = artifacts.select().filter_by(tenant_id=tenant_id, request_id=request_id, sub_query_id=sub_query_id)
-        return next(iter(self._select(ArtifactRecord, query)), None)
+        return next(iter(self._artifacts(query)), None)
 
     def latest_artifact(self, tenant_id: str, plan: str, sub_query_id: str) -> ArtifactRecord | None:
         query = artifacts.select().filter_by(tenant_id=tenant_id, plan=plan, sub_query_id=sub_query_id)
-        newest = query.order_by(artifacts.c.extracted_at.desc(), artifacts.c.recorded_at.desc()).limit(1)
-        return next(iter(self._select(ArtifactRecord, newest)), None)
+        return next(iter(self._artifacts(_newest(query, 1))), None)
 
     def equal_artifacts(self, tenant_id: str, fingerprint: str, since: float) -> list[ArtifactRecord]:
         """The newest few that were extracted after `since`."""
         query = artifacts.select().filter_by(tenant_id=tenant_id, fingerprint=fingerprint)
-        recent = query.where(artifacts.c.extracted_at > since)
-        return self._select(
-            ArtifactRecord,
-            recent.order_by(artifacts.c.extracted_at.desc(), artifacts.c.recorded_at.desc()).limit(5),
-        )
+        return self._artifacts(_newest(query.where(artifacts.c.extracted_at > since), 5))
 
-    def _select(self, cls: Any, query: sa.Select[Any]) -> list[Any]:
-        with self._database.transaction() as connection:
-            rows = connection.execute(query).mappings().all()
-        return [cls(**{field.name: row[field.name] for field in fields(cls)}) for row in rows]
+    def _artifacts(self, query: sa.Select[Any]) -> list[ArtifactRecord]:
+        return [ArtifactRecord(**_fields_of(ArtifactRecord, row)) for row in self._rows(query)]
+
+    def _rows(self, query: sa.Select[Any]) -> list[sa.Row[Any]]:
+        with self._database.reading() as connection:
+            return list(connection.execute(query))
 
 
-def _of(table: sa.Table, tenant_id: Any, request_id: Any) -> sa.ColumnElement[bool]:
-    return (table.c.tenant_id == tenant_id) & (table.c.request_id == request_id)
+# Built once, as every step asks several times.
+_BY_ID = requests.select().filter_by(tenant_id=sa.bindparam("tenant"), folded_id=sa.bindparam("folded"))
+_BY_ID_LOCKED = _BY_ID.with_for_update()
+
+
+def _record(
+    connection: sa.Connection, tenant_id: str, request_id: str, query: sa.Select[Any] = _BY_ID
+) -> RequestRecord | None:
+    row = connection.execute(query, {"tenant": tenant_id, "folded": request_id.lower()}).first()
+    if row is None:
+        return None
+    values = _fields_of(RequestRecord, row)
+    values["errors"] = [ErrorDetail(**error) for error in row.errors or []]
+    return RequestRecord(**values)
+
+
+def _locked(connection: sa.Connection, key: RunKey) -> RequestRecord | None:
+    """The run's request, which nobody else can change until the transaction ends."""
+    record = _record(connection, key.tenant_id, key.request_id, _BY_ID_LOCKED)
+    return record if record and record.run_id == key.run_id else None
+
+
+def _update(key: RunKey) -> sa.Update:
+    return requests.update().filter_by(tenant_id=key.tenant_id, request_id=key.request_id)
+
+
+def _newest(query: sa.Select[Any], count: int) -> sa.Select[Any]:
+    return query.order_by(artifacts.c.extracted_at.desc(), artifacts.c.recorded_at.desc()).limit(count)
+
+
+def _fields_of(record_type: type, row: sa.Row[Any]) -> dict[str, Any]:
+    return {each.name: getattr(row, each.name) for each in fields(record_type)}

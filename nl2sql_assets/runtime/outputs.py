@@ -1,7 +1,7 @@
-"""Storing one node's rows: its artifact and its table sinks, with their events."""
+"""A node's rows on their way out: first a file in the scratch folder and any table sink, then the store."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from nl2sql_assets.sinks.tables import TableSinks
 
 
-@contextmanager
-def artifact_events(request: Request, node_id: str, metadata: Metadata, events: EventLog) -> Iterator[dict[str, Any]]:
+def artifact_events(
+    request: Request, node_id: str, metadata: Metadata, events: EventLog
+) -> AbstractContextManager[dict[str, Any]]:
     uri = request.workspace.artifacts.template.render(metadata)
-    with sink_events(events, node_id, {"sink_type": "parquet", "uri": uri}) as outcome:
-        yield outcome
+    return sink_events(events, node_id, {"sink_type": "parquet", "uri": uri})
 
 
 def table_sinks(
@@ -30,7 +30,7 @@ def table_sinks(
 
     return TableSinks(
         sinks,
-        partial(request.workspace.project.datasource, request.tenant_id),
+        partial(request.project.datasource, request.tenant_id),
         tenant_id=request.tenant_id,
         request_id=request.request_id,
         node_id=node_id,
@@ -41,5 +41,7 @@ def table_sinks(
 
 def write_table(tables: "TableSinks", sink: Sink, rows: ParquetReader) -> None:
     """From the finished file, so that the table gets the final types."""
-    for batch in rows.batches() if rows.row_count else [empty_batch(rows.schema)]:
+    if rows.row_count == 0:
+        tables.write(sink, empty_batch(rows.schema))
+    for batch in rows.batches():
         tables.write(sink, batch)

@@ -1,0 +1,78 @@
+"""This project's runs in Dagster's history: closing those whose process died, and deleting old ones."""
+
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import cache
+
+import dagster as dg
+
+from nl2sql_assets.orchestration.home import storage_errors
+from nl2sql_assets.orchestration.instance import settle
+from nl2sql_assets.orchestration.internals import delete_runs, op_tags
+from nl2sql_assets.orchestration.names import HOLDER_TAG, PLAN_TAG, PURGE_OP, REQUEST_TAG
+from nl2sql_assets.orchestration.partitions import PARTITION_TAG
+from nl2sql_assets.storage.state.requests import RunKey, claim_name
+from nl2sql_assets.storage.workspace import Workspace
+
+_UNDER_WAY = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+_ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+_RUNS_AT_ONCE = 500
+# A run from the UI gives up its claim just before Dagster records its end.
+_ENDING_SECONDS = 30
+
+
+class RunHistory:
+    def __init__(self, workspace: Workspace, instance: dg.DagsterInstance) -> None:
+        self._workspace = workspace
+        self._instance = instance
+        self._which_ops_are_ours = cache(self._read_ops)
+
+    def purge(self, older_than: datetime) -> int:
+        """A run that also has ops of other definitions is theirs to delete."""
+        return self._delete(dg.RunsFilter(statuses=_ENDED, updated_before=older_than), all)
+
+    def erase(self, tenant_id: str) -> int:
+        """Any run with an op of ours, since it holds the tenant's plan and parameters."""
+        return self._delete(dg.RunsFilter(statuses=_ENDED, tags={PARTITION_TAG: tenant_id}), any)
+
+    def close_dead_runs(self) -> None:
+        """A killed process cannot mark its run as failed, and the run would keep a place in the queue for ever."""
+        for run in self._instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY)):
+            if run.tags.get(HOLDER_TAG) == run.run_id and self._is_abandoned(run):
+                self.close(run.run_id)
+
+    def close(self, run_id: str) -> None:
+        run = self._instance.get_run_by_id(run_id)
+        if run is not None and not run.is_finished:
+            message = "The process that ran this request is gone. Unless it was published, resume the request."
+            self._instance.report_run_failed(run, message)
+
+    def _is_abandoned(self, run: dg.DagsterRun) -> bool:
+        key = RunKey(run.tags[PARTITION_TAG], run.tags[REQUEST_TAG], run.run_id)
+        # A run of several plans has a request for each, whose ids start alike.
+        claims = claim_name(key.tenant_id, key.request_id)
+        leases = self._workspace.leases
+        if any(leases.holder(name) == run.run_id for name in leases.liveness(claims)):
+            return False
+        ended_at = self._workspace.requests.last_end_of_run(key)
+        return ended_at is None or time.time() - ended_at > _ENDING_SECONDS
+
+    def _delete(self, runs: dg.RunsFilter, enough: Callable[[list[bool]], bool]) -> int:
+        with storage_errors(self._workspace.project):
+            self.close_dead_runs()
+            going = [run.run_id for run in self._runs(runs) if enough(self._which_ops_are_ours(run.job_snapshot_id))]
+            for start in range(0, len(going), _RUNS_AT_ONCE):
+                delete_runs(self._instance, going[start : start + _RUNS_AT_ONCE])
+            settle(self._instance)
+        return len(going)
+
+    def _runs(self, runs: dg.RunsFilter) -> Iterator[dg.DagsterRun]:
+        cursor = None
+        while page := self._instance.get_runs(runs, cursor, _RUNS_AT_ONCE):
+            yield from page
+            cursor = page[-1].run_id
+
+    def _read_ops(self, job_snapshot_id: str | None) -> list[bool]:
+        ops = op_tags(self._instance, job_snapshot_id) if job_snapshot_id else {}
+        return [PLAN_TAG in tags or name == PURGE_OP for name, tags in ops.items()] or [False]

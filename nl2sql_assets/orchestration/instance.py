@@ -1,0 +1,86 @@
+"""The Dagster instance that a project's home names: one that can live long and serve many threads."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from dagster._core.instance.ref import InstanceRef
+from dagster._core.storage.legacy_storage import CompositeStorage
+from dagster._core.storage.schedules import SqliteScheduleStorage
+from dagster._serdes import ConfigurableClassData
+
+from nl2sql_assets.orchestration.names import CHECKS, IO_MANAGER, REQUEST_RESOURCE
+from nl2sql_assets.orchestration.sqlite_storage import EventStorage, RunStorage
+from nl2sql_assets.project.document import dump_yaml
+
+_Type = dg.DagsterEventType
+_OF_AN_ASSET = (_Type.ASSET_MATERIALIZATION, _Type.ASSET_CHECK_EVALUATION)
+
+
+class Instance(dg.DagsterInstance):
+    """Stored homes name this class in their dagster.yaml, so it must stay importable from here."""
+
+    @classmethod
+    def config_schema(cls) -> dict[str, dg.Field]:
+        return {}
+
+    @staticmethod
+    def config_defaults(base_dir: str) -> Mapping[str, ConfigurableClassData | None]:
+        """What is used where dagster.yaml names no storage."""
+        history = Path(base_dir, "history")
+        parts = {
+            "run_storage": _configured(RunStorage, base_dir=str(history)),
+            "event_log_storage": _configured(EventStorage, base_dir=str(history / "runs")),
+            "schedule_storage": _configured(SqliteScheduleStorage, base_dir=str(Path(base_dir, "schedules"))),
+        }
+        together = _configured(CompositeStorage, **{name: part._asdict() for name, part in parts.items()})
+        return {**InstanceRef.config_defaults(base_dir), **parts, "storage": together}
+
+    def handle_new_event(self, event: dg.EventLogEntry, **options: Any) -> None:
+        happened = event.dagster_event
+        if happened is None:
+            super().handle_new_event(event, **options)
+            return
+        if _adds_nothing(happened):
+            return
+        # These tags repeat the event's own fields, and nothing reads them back.
+        happened = happened._replace(logging_tags={})
+        if happened.event_type in _OF_AN_ASSET:
+            happened = happened._replace(step_handle=None, node_handle=None)
+        super().handle_new_event(event._replace(dagster_event=happened), **options)
+
+    def get_yaml_python_handlers(self) -> Sequence[logging.Handler]:
+        return self._configured_handlers
+
+    @cached_property
+    def _configured_handlers(self) -> Sequence[logging.Handler]:
+        # Dagster calls logging.config.dictConfig for each run, even with nothing to configure. That closes
+        # the host program's handlers, and deadlocks with threads that are logging.
+        if not self.get_python_log_dagster_handler_config():
+            return []
+        return super().get_yaml_python_handlers()
+
+
+def settle(instance: dg.DagsterInstance) -> None:
+    """After a run or a purge, leave nothing in SQLite's write-ahead logs."""
+    for storage in (instance.run_storage, instance.event_log_storage):
+        if isinstance(storage, RunStorage | EventStorage):
+            storage.database.settle()
+
+
+def _adds_nothing(event: dg.DagsterEvent) -> bool:
+    """Our resources need no setting up, and a materialization or a check's result says all that an output does."""
+    if event.event_type in (_Type.RESOURCE_INIT_STARTED, _Type.RESOURCE_INIT_SUCCESS):
+        return f"[{IO_MANAGER}, {REQUEST_RESOURCE}]" in (event.message or "")
+    if event.event_type == _Type.HANDLED_OUTPUT:
+        return getattr(event.event_specific_data, "manager_key", None) == IO_MANAGER
+    if event.event_type == _Type.STEP_OUTPUT:
+        return event.step_output_data.output_name.endswith(tuple(CHECKS))
+    return False
+
+
+def _configured(storage: type, **config: object) -> ConfigurableClassData:
+    return ConfigurableClassData(storage.__module__, storage.__name__, dump_yaml(config))

@@ -1,0 +1,194 @@
+"""Admitting a request, once: check the plan, bind its parameters, and claim its id."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from nl2sql_assets.databases.connections import create_engine, datasource_url
+from nl2sql_assets.errors import Cancelled, RequestRefused, StoreError
+from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.ids import check_token
+from nl2sql_assets.project.parameters import decode_parameters, encode_parameters, resolve_parameters
+from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.fingerprints import connections_fingerprint, plan_fingerprint
+from nl2sql_assets.runtime.request import Request, refusal, refuse_if_published, unknown_request
+from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
+from nl2sql_assets.storage.retention.index import note_request
+from nl2sql_assets.storage.retention.listing import discard_request
+from nl2sql_assets.storage.retention.quota import check_quota
+from nl2sql_assets.storage.state.requests import RequestRecord, RunKey, State, claim_name
+from nl2sql_assets.storage.workspace import Workspace
+
+# How long a process waits for another one of its own run to finish admitting the request.
+_JOIN_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A request as its caller puts it. Nothing in it is checked yet."""
+
+    plan: Plan
+    tenant_id: str
+    request_id: str
+    run_id: str
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    resuming: bool = False
+    untrusted: bool = False
+    # Whether it waits for a worker before it starts.
+    queued: bool = False
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.tenant_id, self.request_id, self.run_id)
+
+    def refusal(self, reason: str) -> RequestRefused:
+        return refusal(self.tenant_id, self.request_id, reason)
+
+
+@contextmanager
+def admit(workspace: Workspace, ask: Ask) -> Iterator[Request]:
+    """Hold the request's id during the block. If another process of the same run holds it, load what it admitted."""
+    check_ask(workspace.project, ask)
+    claim = claim_name(ask.tenant_id, ask.request_id)
+    give_up = time.monotonic() + _JOIN_SECONDS
+    while not workspace.leases.acquire(claim, ask.run_id):
+        if workspace.leases.holder(claim) not in (None, ask.run_id) or time.monotonic() > give_up:
+            raise ask.refusal("is being run right now. Wait for it, or choose another request id")
+        if request := load(workspace, ask.plan, ask.key):
+            yield request
+            return
+        time.sleep(0.05)
+    with workspace.leases.keep(claim, ask.run_id):
+        # Under another team's executor, each step of a run claims the id anew.
+        request = load(workspace, ask.plan, ask.key)
+        if request is None:
+            request = _begin(workspace, ask)
+        else:
+            workspace.requests.update(ask.key, state="running", finished_at=None)
+        try:
+            yield request
+        finally:
+            # A request with no recorded end counts as failed, so this must not hide the block's own error.
+            with suppress(StoreError):
+                _record_end(request)
+
+
+def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
+    """The request, if this run has admitted it. This is how a step in another process gets it."""
+    record = workspace.requests.of_run(key)
+    if record is None:
+        return None
+    if not record.fingerprint.startswith(plan_fingerprint(workspace.project, plan, key.tenant_id)):
+        reason = (
+            f"began with a plan '{plan.name}' that differs from the copy here. "
+            "Give every worker the same project files, and leave a plan alone while it runs"
+        )
+        raise refusal(key.tenant_id, key.request_id, reason)
+    return Request.from_record(workspace, plan, record)
+
+
+def check_ask(project: Project, ask: Ask) -> None:
+    """What must hold whatever the parameters are."""
+    project.tenant(ask.tenant_id)
+    check_token(ask.request_id, "request id")
+    # First, because the other checks name datasources and tenants that this one must not learn of.
+    if ask.untrusted:
+        check_untrusted(project, ask.plan, ask.tenant_id)
+    check_plan(project, ask.plan)
+
+
+def bind(project: Project, ask: Ask) -> dict[str, object]:
+    """The parameters that the request would run with, if this tenant may run the plan with them."""
+    parameters = resolve_parameters(ask.plan, ask.parameters, project.tenant_parameters(ask.tenant_id))
+    _check_runnable(project, ask, parameters)
+    return parameters
+
+
+def _begin(workspace: Workspace, ask: Ask) -> Request:
+    refuse_if_published(workspace, ask.tenant_id, ask.request_id)
+    earlier = workspace.requests.get(ask.tenant_id, ask.request_id)
+    if earlier and earlier.request_id != ask.request_id:
+        raise ask.refusal(f"differs only in case from '{earlier.request_id}'. Choose another request id")
+    record = _resumed(workspace, ask, earlier) if ask.resuming else _afresh(workspace, ask, earlier)
+    request = Request.from_record(workspace, ask.plan, record)
+    workspace.requests.save(record, [*ask.plan.sub_queries, *ask.plan.combine])
+    return request
+
+
+def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> RequestRecord:
+    if earlier and ask.untrusted:
+        # A client that retries must get the first attempt's status, and not a second attempt.
+        raise ask.refusal("exists already. Ask for its status, or choose another request id")
+    parameters = encode_parameters(bind(workspace.project, ask))
+    check_quota(workspace, ask.tenant_id)
+    if earlier:
+        workspace.requests.forget([(ask.tenant_id, ask.request_id)])
+        discard_request(workspace, ask.tenant_id, ask.request_id)
+    now = time.time()
+    return RequestRecord(
+        tenant_id=ask.tenant_id,
+        request_id=ask.request_id,
+        plan=ask.plan.name,
+        adhoc_plan=ask.plan.document.text if ask.plan.is_adhoc else None,
+        fingerprint=":".join(_fingerprints(workspace.project, ask).values()),
+        parameters=parameters,
+        run_ids=[ask.run_id],
+        started_at=now,
+        created_at=now,
+        state="queued" if ask.queued else "running",
+        untrusted=ask.untrusted,
+    )
+
+
+def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> RequestRecord:
+    if earlier is None:
+        raise unknown_request(ask.tenant_id, ask.request_id)
+    if earlier.untrusted:
+        check_untrusted(workspace.project, ask.plan, ask.tenant_id)
+    _check_runnable(workspace.project, ask, decode_parameters(earlier.parameters))
+    fingerprints = _fingerprints(workspace.project, ask)
+    for (what, now), then in zip(fingerprints.items(), earlier.fingerprint.split(":"), strict=True):
+        if then != now:
+            raise ask.refusal(f"cannot be resumed, as its {what} has changed. Undo that, or run the plan anew")
+    return replace(
+        earlier,
+        run_ids=[*earlier.run_ids, ask.run_id],
+        started_at=time.time(),
+        state="running",
+        finished_at=None,
+        stop_requested_at=None,
+        errors=[],
+    )
+
+
+def _fingerprints(project: Project, ask: Ask) -> dict[str, str]:
+    return {
+        "plan": plan_fingerprint(project, ask.plan, ask.tenant_id),
+        "connection": connections_fingerprint(project, ask.plan, ask.tenant_id),
+    }
+
+
+def _check_runnable(project: Project, ask: Ask, parameters: Mapping[str, object]) -> None:
+    check_plan_for(project, ask.plan, ask.tenant_id, parameters)
+    if project.config.execution.executor == "celery":
+        # Only the workers need the datasources' secrets.
+        return
+    # A missing variable or driver is a config error, best reported before anything runs.
+    for name in ask.plan.datasources():
+        datasource = project.datasource(ask.tenant_id, name)
+        if datasource.settings.url is not None:
+            create_engine(datasource_url(datasource), writable=False)
+
+
+def _record_end(request: Request) -> None:
+    record = request.workspace.requests.of_run(request.key)
+    if record is None:
+        return
+    state: State = "failed"
+    if request.is_published():
+        state = "published"
+    elif record.has_error(Cancelled.code):
+        state = "cancelled"
+    request.workspace.requests.update(request.key, state=state, finished_at=time.time())
+    note_request(request.workspace, request.tenant_id, request.request_id)

@@ -1,0 +1,90 @@
+"""Finding a plan's columns, and so its misspelt names, without reading a row."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from weakref import WeakSet
+
+import pyarrow as pa
+
+from nl2sql_assets.combine.run import Settings, bind_combine
+from nl2sql_assets.errors import CombineError, Nl2sqlError, Stopped
+from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.supervision import Supervisor
+from nl2sql_assets.sources.choice import source_for
+from nl2sql_assets.sources.protocol import Reading
+from nl2sql_assets.streaming.stopping import stoppable
+
+# An extraction that ends sooner than this is not worth a second call to its database.
+_PATIENCE_SECONDS = 0.5
+_bound: WeakSet[Supervisor] = WeakSet()
+
+
+def reading_of(request: Request, node_id: str) -> Reading:
+    query = request.plan.sub_queries[node_id]
+    return Reading(
+        node_id=node_id,
+        query=query,
+        datasource=request.project.datasource(request.tenant_id, query.datasource),
+        tenant_id=request.tenant_id,
+        request_id=request.request_id,
+        parameters=request.sql_parameters,
+        batch_size=request.project.config.results.fetch_batch_size,
+    )
+
+
+def combine_settings(request: Request) -> Settings:
+    return Settings(
+        parameters=request.sql_parameters,
+        time_zone=request.project.time_zone(request.tenant_id) or "UTC",
+        memory_budget_mb=request.project.config.results.memory_budget_mb,
+        memory_limit_mb=request.limits.memory_mb,
+    )
+
+
+def known_columns(request: Request) -> tuple[dict[str, pa.Schema], list[Nl2sqlError]]:
+    """The columns of each node where they can be known, and what was refused on the way."""
+    schemas: dict[str, pa.Schema | None] = {}
+    errors: list[Nl2sqlError] = []
+    for node_id in request.plan.sub_queries:
+        try:
+            schemas[node_id] = source_for(reading_of(request, node_id)).columns()
+        except Stopped:
+            raise
+        except Nl2sqlError as error:
+            error.node_id = node_id
+            errors.append(error)
+            schemas[node_id] = None
+    known = {node_id: schema for node_id, schema in schemas.items() if schema is not None}
+    try:
+        if request.plan.combine:
+            known |= bind_combine(request.plan, schemas, combine_settings(request))
+    except CombineError as error:
+        errors.append(error)
+    return known, errors
+
+
+@contextmanager
+def binding_meanwhile(supervisor: Supervisor) -> Iterator[None]:
+    """If the block takes long, bind the combine beside it, so that a misspelt name does not wait for the rows."""
+    plan = supervisor.request.plan
+    timer = threading.Timer(_PATIENCE_SECONDS, _bind_once, [supervisor])
+    timer.daemon = True
+    if plan.combine and plan.dialect == "duckdb":
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _bind_once(supervisor: Supervisor) -> None:
+    if supervisor in _bound:
+        return
+    _bound.add(supervisor)
+    # Any other failure shows when its own step runs.
+    with suppress(Exception), stoppable(supervisor.stop):
+        _, errors = known_columns(supervisor.request)
+        for error in errors:
+            if isinstance(error, CombineError):
+                supervisor.halt(error)
