@@ -49,6 +49,12 @@ class QuotaExceeded(Nl2sqlError):
     code = "quota_exceeded"
 
 
+class TooManyWaiting(Nl2sqlError):
+    """The tenant has as many requests in the queue as it may."""
+
+    code = "too_many_waiting"
+
+
 class RunFailed(Nl2sqlError):
     """A run started and published nothing."""
 

@@ -1,8 +1,9 @@
 """The Python facade: run plans, read results, manage storage."""
 
 import os
+import threading
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from nl2sql_assets.engine.outcome import RunOutcome
 from nl2sql_assets.engine.plans import PlanSource
@@ -14,6 +15,12 @@ from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.protocol import ResultStore
 
+if TYPE_CHECKING:
+    from nl2sql_assets.engine.asking import AskedPlan, Asking, CheckReport
+    from nl2sql_assets.engine.queue import RequestQueue
+    from nl2sql_assets.runtime.catalog import Catalog
+    from nl2sql_assets.runtime.status import Status
+
 
 class Engine:
     """One engine serves any number of threads. Keep it: its first run is slow, and the later ones are quick."""
@@ -21,6 +28,8 @@ class Engine:
     def __init__(self, workspace: Workspace) -> None:
         """Use `Engine.load`."""
         self._runner = Runner(workspace)
+        self._queue: RequestQueue | None = None
+        self._lock = threading.Lock()
 
     @classmethod
     def load(cls, project_dir: str | os.PathLike[str] | None = None, *, results: ResultStore | None = None) -> Self:
@@ -34,7 +43,11 @@ class Engine:
         self.close()
 
     def close(self) -> None:
-        """Let go of connections and files. A program that never calls this loses nothing."""
+        """Wait for submitted requests, and let go of connections. A program that never calls this loses nothing."""
+        with self._lock:
+            queue, self._queue = self._queue, None
+        if queue is not None:
+            queue.close()
         self._runner.close()
 
     def run(
@@ -52,12 +65,49 @@ class Engine:
         """Finish a failed or killed request, keeping its finished sub-queries."""
         return self._runner.resume(tenant, request_id)
 
+    def submit(
+        self,
+        plan: "AskedPlan",
+        *,
+        tenant: str,
+        parameters: Mapping[str, Any] | None = None,
+        request_id: str | None = None,
+    ) -> "Status":
+        """Queue a plan that is not trusted, a saved one's name or a dict, and return at once."""
+        return self._asking().submit(plan, tenant, parameters, request_id)
+
+    def status(self, request_id: str, *, tenant: str, wait_seconds: float = 0) -> "Status":
+        """What has become of a request, however it was started. Waits up to this long for it to end."""
+        return self._asking().status(tenant, request_id, wait_seconds)
+
+    def cancel(self, request_id: str, *, tenant: str) -> "Status":
+        """Stop a request, in whichever process it runs."""
+        return self._asking().cancel(tenant, request_id)
+
+    def check(self, plan: "AskedPlan", *, tenant: str, parameters: Mapping[str, Any] | None = None) -> "CheckReport":
+        """Whether `submit` would take the plan, and its nodes' columns. No row is read."""
+        return self._asking().check(plan, tenant, parameters)
+
+    def catalog(self, tenant: str) -> "Catalog":
+        """The tables and saved plans that this tenant's submitted plans may use."""
+        return self._asking().catalog(tenant)
+
     def results(self, tenant: str) -> ResultReader:
         return self._runner.workspace.reader(tenant)
 
     @property
     def storage(self) -> Storage:
         return self._runner.storage
+
+    def _asking(self) -> "Asking":
+        from nl2sql_assets.engine.asking import Asking
+        from nl2sql_assets.engine.queue import RequestQueue, worker_count
+
+        workspace = self._runner.workspace
+        with self._lock:
+            if self._queue is None:
+                self._queue = RequestQueue([self._runner.execute] * worker_count(workspace.project))
+            return Asking(workspace, self._runner.plans, self._queue)
 
 
 def open_workspace(project_dir: str | os.PathLike[str] | None, results: ResultStore | None = None) -> Workspace:

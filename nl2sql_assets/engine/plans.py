@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.folder import PLAN_SUFFIXES, Project
+from nl2sql_assets.project.from_mapping import plan_from_mapping
 from nl2sql_assets.project.loading import parse_plan, read_plan
 from nl2sql_assets.project.plan import Plan
 
@@ -24,7 +24,7 @@ class Plans:
     def find(self, source: PlanSource) -> Plan:
         """A saved plan by name, or an ad-hoc one from a file or a mapping."""
         if isinstance(source, Mapping):
-            return parse_plan(dump_yaml(source).encode())
+            return plan_from_mapping(source)
         path = Path(source)
         if isinstance(source, str) and path.name == source and path.suffix.lower() not in PLAN_SUFFIXES:
             return self.saved(source)

@@ -14,6 +14,7 @@ from nl2sql_assets.orchestration.names import REQUEST_RESOURCE
 from nl2sql_assets.project.datasource import allows_adhoc
 from nl2sql_assets.project.document import DATE_LIKE, dump_yaml, parse_document
 from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.from_mapping import plan_from_mapping
 from nl2sql_assets.project.loading import MAX_PLAN_BYTES, parse_plan
 from nl2sql_assets.project.parameters import as_json, check_declared, encode_parameters
 from nl2sql_assets.project.plan import Plan
@@ -66,7 +67,7 @@ def read_plan(config: RequestConfig) -> Plan:
     if isinstance(written, Mapping) and isinstance(written.get("parameters"), Mapping):
         defaults = {name: _as_typed(name, value) for name, value in written["parameters"].items()}
         written = {**written, "parameters": defaults}
-    plan = parse_plan(dump_yaml(written).encode())
+    plan = plan_from_mapping(written)
     for node_id, query in plan.sub_queries.items():
         sent = query.model_dump(include={"loop": True, "http": {"params", "headers"}})
         _refuse_booleans(f"A value that sub-query '{node_id}' sends", sent)

@@ -17,6 +17,8 @@ from ruamel.yaml.representer import SafeRepresenter
 from nl2sql_assets.errors import ConfigError
 
 MAX_DEPTH = 50
+# Starts a document that we wrote from a mapping. Nobody has seen its lines, so errors cite none.
+GENERATED = "# Given as a mapping.\n"
 KeyPath = Sequence[str | int]
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"nesting is over {MAX_DEPTH} deep, or an alias refers to itself. Flatten it."
@@ -43,7 +45,11 @@ class Document:
         while known and known not in self.lines:
             known = known[:-1]
         key = f"{'.'.join(map(str, path))}: " if path else ""
-        return ConfigError(f"{self.origin}, line {self.lines.get(known, 1)}: {key}{message}")
+        line = "" if self.text.startswith(GENERATED) else f", line {self.lines.get(known, 1)}"
+        error = ConfigError(f"{self.origin}{line}: {key}{message}")
+        if len(path) > 1 and path[0] in ("sub_queries", "combine"):
+            error.node_id = str(path[1])
+        return error
 
 
 def read_document(path: Path, origin: str, max_bytes: int) -> Document:

@@ -85,6 +85,9 @@ def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
             "Give every worker the same project files, and leave a plan alone while it runs"
         )
         raise refusal(key.tenant_id, key.request_id, reason)
+    if record.untrusted:
+        # This process may have another config than the one that admitted the request.
+        check_untrusted(workspace.project, plan, key.tenant_id)
     return Request.from_record(workspace, plan, record)
 
 
@@ -190,5 +193,5 @@ def _record_end(request: Request) -> None:
         state = "published"
     elif record.has_error(Cancelled.code):
         state = "cancelled"
-    request.workspace.requests.update(request.key, state=state, finished_at=time.time())
     note_request(request.workspace, request.tenant_id, request.request_id)
+    request.workspace.requests.update(request.key, state=state, finished_at=time.time())

@@ -103,6 +103,16 @@ class Requests:
             if _locked(connection, key):
                 connection.execute(_update(key), columns)
 
+    def start(self, key: RunKey) -> float | None:
+        """Move a queued request to running, and return the time. None if it was told to stop while it waited."""
+        with self._database.transaction() as connection:
+            record = _locked(connection, key)
+            if record is None or record.stop_requested_at is not None:
+                return None
+            now = time.time()
+            connection.execute(_update(key), {"state": "running", "started_at": now})
+        return now
+
     def add_error(self, key: RunKey, error: ErrorDetail) -> None:
         with self._database.transaction() as connection:
             record = _locked(connection, key)

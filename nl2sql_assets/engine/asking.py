@@ -1,0 +1,180 @@
+"""What a tenant may do with plans that nobody has reviewed: submit, follow, cancel and check them.
+
+`Engine`, the HTTP routes and the MCP tools all come through here, so the same rules hold for each.
+"""
+
+import threading
+import time
+import uuid
+from collections.abc import Mapping
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+
+import pyarrow as pa
+
+from nl2sql_assets.columns.names import type_name
+from nl2sql_assets.engine.plans import Plans
+from nl2sql_assets.engine.queue import RequestQueue
+from nl2sql_assets.errors import ConfigError, ErrorDetail, LimitExceeded, RequestRefused, nearest
+from nl2sql_assets.project.ids import check_token
+from nl2sql_assets.project.parameters import as_json, decode_parameters, encode_parameters
+from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.admission import Ask, admit, bind, check_ask
+from nl2sql_assets.runtime.binding import known_columns
+from nl2sql_assets.runtime.catalog import Catalog, describe_datasources, describe_plan, may_run
+from nl2sql_assets.runtime.health import check_execution
+from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.status import Status, ask_to_cancel, status_of
+from nl2sql_assets.storage.artifacts.models import Record
+from nl2sql_assets.storage.state.requests import RequestRecord
+from nl2sql_assets.storage.workspace import Workspace
+from nl2sql_assets.streaming.stopping import Stop, stoppable
+
+# A saved plan's name, or a plan. Never a path.
+AskedPlan = str | Mapping[str, object]
+POLL_SECONDS = 0.1
+CANCEL_SECONDS = 3
+_CHECK_SECONDS = 30
+# How long a retry waits for the attempt before it to be recorded.
+_TWIN_SECONDS = 5
+
+
+class ColumnSummary(Record):
+    name: str
+    type: str
+
+
+class CheckReport(Record):
+    """`columns` has each node whose columns can be known without reading a row."""
+
+    ok: bool
+    errors: list[ErrorDetail]
+    columns: dict[str, list[ColumnSummary]] = {}
+
+
+class Asking:
+    def __init__(self, workspace: Workspace, plans: Plans, queue: RequestQueue) -> None:
+        self._workspace = workspace
+        self._project = workspace.project
+        self._plans = plans
+        self._queue = queue
+
+    def submit(
+        self, plan: AskedPlan, tenant_id: str, parameters: Mapping[str, object] | None, request_id: str | None
+    ) -> Status:
+        """Admit the request and queue it. Asking the same again under its id only gives its status."""
+        ask = self._ask(plan, tenant_id, parameters, request_id)
+        check_execution(self._workspace)
+        give_up = time.monotonic() + _TWIN_SECONDS
+        while request_id is None or not self._was_asked_before(ask):
+            try:
+                self._enqueue(ask)
+                break
+            except RequestRefused:
+                is_published = self._workspace.is_published(tenant_id, ask.request_id)
+                if request_id is None or time.monotonic() > give_up or (is_published and not self._record(ask)):
+                    raise
+            time.sleep(POLL_SECONDS)
+        return status_of(self._workspace, tenant_id, ask.request_id)
+
+    def status(self, tenant_id: str, request_id: str, wait_seconds: float = 0) -> Status:
+        """Waits up to this long for the request to end."""
+        give_up = time.monotonic() + wait_seconds
+        while True:
+            status = status_of(self._workspace, tenant_id, request_id)
+            left = give_up - time.monotonic()
+            if status.has_ended or left <= 0:
+                return status
+            if ended := self._queue.end_of(tenant_id, request_id):
+                wait([ended], min(left, 1))
+            else:
+                time.sleep(min(left, POLL_SECONDS))
+
+    def cancel(self, tenant_id: str, request_id: str, wait_seconds: float = CANCEL_SECONDS) -> Status:
+        ask_to_cancel(self._workspace, tenant_id, request_id)
+        self._queue.drop(tenant_id, request_id)
+        return self.status(tenant_id, request_id, wait_seconds)
+
+    def check(self, plan: AskedPlan, tenant_id: str, parameters: Mapping[str, object] | None) -> CheckReport:
+        self._project.tenant(tenant_id)
+        stop = Stop()
+        too_slow = LimitExceeded(f"The check took longer than {_CHECK_SECONDS} seconds. Simplify the plan.")
+        timer = threading.Timer(_CHECK_SECONDS, stop.set, [too_slow])
+        timer.start()
+        try:
+            with stoppable(stop):
+                schemas, errors = known_columns(self._unclaimed(self._ask(plan, tenant_id, parameters, None)))
+        except (ConfigError, LimitExceeded) as error:
+            return CheckReport(ok=False, errors=[error.detail()])
+        finally:
+            timer.cancel()
+        columns = {node_id: [_column(field) for field in schema] for node_id, schema in schemas.items()}
+        return CheckReport(ok=not errors, errors=[error.detail() for error in errors], columns=columns)
+
+    def catalog(self, tenant_id: str, *, with_datasources: bool = True) -> Catalog:
+        self._project.tenant(tenant_id)
+        plans = self._saved_plans(tenant_id)
+        return Catalog(
+            datasources=describe_datasources(self._project, tenant_id) if with_datasources else {},
+            plans={name: describe_plan(self._project, plan, tenant_id) for name, plan in plans.items()},
+        )
+
+    def _ask(
+        self, plan: AskedPlan, tenant_id: str, parameters: Mapping[str, object] | None, request_id: str | None
+    ) -> Ask:
+        self._project.tenant(tenant_id)
+        run_id = str(uuid.uuid4())
+        request_id = run_id if request_id is None else check_token(request_id, "request id")
+        found = self._find(plan, tenant_id)
+        return Ask(found, tenant_id, request_id, run_id, parameters or {}, untrusted=True, queued=True)
+
+    def _find(self, plan: AskedPlan, tenant_id: str) -> Plan:
+        if isinstance(plan, Mapping):
+            return self._plans.find({"dialect": "duckdb", **plan})
+        if not isinstance(plan, str):
+            raise ConfigError("A plan is a saved plan's name, or an object with sub_queries.")
+        with suppress(ConfigError):
+            saved = self._plans.saved(plan)
+            if may_run(self._project, saved, tenant_id):
+                return saved
+        # The same words for a plan that is missing, broken or another tenant's.
+        raise ConfigError(f"There is no saved plan {plan!r:.140}. {nearest(plan[:140], self._saved_plans(tenant_id))}")
+
+    def _saved_plans(self, tenant_id: str) -> dict[str, Plan]:
+        plans = {}
+        for name in self._project.plan_files():
+            with suppress(ConfigError):
+                plans[name] = self._plans.saved(name)
+        return {name: plan for name, plan in plans.items() if may_run(self._project, plan, tenant_id)}
+
+    def _enqueue(self, ask: Ask) -> None:
+        with self._queue.place_for(ask.tenant_id, self._project.config.service.max_waiting_per_tenant):
+            claim = ExitStack()
+            self._queue.add(claim.enter_context(admit(self._workspace, ask)), claim)
+
+    def _record(self, ask: Ask) -> RequestRecord | None:
+        return self._workspace.requests.get(ask.tenant_id, ask.request_id)
+
+    def _was_asked_before(self, ask: Ask) -> bool:
+        """Raises if the id stands for something else."""
+        record = self._record(ask)
+        if record is None:
+            return False
+        is_same = record.request_id == ask.request_id and record.plan == ask.plan.name
+        if is_same and ask.plan.is_adhoc:
+            is_same = self._plans.of_record(record).document.data == ask.plan.document.data
+        if is_same:
+            is_same = as_json(decode_parameters(record.parameters)) == as_json(self._unclaimed(ask).parameters)
+        if not is_same:
+            raise ask.refusal("is taken by another plan or other parameters. Choose another request id")
+        return True
+
+    def _unclaimed(self, ask: Ask) -> Request:
+        """The request as it would be admitted."""
+        check_ask(self._project, ask)
+        parameters = decode_parameters(encode_parameters(bind(self._project, ask)))
+        return Request(self._workspace, ask.plan, *ask.key, parameters, time.time(), untrusted=True)
+
+
+def _column(field: pa.Field) -> ColumnSummary:
+    return ColumnSummary(name=field.name, type="unknown" if pa.types.is_null(field.type) else type_name(field.type))
