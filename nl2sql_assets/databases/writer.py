@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from nl2sql_assets.databases.column_type import ColumnType, Refusal
-from nl2sql_assets.databases.connections import connect
+from nl2sql_assets.databases.connections import datasource_url, opened
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.streaming.stopping import raise_if_stopped, sleep
 
@@ -109,21 +109,21 @@ class TableWriter(ABC):
         self.lock_seconds = min(datasource.settings.timeout_seconds or _LOCK_SECONDS, _LOCK_SECONDS)
         # Ends the running statement, from another thread.
         self.interrupt: Callable[[], None] = lambda: None
-        self._owner: sa.Connection | None = None
+        self._is_open = False
         self._in_transaction = False
 
     def open(self) -> None:
-        if self._owner is None:
-            self._owner = connect(self.datasource, writable=True).execution_options(isolation_level="AUTOCOMMIT")
-            self.connection = cast(Any, self._owner.connection.driver_connection)
+        if not self._is_open:
+            url = datasource_url(self.datasource)
+            self.connection = opened(self.datasource, url, lambda: self.connect(url))
+            self._is_open = True
             self.cursor = self.connection.cursor()
-            self.prepare()
+            self.prepare(url)
 
     def close(self) -> None:
-        if self._owner is not None:
-            # Invalidating closes it without the rollback that a lost connection would fail.
-            self._owner.invalidate()
-            self._owner.close()
+        if self._is_open:
+            with suppress(self.driver_error):
+                self.connection.close()
 
     @classmethod
     def sql(cls, statement: sa.ClauseElement | str) -> str:
@@ -228,8 +228,12 @@ class TableWriter(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def prepare(self) -> None:
-        """Set up a new connection, so that it can be interrupted and no server setting changes a value."""
+    def connect(self, url: sa.URL) -> Any:
+        """The driver's own connection."""
+
+    @abstractmethod
+    def prepare(self, url: sa.URL) -> None:
+        """Set a new connection up to autocommit, to be interruptible, and so that no setting changes a value."""
 
     @abstractmethod
     def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:

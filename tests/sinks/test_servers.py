@@ -102,6 +102,6 @@ def test_text_reaches_a_sql_ascii_database_in_the_urls_encoding(postgres, write,
     postgres.run(f"CREATE DATABASE {name} ENCODING SQL_ASCII TEMPLATE template0")
     url = f"{postgres.url.rpartition('/')[0]}/{name}?client_encoding=latin1"
     database = Database("postgresql", url, partial(connect_to_postgres, url))
-    write(database, [{"id": 0, "v": "é"}], **keys)
-    assert database.run("SELECT v, octet_length(v) FROM t") == [("é", 1)]
+    write(database, [{"id": 0, "v": "é"}], [*LARGE, {"id": -1, "v": "é"}], **keys)
+    assert database.run("SELECT v, octet_length(v) FROM t WHERE id <= 0") == [("é", 1)] * 2
     assert "has a character that" in write.refused(database, [{"id": 0, "v": "😀"}], **keys)

@@ -7,14 +7,15 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pymysql
 import sqlalchemy as sa
 from pymysql.constants import ER
 from sqlalchemy.dialects import mysql
 
 from nl2sql_assets.databases.column_type import ColumnType, Refusal, family_of
-from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.databases.fitting import scale_needed
+from nl2sql_assets.databases.mysql.backend import open_connection
 from nl2sql_assets.databases.mysql.declarations import column_type, is_exact
 from nl2sql_assets.databases.mysql.killing import SessionKiller
 from nl2sql_assets.databases.writer import (
@@ -34,6 +35,8 @@ _MAX_NAME = 64
 _MAX_PRECISION, _MAX_SCALE = 65, 30
 # An index holds 3072 bytes, at 4 a character, and tenant_id takes 128 characters.
 _KEY_CHARACTERS = 640
+# Under the smallest packet limit that servers have by default.
+_STATEMENT_CHARACTERS = 1 << 19
 _STAGED = TableName(None, "nl2sql_staged")
 # For servers that demand a primary key. SELECT * does not show it.
 _ROW_ID = "nl2sql_row_id"
@@ -70,8 +73,13 @@ class MySqlWriter(TableWriter):
     driver_error = pymysql.Error
     dialect = mysql.dialect(paramstyle="named")
 
-    def prepare(self) -> None:
-        self.interrupt = SessionKiller(datasource_url(self.datasource), self.connection).kill
+    def connect(self, url: sa.URL) -> pymysql.Connection:
+        return open_connection(url)
+
+    def prepare(self, url: sa.URL) -> None:
+        self.connection.autocommit(True)
+        self._killer = SessionKiller(url, self.connection)
+        self.interrupt = self._interrupt
         seconds = math.ceil(self.lock_seconds)
         self.run(
             "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', "
@@ -201,10 +209,36 @@ class MySqlWriter(TableWriter):
         names = "'sql_require_primary_key', 'innodb_force_primary_key'"
         return any(value == "ON" for _, value in self.run(f"SHOW VARIABLES WHERE Variable_name IN ({names})"))
 
+    def _interrupt(self) -> None:
+        # The connection may have closed in the meantime.
+        with suppress(OSError):
+            self._killer.kill()
+
     def _insert(self, statement: str, rows: pa.RecordBatch) -> None:
-        """The driver joins the rows into statements that stay under the server's packet limit."""
-        values = list(zip(*map(_bindable, rows.columns), strict=True))
-        self.cursor.executemany(self.with_placeholders(statement), values)
+        """Many rows to a statement. The driver's executemany does the same, but is slower."""
+        start, _, end = statement.partition(", ".join([VALUE.name] * rows.num_columns))
+        held: list[str] = []
+        size = 0
+        for row in pc.binary_join_element_wise(*map(self._literals, rows.columns), ",").to_pylist():
+            if held and size + len(row) > _STATEMENT_CHARACTERS:
+                self.run(start + "),(".join(held) + end)
+                held, size = [], 0
+            held.append(row)
+            size += len(row)
+        self.run(start + "),(".join(held) + end)
+
+    def _literals(self, values: pa.Array) -> pa.Array:
+        kind = values.type
+        if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
+            return values.cast(pa.string()).fill_null("NULL")
+        if pa.types.is_timestamp(kind):
+            values = values.cast(pa.timestamp("us"))
+        if pa.types.is_temporal(kind):
+            values = values.cast(pa.string())
+        # The driver quotes each distinct value once.
+        distinct = values.dictionary_encode()
+        quoted = pa.array(map(self.connection.escape, distinct.dictionary.to_pylist()), pa.string())
+        return quoted.take(distinct.indices).fill_null("NULL")
 
     def _merge(self, upsert: Upsert, rows: pa.RecordBatch, layout: Layout) -> None:
         target, staged = upsert.table.with_columns(upsert.names), _STAGED.with_columns(upsert.names)
@@ -236,11 +270,3 @@ def _insert_statement(table: TableName, names: tuple[str, ...], upsert: Upsert |
 
 def _as_bytes(column: sa.ColumnElement[str]) -> sa.ColumnElement[bytes]:
     return sa.cast(column, sa.LargeBinary)
-
-
-def _bindable(values: pa.Array) -> list[object]:
-    if pa.types.is_timestamp(values.type):
-        values = values.cast(pa.timestamp("us"))
-    if pa.types.is_temporal(values.type):
-        values = values.cast(pa.string())
-    return list(values.to_pylist())

@@ -19,6 +19,7 @@ from sqlalchemy.dialects import postgresql
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.column_type import ColumnType, Refusal, family_of, misfit
 from nl2sql_assets.databases.postgres import catalog
+from nl2sql_assets.databases.postgres.backend import open_connection
 from nl2sql_assets.databases.postgres.cancelling import canceller
 from nl2sql_assets.databases.postgres.declarations import MAX_NAME_BYTES, column_type, unrounded
 from nl2sql_assets.databases.postgres.session import choose_encoding, own_settings
@@ -46,7 +47,11 @@ class PostgresWriter(TableWriter):
     driver_error = psycopg2.Error
     dialect = postgresql.dialect(paramstyle="named")
 
-    def prepare(self) -> None:
+    def connect(self, url: sa.URL) -> psycopg2.extensions.connection:
+        return open_connection(url)
+
+    def prepare(self, url: sa.URL) -> None:
+        self.connection.autocommit = True
         self.interrupt = canceller(self.connection)
         choose_encoding(self.connection, self.datasource)
         self._settings = {"extra_float_digits": 3, **own_settings(self.datasource)}

@@ -12,6 +12,7 @@ from sqlalchemy.dialects import sqlite
 
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.column_type import ColumnType, Family, family_of
+from nl2sql_assets.databases.sqlite.backend import open_connection
 from nl2sql_assets.databases.writer import VALUE, Expression, Failure, Layout, TableName, TableWriter, Upsert, spoken
 
 _NEW = {"decimal": "NUMERIC", "float": "REAL", "bytes": "BLOB", "bool": "BOOLEAN"}
@@ -44,7 +45,11 @@ class SqliteWriter(TableWriter):
     def with_placeholders(self, statement: sa.ClauseElement | str) -> str:
         return self.sql(statement).replace(VALUE.name, "?")
 
-    def prepare(self) -> None:
+    def connect(self, url: sa.URL) -> sqlite3.Connection:
+        return open_connection(url, writable=True)
+
+    def prepare(self, url: sa.URL) -> None:
+        self.connection.isolation_level = None
         self.interrupt = self._interrupt
         # SQLite's own wait for a lock cannot be interrupted, so it is short, and `run` repeats it.
         self.run(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
