@@ -1,14 +1,45 @@
 """The shape of nl2sql.yaml."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, StrictBool
+from pydantic import AfterValidator, ConfigDict, StrictBool
 
 from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive
 from nl2sql_assets.project.time_zone import TimeZone
 
 DEFAULT_PATH_TEMPLATE = "<tenant_id>/<request_id>/<sub_query_id>.parquet"
+OTHER_TABLES = "*"
+
+
+def _not_blank(where: str | None) -> str | None:
+    if where is not None and not where.strip():
+        raise ValueError("is empty. Write a condition, or remove the key to show every row.")
+    return where
+
+
+def _function_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", name, re.ASCII):
+        raise ValueError("must be a function's name, such as fiscal_quarter or reports.fiscal_quarter.")
+    if name.lower().rpartition(".")[2] == "set_config":
+        raise ValueError("would let a plan change the session's settings. Remove it.")
+    return name
+
+
+class TableRule(Model):
+    """What a tenant may see of one table or view."""
+
+    where: Annotated[str | None, AfterValidator(_not_blank)] = None
+    """The tenant's rows, as SQL. It may use :tenant_id and the tenant's fixed parameters. Default: all."""
+    hide: list[str] = []
+    """Columns that plans cannot see."""
+    description: str | None = None
+    """For the catalog. Default: the database's comment."""
+
+    @property
+    def restricts(self) -> bool:
+        return self.where is not None or bool(self.hide)
 
 
 class DatasourceConfig(Model):
@@ -42,6 +73,10 @@ class DatasourceConfig(Model):
     """Whether ad-hoc plans may use it. Default: true, unless it is writable."""
     fast_path: StrictBool = True
     """False forces the generic, row-by-row way of reading."""
+    tables: Annotated[dict[str, Annotated[TableRule, BlankIsEmpty]] | None, BlankIsEmpty] = None
+    """All that plans may see, by table or schema.table. "*" is every other table of the default schema."""
+    functions: list[Annotated[str, AfterValidator(_function_name)]] = []
+    """Functions that plans may call under tables or settings, beyond the built-in safe ones."""
     settings: Annotated[dict[str, str], BlankIsEmpty] = {}
     """PostgreSQL settings for each sub-query's transaction. A value may be :tenant_id or a tenant's :parameter."""
 

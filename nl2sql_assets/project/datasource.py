@@ -1,13 +1,16 @@
 """A datasource as one tenant sees it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nl2sql_assets.project.config import DatasourceConfig
+from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig
 
 LOCATION_KEYS = ("url", "base_url", "adapter")
+_POSTGRES = ("postgresql", "postgres")
+_GUARDED = (*_POSTGRES, "mysql", "mariadb", "sqlite")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Datasource:
 def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> dict[str, Any]:
     base = shared.model_dump(exclude_unset=True) if shared else {}
     over = own.model_dump(exclude_unset=True) if own else {}
+    has_own_address = any(over.get(key) != base.get(key) for key in LOCATION_KEYS if key in over)
     if any(key in over for key in LOCATION_KEYS):
         # The shared headers hold credentials for the shared address, and must not go to another.
         base = {key: value for key, value in base.items() if key not in (*LOCATION_KEYS, "headers")}
@@ -34,9 +38,38 @@ def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> di
         replaced = {name.lower() for name in over["headers"]}
         kept = {name: value for name, value in base.get("headers", {}).items() if name.lower() not in replaced}
         over["headers"] = kept | over["headers"]
-    if "options" in over:
-        over["options"] = base.get("options", {}) | over["options"]
+    for key in {"options", "settings"} & over.keys():
+        over[key] = base.get(key, {}) | over[key]
+    if "tables" in over:
+        over["tables"] = _overlaid_tables(base.get("tables", {}), over["tables"], has_own_address)
     return base | over
+
+
+def _overlaid_tables(shared: dict[str, Any], own: dict[str, Any], has_own_address: bool) -> dict[str, Any]:
+    """The tenant's list of tables, each with the keys of the shared entry that it does not set itself."""
+    by_folded = {name.casefold(): rule for name, rule in shared.items()}
+    tables = {}
+    for name, rule in own.items():
+        tables[name] = shared.get(name, by_folded.get(name.casefold(), {})) | rule
+    if OTHER_TABLES in own and not has_own_address:
+        # In the shared database, "*" would otherwise lift the rules of the tables that the tenant does not name.
+        named = {name.casefold() for name in own}
+        tables |= {name: rule for name, rule in shared.items() if name.casefold() not in named}
+    return tables
+
+
+def misplaced_key(settings: DatasourceConfig) -> tuple[str, str] | None:
+    """`tables` or `settings` on a datasource that cannot enforce it, and why. A URL not yet filled in passes."""
+    if settings.url is None and settings.base_url is None and settings.adapter is None:
+        return None
+    scheme = re.split("[+:]", (settings.url or "").strip())[0].lower()
+    if "$" in scheme:
+        return None
+    if settings.tables is not None and scheme not in _GUARDED:
+        return "tables", "applies only to PostgreSQL, MySQL, MariaDB and SQLite. Remove it, and limit the account."
+    if settings.settings and scheme not in _POSTGRES:
+        return "settings", "applies only to PostgreSQL. Remove it."
+    return None
 
 
 def kind_of(settings: DatasourceConfig) -> Literal["sql", "http"]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, TenantConfig
-from nl2sql_assets.project.datasource import LOCATION_KEYS, Datasource, overlay
+from nl2sql_assets.project.datasource import LOCATION_KEYS, Datasource, misplaced_key, overlay
 from nl2sql_assets.project.document import KeyPath, read_document
 from nl2sql_assets.project.environment import Environment
 from nl2sql_assets.project.ids import case_clash, check_name, check_token
@@ -163,6 +163,8 @@ class Project:
         for key, needs in (("headers", "base_url"), ("options", "adapter"), ("writable", "url")):
             if locations and getattr(settings, key) and needs not in locations:
                 raise self.document.error((*at, key), f"applies only to a datasource with {needs}. Remove it.")
+        if misplaced := misplaced_key(settings):
+            raise self.document.error((*at, misplaced[0]), misplaced[1])
         for index, tenant_id in enumerate(settings.tenants or []):
             if tenant_id not in self.config.tenants:
                 raise self.document.error(

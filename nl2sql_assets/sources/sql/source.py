@@ -1,15 +1,17 @@
 """A SQL sub-query's rows, from whichever adapter its datasource has."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import pyarrow as pa
 
-from nl2sql_assets.errors import SourceError
+from nl2sql_assets.columns.names import parse_type
+from nl2sql_assets.errors import SourceError, nearest
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.custom import read_custom
 from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
+from nl2sql_assets.sources.sql.guarded import guarded
 from nl2sql_assets.streaming.background import DeadlinePassed
 from nl2sql_assets.streaming.batches import Batches, SourceReport, capped, lowest_cap
 
@@ -19,7 +21,14 @@ class SqlSource:
         self._reading = reading
 
     def columns(self) -> pa.Schema | None:
-        return None
+        reading, datasource = self._reading, self._reading.datasource
+        if datasource.settings.adapter:
+            return None
+        with within_timeout(datasource), guarded(datasource, reading.query.sql or "", reading.parameters) as query:
+            schema = SqlAlchemyAdapter(datasource).columns(query.sql, query.parameters)
+        if schema is None:
+            return None
+        return _with_types(schema, reading.query.types)
 
     def read(self, outlets: Outlets) -> Batches:
         reading = self._reading
@@ -35,7 +44,7 @@ class SqlSource:
 
 def read_sql(
     sql: str,
-    parameters: Mapping[str, Any],
+    parameters: Mapping[str, object],
     datasource: Datasource,
     *,
     max_rows: int | None,
@@ -43,14 +52,30 @@ def read_sql(
     report: SourceReport,
 ) -> Batches:
     cap = lowest_cap(max_rows, datasource.settings.max_rows)
-    if datasource.settings.adapter:
-        batches = read_custom(datasource, sql, parameters, batch_size)
-    else:
-        batches = SqlAlchemyAdapter(datasource, cap, report).execute_batches(sql, parameters, batch_size)
-    try:
+    with within_timeout(datasource), guarded(datasource, sql, parameters) as query:
+        if datasource.settings.adapter:
+            batches = read_custom(datasource, query.sql, query.parameters, batch_size)
+        else:
+            adapter = SqlAlchemyAdapter(datasource, cap, report)
+            batches = adapter.execute_batches(query.sql, query.parameters, batch_size)
         yield from capped(batches, cap, report)
+
+
+@contextmanager
+def within_timeout(datasource: Datasource) -> Iterator[None]:
+    try:
+        yield
     except DeadlinePassed:
         raise SourceError(
             f"The query timed out after {datasource.settings.timeout_seconds:g} s on datasource "
             f"'{datasource.name}'. Narrow it, or raise the datasource's timeout_seconds."
         ) from None
+
+
+def _with_types(schema: pa.Schema, types: Mapping[str, str]) -> pa.Schema:
+    for name, type_name in types.items():
+        if name not in schema.names:
+            raise SourceError(f"types: names '{name}', which is not a column. {nearest(name, schema.names)}")
+        index = schema.get_field_index(name)
+        schema = schema.set(index, pa.field(name, parse_type(type_name)))
+    return schema

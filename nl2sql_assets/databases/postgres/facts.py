@@ -1,0 +1,65 @@
+"""PostgreSQL's tables and functions, as the facts that sources/sql/catalog.py reads."""
+
+FACTS = r"""
+WITH wanted AS (
+    SELECT c.oid, n.nspname, c.relname, c.relkind
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+      AND (lower(c.relname::text) IN :tables OR (:default_schema AND n.nspname = current_schema()))
+), from_extension AS NOT MATERIALIZED (
+    SELECT classid, objid FROM pg_catalog.pg_depend WHERE deptype = 'e'
+)
+SELECT json_build_object(
+    'fact', 'table', 'schema', nspname, 'table', relname, 'description', obj_description(oid, 'pg_class'),
+    'in_default_schema', nspname = current_schema(), 'needs_no_schema', pg_table_is_visible(oid), 'any_case', false,
+    'is_view', relkind = 'v', 'is_child', EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = w.oid),
+    'is_system', EXISTS (SELECT FROM from_extension WHERE classid = 'pg_class'::regclass AND objid = w.oid)
+)::text
+FROM wanted w
+UNION ALL
+SELECT json_build_object(
+    'fact', 'column', 'schema', nspname, 'table', relname, 'name', attname, 'position', attnum,
+    'type', format_type(atttypid, atttypmod), 'description', col_description(attrelid, attnum),
+    'is_readable', has_column_privilege(attrelid, attnum, 'SELECT')
+)::text
+FROM wanted w JOIN pg_catalog.pg_attribute ON attrelid = w.oid AND attnum > 0 AND NOT attisdropped
+UNION ALL
+SELECT json_build_object(
+    'fact', 'key', 'schema', w.nspname, 'table', w.relname, 'key', k.conname, 'position', part.place,
+    'column', own.attname, 'to_schema', other.nspname, 'to_table', other.relname, 'to_column', target.attname
+)::text
+FROM wanted w
+JOIN pg_catalog.pg_constraint k ON k.conrelid = w.oid AND (k.contype = 'p' OR (:with_keys AND k.contype = 'f'))
+CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY AS part (own, target, place)
+JOIN pg_catalog.pg_attribute own ON own.attrelid = w.oid AND own.attnum = part.own
+LEFT JOIN wanted other ON other.oid = k.confrelid
+LEFT JOIN pg_catalog.pg_attribute target ON target.attrelid = k.confrelid AND target.attnum = part.target
+WHERE k.contype = 'p' OR other.oid IS NOT NULL
+UNION ALL
+SELECT json_build_object(
+    'fact', 'function', 'name', proname,
+    'is_created', n.nspname <> 'pg_catalog'
+        AND NOT EXISTS (SELECT FROM from_extension WHERE classid = 'pg_proc'::regclass AND objid = p.oid),
+    'takes_a_value', pronargs > 0 AND pronargs - pronargdefaults <= 1,
+    'takes_a_row', pronargs - pronargdefaults <= 1 AND EXISTS (
+        SELECT FROM pg_catalog.pg_type t
+        WHERE t.oid IN (proargtypes[0], provariadic) AND (typcategory = 'C' OR typname IN (
+            'record', 'any', 'anyelement', 'anynonarray', 'anycompatible', 'anycompatiblenonarray')))
+)::text
+FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
+WHERE proname IN :functions AND n.nspname = ANY (current_schemas(true))
+UNION ALL
+-- A type's name can be called too, as a cast.
+SELECT json_build_object(
+    'fact', 'function', 'name', typname, 'is_created', false, 'takes_a_value', true, 'takes_a_row', typtype = 'd'
+        AND typcategory = 'C'
+)::text
+FROM pg_catalog.pg_type WHERE typname IN :functions AND typtype <> 'c' AND pg_type_is_visible(oid)
+UNION ALL
+SELECT json_build_object('fact', 'operator', 'name', oprname, 'function', proname)::text
+FROM pg_catalog.pg_operator o
+JOIN pg_catalog.pg_namespace n ON n.oid = oprnamespace
+JOIN pg_catalog.pg_proc p ON p.oid = oprcode::oid
+WHERE n.nspname <> 'pg_catalog' AND n.nspname = ANY (current_schemas(true))
+  AND NOT EXISTS (SELECT FROM from_extension WHERE classid = 'pg_operator'::regclass AND objid = o.oid)
+"""

@@ -1,0 +1,38 @@
+"""SQLite's tables, as the facts that sources/sql/catalog.py reads."""
+
+FACTS = """
+WITH wanted AS MATERIALIZED (
+    SELECT name, type FROM main.sqlite_master
+    WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'
+      AND (:default_schema OR lower(name) IN :tables)
+), columns AS MATERIALIZED (
+    SELECT wanted.name AS owner, info.* FROM wanted, pragma_table_xinfo(wanted.name) AS info
+)
+SELECT json_object(
+    'fact', 'table', 'schema', 'main', 'table', name, 'description', NULL,
+    'in_default_schema', 1, 'needs_no_schema', 1, 'any_case', 1, 'is_view', type = 'view', 'is_child', 0, 'is_system', 0
+)
+FROM wanted
+UNION ALL
+SELECT json_object(
+    'fact', 'column', 'schema', 'main', 'table', owner, 'name', name, 'position', cid, 'type', type,
+    'description', NULL, 'is_readable', hidden <> 1
+)
+FROM columns
+UNION ALL
+SELECT json_object(
+    'fact', 'key', 'schema', 'main', 'table', owner, 'key', 'primary', 'position', pk, 'column', name,
+    'to_schema', NULL, 'to_table', NULL, 'to_column', NULL
+)
+FROM columns WHERE pk > 0
+UNION ALL
+-- A reference is spelled as it was written, and one with no columns means the primary key.
+SELECT json_object(
+    'fact', 'key', 'schema', 'main', 'table', wanted.name, 'key', 'foreign ' || link.id, 'position', link.seq,
+    'column', link.`from`, 'to_schema', 'main', 'to_table', target.owner, 'to_column', target.name
+)
+FROM wanted, pragma_foreign_key_list(wanted.name) AS link
+JOIN columns AS target ON lower(target.owner) = lower(link.`table`)
+    AND coalesce(lower(target.name) = lower(link.`to`), target.pk = link.seq + 1)
+WHERE :with_keys
+"""

@@ -1,0 +1,128 @@
+"""What a database says of its tables and functions, in one query. It is never cached, so it is never stale."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
+from nl2sql_assets.sql.guard.dialects import Dialect
+from nl2sql_assets.sql.guard.routines import Routines
+from nl2sql_assets.sql.guard.tokens import fold
+
+_BATCH_ROWS = 10_000
+# In the order of the fields of CatalogTable.
+_TABLE_FLAGS = ("in_default_schema", "needs_no_schema", "any_case", "is_view", "is_child", "is_system")
+
+
+@dataclass(frozen=True)
+class CatalogColumn:
+    name: str
+    type: str
+    description: str | None
+    # False for one that `SELECT *` leaves out, or that the account may not read.
+    is_readable: bool
+
+
+@dataclass
+class Reference:
+    schema: str
+    table: str
+    columns: list[str] = field(default_factory=list)
+    referenced_columns: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class CatalogTable:
+    schema: str
+    name: str
+    description: str | None
+    in_default_schema: bool
+    needs_no_schema: bool
+    # Whether the database ignores the case of its name.
+    any_case: bool
+    is_view: bool
+    # A partition of another table, or one that inherits from it.
+    is_child: bool
+    # An extension's, such as pg_stat_statements.
+    is_system: bool
+    columns: list[CatalogColumn] = field(default_factory=list)
+    primary_key: list[str] = field(default_factory=list)
+    references: dict[str, Reference] = field(default_factory=dict)
+
+    def spellings(self) -> list[str]:
+        """The names by which SQL finds it, the shortest first."""
+        full = f"{self.schema}.{self.name}"
+        return [self.name, full] if self.needs_no_schema else [full]
+
+
+@dataclass
+class Catalog:
+    tables: list[CatalogTable]
+    routines: Routines
+
+
+def read_catalog(
+    datasource: Datasource,
+    dialect: Dialect,
+    names: Collection[str],
+    *,
+    functions: Collection[str] = (),
+    default_schema: bool = False,
+    with_keys: bool = False,
+) -> Catalog:
+    """The tables with these names (`table` or `schema.table`) in any letter case, and perhaps more."""
+    parameters = {
+        "schemas": _in_lower_case([name.rpartition(".")[0] for name in names]),
+        "tables": _in_lower_case([*names, *(name.rpartition(".")[2] for name in names)]),
+        "functions": ["", *functions],
+        "default_schema": default_schema,
+        "with_keys": with_keys,
+    }
+    sql = resolve_name(f"nl2sql_assets.databases.{dialect.name}.catalog:FACTS")
+    batches = SqlAlchemyAdapter(datasource).execute_batches(sql, parameters, _BATCH_ROWS)
+    facts = [json.loads(text) for batch in batches for text in batch.column(0).to_pylist()]
+    facts.sort(key=lambda fact: fact.get("position", -1))
+    tables = [table for table in _tables(facts) if fold(table.schema) not in dialect.system_schemas]
+    return Catalog(tables, _routines(facts))
+
+
+def _in_lower_case(names: list[str]) -> list[str]:
+    # A database may lower ASCII letters only, or all.
+    return sorted({"", *map(fold, names), *map(str.lower, names)})
+
+
+def _tables(facts: list[dict[str, Any]]) -> list[CatalogTable]:
+    tables: dict[tuple[str, str], CatalogTable] = {}
+    for fact in facts:
+        place = (fact.get("schema", ""), fact.get("table", ""))
+        if fact["fact"] == "table":
+            flags = [bool(fact[flag]) for flag in _TABLE_FLAGS]
+            tables[place] = CatalogTable(*place, fact["description"] or None, *flags)
+        elif fact["fact"] == "column" and place in tables:
+            column = CatalogColumn(fact["name"], fact["type"], fact["description"] or None, bool(fact["is_readable"]))
+            tables[place].columns.append(column)
+        elif fact["fact"] == "key" and place in tables:
+            _add_key(tables[place], fact)
+    return [tables[place] for place in sorted(tables)]
+
+
+def _add_key(table: CatalogTable, fact: dict[str, Any]) -> None:
+    if fact["to_table"] is None:
+        table.primary_key.append(fact["column"])
+        return
+    reference = table.references.setdefault(fact["key"], Reference(fact["to_schema"], fact["to_table"]))
+    reference.columns.append(fact["column"])
+    reference.referenced_columns.append(fact["to_column"])
+
+
+def _routines(facts: list[dict[str, Any]]) -> Routines:
+    functions = [fact for fact in facts if fact["fact"] == "function"]
+    return Routines(
+        created={fact["name"] for fact in functions if fact["is_created"]},
+        taking_a_row={fact["name"] for fact in functions if fact["takes_a_row"]},
+        taking_a_value={fact["name"] for fact in functions if fact["takes_a_value"]},
+        operators=[(fact["name"], fact["function"]) for fact in facts if fact["fact"] == "operator"],
+    )

@@ -1,0 +1,111 @@
+"""What the guard accepts of each database's SQL. Whatever is not listed is refused."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nl2sql_assets.sql.guard import functions
+
+Phrases = tuple[str, ...]
+
+
+def _phrases(*groups: str) -> Phrases:
+    """Longest first, so that IS NOT NULL is tried before IS NOT."""
+    found = [phrase.strip() for group in groups for phrase in group.split(",")]
+    return tuple(sorted(found, key=len, reverse=True))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: Literal["postgres", "mysql", "sqlite"]
+    quote: str
+    prefix_operators: Phrases
+    infix_operators: Phrases
+    postfix_operators: Phrases
+    # Values that are written as a bare word.
+    constants: Phrases
+    types: Phrases
+    functions: frozenset[str]
+    # Those with words among their arguments, such as EXTRACT(YEAR FROM day).
+    worded_functions: Phrases
+    system_schemas: Phrases
+
+    def quoted(self, name: str) -> str:
+        return self.quote + name.replace(self.quote, self.quote * 2) + self.quote
+
+
+_PREFIX = "NOT, +, -, ~"
+_INFIX = (
+    "AND, OR, BETWEEN, NOT BETWEEN, LIKE, NOT LIKE, ESCAPE, =, <>, !=, <, <=, >, >=, +, -, *, /, %, ||, &, |, <<, >>"
+)
+_POSTFIX = "IS NULL, IS NOT NULL, IS TRUE, IS NOT TRUE, IS FALSE, IS NOT FALSE"
+_CONSTANTS = "NULL, TRUE, FALSE, CURRENT_DATE, CURRENT_TIME, CURRENT_TIMESTAMP"
+
+TIME_UNITS = _phrases(
+    "YEAR, QUARTER, MONTH, WEEK, DAY, HOUR, MINUTE, SECOND, MICROSECOND, YEAR_MONTH, DAY_HOUR, DAY_MINUTE",
+    "DAY_SECOND, HOUR_MINUTE, HOUR_SECOND, MINUTE_SECOND",
+)
+POSTGRES_INTERVAL_FIELDS = _phrases("YEAR, MONTH, DAY, HOUR, MINUTE, SECOND")
+
+POSTGRES = Dialect(
+    name="postgres",
+    quote='"',
+    prefix_operators=_phrases(_PREFIX),
+    infix_operators=_phrases(
+        _INFIX,
+        "ILIKE, NOT ILIKE, SIMILAR TO, NOT SIMILAR TO, IS DISTINCT FROM, IS NOT DISTINCT FROM, AT TIME ZONE",
+        "BETWEEN SYMMETRIC, NOT BETWEEN SYMMETRIC, OVERLAPS",
+        "^, #, ~, ~*, !~, !~*, ~~, ~~*, !~~, !~~*, ^@, ->, ->>, #>, #>>, #-, @>, <@, &&, ?, ?|, ?&, @?, @@",
+    ),
+    postfix_operators=_phrases(_POSTFIX, "IS UNKNOWN, IS NOT UNKNOWN, ISNULL, NOTNULL"),
+    constants=_phrases(_CONSTANTS, "LOCALTIME, LOCALTIMESTAMP"),
+    # No reg* type and no table's row type: a cast to one looks in the catalog.
+    types=_phrases(
+        "SMALLINT, INT, INTEGER, BIGINT, INT2, INT4, INT8, NUMERIC, DECIMAL, REAL, FLOAT, FLOAT4, FLOAT8, MONEY",
+        "DOUBLE PRECISION, BOOL, BOOLEAN, TEXT, CHAR, CHARACTER, CHARACTER VARYING, VARCHAR, BPCHAR, BYTEA, BIT",
+        "DATE, TIME, TIMETZ, TIMESTAMP, TIMESTAMPTZ, INTERVAL, UUID, JSON, JSONB, JSONPATH, INET, CIDR, TSQUERY",
+        "TSVECTOR, DATERANGE, INT4RANGE, INT8RANGE, NUMRANGE, TSRANGE, TSTZRANGE",
+    ),
+    functions=functions.POSTGRES,
+    worded_functions=_phrases("extract, overlay, position, substring, trim"),
+    system_schemas=_phrases("information_schema, pg_catalog, pg_toast"),
+)
+
+MYSQL = Dialect(
+    name="mysql",
+    quote="`",
+    prefix_operators=_phrases(_PREFIX, "!, BINARY"),
+    infix_operators=_phrases(
+        _INFIX, "XOR, DIV, MOD, REGEXP, NOT REGEXP, RLIKE, NOT RLIKE, SOUNDS LIKE, MEMBER OF, <=>, &&, ^, ->, ->>"
+    ),
+    postfix_operators=_phrases(_POSTFIX, "IS UNKNOWN, IS NOT UNKNOWN"),
+    constants=_phrases(_CONSTANTS, "LOCALTIME, LOCALTIMESTAMP, UTC_DATE, UTC_TIME, UTC_TIMESTAMP"),
+    types=_phrases(
+        "SIGNED, SIGNED INT, SIGNED INTEGER, UNSIGNED, UNSIGNED INT, UNSIGNED INTEGER, INT, INTEGER, DECIMAL",
+        "DOUBLE, FLOAT, REAL, CHAR, NCHAR, VARCHAR, BINARY, DATE, DATETIME, TIME, YEAR, JSON",
+    ),
+    functions=functions.MYSQL,
+    worded_functions=_phrases(
+        "convert, extract, group_concat, mid, position, substr, substring, timestampadd, timestampdiff, trim"
+    ),
+    system_schemas=_phrases("information_schema, mysql, performance_schema, sys"),
+)
+
+SQLITE = Dialect(
+    name="sqlite",
+    # A name in double quotes that matches no column would be taken for text.
+    quote="`",
+    prefix_operators=_phrases(_PREFIX),
+    infix_operators=_phrases(_INFIX, "IS, IS NOT, IS DISTINCT FROM, IS NOT DISTINCT FROM, GLOB, NOT GLOB, ==, ->, ->>"),
+    postfix_operators=_phrases(_POSTFIX, "ISNULL, NOTNULL, NOT NULL"),
+    constants=_phrases(_CONSTANTS),
+    types=_phrases(
+        "INT, INTEGER, SMALLINT, BIGINT, REAL, FLOAT, DOUBLE, DOUBLE PRECISION, NUMERIC, DECIMAL, BOOLEAN, TEXT",
+        "CHAR, VARCHAR, BLOB, DATE, DATETIME, TIMESTAMP",
+    ),
+    functions=functions.SQLITE,
+    worded_functions=(),
+    system_schemas=("temp",),
+)
+
+# By SQLAlchemy's name for the back end.
+DIALECTS = {"postgresql": POSTGRES, "mysql": MYSQL, "sqlite": SQLITE}

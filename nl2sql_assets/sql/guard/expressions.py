@@ -1,0 +1,338 @@
+"""The grammar of expressions.
+
+It knows no precedence. Operands and operators are written out in the order in which they came, so the database
+groups them just as it would have grouped the author's.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.sql.guard.cursor import Cursor
+from nl2sql_assets.sql.guard.dialects import POSTGRES_INTERVAL_FIELDS, TIME_UNITS, Dialect
+from nl2sql_assets.sql.guard.tokens import fold
+from nl2sql_assets.sql.guard.tree import Call, Column, Parameter
+
+_NEVER_A_COLUMN = ("SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "UNION", "TABLE", "AS", "DISTINCT")
+# Functions that need no brackets.
+_SESSION_WORDS = ("CURRENT_USER", "CURRENT_ROLE")
+_POSTGRES_SESSION_WORDS = ("USER", "SESSION_USER", "CURRENT_SCHEMA", "CURRENT_CATALOG")
+_QUERY_STARTS = ("SELECT", "WITH", "VALUES")
+_AFTER_A_QUERY = ("UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "FETCH", ")")
+
+
+class ExpressionParser(Cursor, ABC):
+    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str]) -> None:
+        super().__init__(sql, dialect)
+        self.is_postgres = dialect.name == "postgres"
+        self._more_functions = {fold(name) for name in more_functions}
+        self._closing = self.closing_brackets()
+
+    @abstractmethod
+    def query(self) -> None: ...
+
+    def is_query(self, index: int) -> bool:
+        """Whether a query starts at this token. One that starts with a bracket is told by what follows the bracket."""
+        if index in self._closing:
+            return self.tokens[self._closing[index] + 1].key in _AFTER_A_QUERY and self.is_query(index + 1)
+        return self.tokens[index].key in _QUERY_STARTS
+
+    def expression(self, *, until_in: bool = False) -> None:
+        with self.nested():
+            self._operand()
+            while True:
+                if self.accept(*self.dialect.postfix_operators):
+                    continue
+                if self.accept("COLLATE"):
+                    self.name()
+                elif not until_in and self.accept("IN", "NOT IN"):
+                    self._members()
+                elif self.accept(*self.dialect.infix_operators):
+                    self._operand()
+                else:
+                    return
+
+    def bracketed(self) -> None:
+        """A query or a list of expressions, in brackets."""
+        self.expect("(")
+        if self.is_query(self.index):
+            self.query()
+        elif self.peek().key != ")":
+            self.listed(self.expression)
+        self.expect(")")
+
+    def order_by(self) -> None:
+        if self.accept("ORDER BY"):
+            self.listed(self._sort_key)
+
+    def window(self) -> None:
+        self.expect("(")
+        if self.peek().key not in ("PARTITION", "ORDER", "ROWS", "RANGE", "GROUPS", ")"):
+            self.name()
+        if self.accept("PARTITION BY"):
+            self.listed(self.expression)
+        self.order_by()
+        if self.accept("ROWS", "RANGE", "GROUPS"):
+            if self.accept("BETWEEN"):
+                self._frame_bound()
+                self.expect("AND")
+            self._frame_bound()
+            self.accept("EXCLUDE CURRENT ROW", "EXCLUDE GROUP", "EXCLUDE TIES", "EXCLUDE NO OTHERS")
+        self.expect(")")
+
+    def is_call(self) -> bool:
+        if self.peek().kind not in ("word", "quoted"):
+            return False
+        return self.peek(1).key == "(" or (self.peek(1).key == "." and self.peek(3).key == "(")
+
+    def call(self) -> Call:
+        call = self._function()
+        self.parts.append(call)
+        if self.is_query(self.index):
+            self.query()
+        elif call.name in self.dialect.worded_functions:
+            self._worded_arguments(call.name)
+        elif not self.accept("*") and self.peek().key != ")":
+            self.accept("DISTINCT", "ALL")
+            self.listed(self._argument)
+            self.order_by()
+        self.expect(")")
+        return call
+
+    def _members(self) -> None:
+        # Never a bare name: in SQLite, `x IN name` reads that table.
+        if self.peek().kind == "parameter":
+            self._value()
+        else:
+            self.bracketed()
+
+    def _sort_key(self) -> None:
+        self.expression()
+        self.accept("ASC", "DESC")
+        self.accept("NULLS FIRST", "NULLS LAST")
+
+    def _frame_bound(self) -> None:
+        if not self.accept("UNBOUNDED PRECEDING", "UNBOUNDED FOLLOWING", "CURRENT ROW"):
+            self.expression()
+            self.expect("PRECEDING", "FOLLOWING")
+
+    def _operand(self) -> None:
+        while self.accept(*self.dialect.prefix_operators):
+            pass
+        self._primary()
+        while self.is_postgres and (suffix := self.accept("::", "[")):
+            if suffix == "::":
+                self._type()
+            else:
+                self._subscripts()
+
+    def _primary(self) -> None:
+        token = self.peek()
+        if token.kind in ("number", "string", "parameter"):
+            self._value()
+        elif token.key == "(":
+            self.bracketed()
+        elif token.key in _NEVER_A_COLUMN or token.kind in ("symbol", "end"):
+            raise self.unexpected("an expression")
+        elif self.accept("CASE"):
+            self._case()
+        elif token.key == "CAST" and self.peek(1).key == "(":
+            self._cast()
+        elif self.accept(*self.dialect.constants):
+            # In the author's letter case, which may name the column.
+            self.parts[-1] = token.text
+            self._size()
+        elif token.key in _SESSION_WORDS or (self.is_postgres and token.key in _POSTGRES_SESSION_WORDS):
+            self._session_word()
+        elif self.is_postgres and self.accept("ARRAY ["):
+            self._subscripts()
+        elif self.dialect.name == "mysql" and self.accept("INTERVAL"):
+            self.expression()
+            self.expect(*TIME_UNITS)
+        elif self.is_call():
+            self.call()
+            self._after_call()
+        elif not self._typed_literal():
+            self._column()
+
+    def _value(self) -> None:
+        token = self.take("string", "number", "parameter")
+        if token.kind == "parameter":
+            self.parts.append(Parameter(token.text[1:]))
+        else:
+            self.parts.append(token.text)
+
+    def _column(self) -> None:
+        double_quoted = self.peek().text.startswith('"')
+        names = [self.take_name()]
+        while len(names) < 3 and self.skip("."):
+            if self.skip("*"):
+                self.parts.append(Column(names, None))
+                return
+            names.append(self.take_name())
+        self.parts.append(Column(names[:-1], names[-1], double_quoted))
+
+    def _case(self) -> None:
+        if self.peek().key != "WHEN":
+            self.expression()
+        while self.accept("WHEN"):
+            self.expression()
+            self.expect("THEN")
+            self.expression()
+        if self.accept("ELSE"):
+            self.expression()
+        self.expect("END")
+
+    def _subscripts(self) -> None:
+        """What follows a square bracket: an array's items, an index or a slice."""
+        with self.nested():
+            while not self.accept("]"):
+                if self.accept("["):
+                    self._subscripts()
+                elif not self.accept(",", ":"):
+                    self.expression()
+                    if self.peek().key not in ("]", ",", ":"):
+                        raise self.unexpected("]")
+
+    def _cast(self) -> None:
+        self.index += 2
+        self.parts.append("CAST(")
+        self.expression()
+        self.expect("AS")
+        self._type()
+        self.expect(")")
+
+    def _type(self) -> None:
+        name = self.accept(*self.dialect.types)
+        if name is None:
+            self._listed_type()
+        self._size()
+        if self.accept("CHARACTER SET", "CHARSET"):
+            self.name()
+        if name == "INTERVAL":
+            self._interval_fields()
+        self.accept("WITH TIME ZONE", "WITHOUT TIME ZONE")
+        while self.accept("[ ]"):
+            pass
+
+    def _listed_type(self) -> None:
+        name = self.take_name()
+        if fold(name) not in self._more_functions:
+            raise ConfigError(
+                f"a cast to '{name}' is not allowed on this datasource. Leave it out, or cast to one of: "
+                f"{', '.join(sorted(self.dialect.types)).lower()}."
+            )
+        self.parts.append(self.dialect.quoted(name))
+
+    def _size(self) -> None:
+        if self.accept("("):
+            if self.peek().key != ")":
+                self.listed(lambda: self.parts.append(self.take("number").text))
+            self.expect(")")
+
+    def _interval_fields(self) -> None:
+        if self.accept(*POSTGRES_INTERVAL_FIELDS) and self.accept("TO"):
+            self.expect(*POSTGRES_INTERVAL_FIELDS)
+
+    def _typed_literal(self) -> bool:
+        """DATE '2025-01-31' and the like. Without the value, the word is a column's name."""
+        index, length = self.index, len(self.parts)
+        name = None
+        if self.is_postgres:
+            name = self.accept(*self.dialect.types)
+        elif self.dialect.name == "mysql":
+            name = self.accept("DATE", "TIME", "TIMESTAMP")
+        self.accept("WITH TIME ZONE", "WITHOUT TIME ZONE")
+        if name is None or self.peek().kind not in ("string", "parameter"):
+            self.index = index
+            del self.parts[length:]
+            return False
+        self._value()
+        if name == "INTERVAL":
+            self._interval_fields()
+        return True
+
+    def _session_word(self) -> None:
+        word = self.take("word").key
+        if word.lower() not in self._more_functions:
+            raise _not_allowed(word.lower())
+        self.parts.append(word)
+        self._size()
+
+    def _function(self) -> Call:
+        tokens = [self.take("word", "quoted")]
+        if self.skip("."):
+            tokens.append(self.take("word", "quoted"))
+        self.index += 1
+        name = ".".join(fold(token.text) for token in tokens)
+        if name not in self.dialect.functions and name not in self._more_functions:
+            raise _not_allowed(name)
+        return Call(name, is_built_in=name not in self._more_functions)
+
+    def _argument(self) -> None:
+        if self.peek(1).key == "=>":
+            self.name()
+            self.expect("=>")
+        self.expression()
+
+    def _worded_arguments(self, function: str) -> None:
+        if function == "extract":
+            self._extract()
+        elif function == "position":
+            self.expression(until_in=True)
+            self.expect("IN")
+            self.expression()
+        elif function in ("timestampadd", "timestampdiff"):
+            self.expect(*TIME_UNITS)
+            self.expect(",")
+            self.listed(self.expression)
+        elif function == "convert":
+            self.expression()
+            if self.expect(",", "USING") == ",":
+                self._type()
+            else:
+                self.name()
+        elif function == "group_concat":
+            self.accept("DISTINCT")
+            self.listed(self.expression)
+            self.order_by()
+            if self.accept("SEPARATOR"):
+                self._value()
+        else:
+            if function == "trim":
+                self.accept("BOTH", "LEADING", "TRAILING")
+                self.accept("FROM")
+            self.expression()
+            while self.accept(",", "FROM", "FOR", "PLACING"):
+                self.expression()
+
+    def _extract(self) -> None:
+        if not self.is_postgres:
+            self.expect(*TIME_UNITS)
+        elif self.peek().kind == "string":
+            self._value()
+        else:
+            self.name()
+        self.expect("FROM")
+        self.expression()
+
+    def _after_call(self) -> None:
+        if self.accept("WITHIN GROUP ("):
+            self.order_by()
+            self.expect(")")
+        if self.accept("FILTER ( WHERE"):
+            self.expression()
+            self.expect(")")
+        if not self.accept("OVER"):
+            return
+        if self.peek().key == "(":
+            self.window()
+        else:
+            self.name()
+
+
+def _not_allowed(function: str) -> ConfigError:
+    return ConfigError(
+        f"the function '{function}' is not allowed on this datasource. Use the database's common built-in functions, "
+        "with no schema or quotes, or ask the operator to add it to the datasource's functions."
+    )
