@@ -13,7 +13,6 @@ from nl2sql_assets.sql.guard.routines import Routines
 from nl2sql_assets.sql.guard.tokens import fold
 
 _BATCH_ROWS = 10_000
-# In the order of the fields of CatalogTable.
 _TABLE_FLAGS = ("in_default_schema", "needs_no_schema", "any_case", "is_view", "is_child", "is_system")
 
 
@@ -99,8 +98,8 @@ def _tables(facts: list[dict[str, Any]]) -> list[CatalogTable]:
     for fact in facts:
         place = (fact.get("schema", ""), fact.get("table", ""))
         if fact["fact"] == "table":
-            flags = [bool(fact[flag]) for flag in _TABLE_FLAGS]
-            tables[place] = CatalogTable(*place, fact["description"] or None, *flags)
+            flags: dict[str, Any] = {flag: bool(fact[flag]) for flag in _TABLE_FLAGS}
+            tables[place] = CatalogTable(*place, fact["description"] or None, **flags)
         elif fact["fact"] == "column" and place in tables:
             column = CatalogColumn(fact["name"], fact["type"], fact["description"] or None, bool(fact["is_readable"]))
             tables[place].columns.append(column)
