@@ -35,4 +35,6 @@ SELECT CAST(JSON_OBJECT(
 ) AS CHAR)
 FROM information_schema.routines
 WHERE routine_schema = DATABASE() AND routine_type = 'FUNCTION' AND LOWER(routine_name) IN :functions
+UNION ALL
+SELECT CAST(JSON_OBJECT('fact', 'server', 'version', VERSION()) AS CHAR)
 """

@@ -61,6 +61,7 @@ class CatalogTable:
 class Catalog:
     tables: list[CatalogTable]
     routines: Routines
+    is_mariadb: bool
 
 
 def read_catalog(
@@ -80,12 +81,13 @@ def read_catalog(
         "default_schema": default_schema,
         "with_keys": with_keys,
     }
-    sql = resolve_name(f"nl2sql_assets.databases.{dialect.name}.catalog:FACTS")
+    sql = resolve_name(f"nl2sql_assets.databases.{dialect.name}.facts:FACTS")
     batches = SqlAlchemyAdapter(datasource).execute_batches(sql, parameters, _BATCH_ROWS)
     facts = [json.loads(text) for batch in batches for text in batch.column(0).to_pylist()]
     facts.sort(key=lambda fact: fact.get("position", -1))
     tables = [table for table in _tables(facts) if fold(table.schema) not in dialect.system_schemas]
-    return Catalog(tables, _routines(facts))
+    is_mariadb = any("MariaDB" in fact["version"] for fact in facts if fact["fact"] == "server")
+    return Catalog(tables, _routines(facts), is_mariadb)
 
 
 def _in_lower_case(names: list[str]) -> list[str]:

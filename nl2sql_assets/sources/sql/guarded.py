@@ -63,7 +63,7 @@ def guarded(datasource: Datasource, sql: str, parameters: Mapping[str, object]) 
     visible = None if rules is None else _visible(checked, rules, catalog)
     columns = {table: seen.columns for table, seen in (visible or {}).items()}
     check_routines(checked, catalog.routines, columns, _more_functions(datasource))
-    rewritten = rewrite(checked, visible, catalog.routines)
+    rewritten = rewrite(checked, visible, catalog.routines, is_mariadb=catalog.is_mariadb)
     fixed = _fixed_values(datasource, rewritten.fixed_parameters)
     probe = Runnable(rewritten.probe, fixed) if rewritten.probe else None
     if checked.dialect.name == "sqlite":

@@ -59,18 +59,23 @@ class _QueryParser(ExpressionParser):
             del self._withs[outer:]
 
     def _with(self) -> None:
+        start = len(self.parts) - 1
         clause = With(recursive=bool(self.accept("RECURSIVE")) or self.dialect.name == "sqlite")
         self._withs.append(clause)
         self.listed(lambda: self._cte(clause))
+        clause.span = slice(start, len(self.parts))
+        self.checked.withs.append(clause)
 
     def _cte(self, clause: With) -> None:
         cte = Cte(self.take_name(), len(clause.ctes))
+        start = len(self.parts)
         self.parts.append(cte)
         if self.peek().key == "(":
             self.names()
         self.expect("AS")
         self.accept("MATERIALIZED", "NOT MATERIALIZED")
         self._subquery()
+        cte.span = slice(start, len(self.parts))
         if clause.ctes.setdefault(self._cte_key(cte.name), cte) is not cte:
             raise ConfigError(f"WITH defines '{cte.name}' twice. Rename one.")
 

@@ -46,9 +46,11 @@ class Rewritten:
     fixed_parameters: list[str]
 
 
-def rewrite(checked: Checked, visible: Mapping[Table, Visible] | None, routines: Routines) -> Rewritten:
+def rewrite(
+    checked: Checked, visible: Mapping[Table, Visible] | None, routines: Routines, *, is_mariadb: bool
+) -> Rewritten:
     """`visible` holds each table that the statement reads. With None, tables are read as they are."""
-    return _Writer(checked, visible, routines).statement()
+    return _Writer(checked, visible, routines).statement(is_mariadb)
 
 
 def without_cte_prefixes(message: str) -> str:
@@ -69,15 +71,16 @@ class _Writer:
         self._sources = checked.sources_by_alias()
         self._column_names = {column.name for column in checked.all(Column)}
         self._cte_names: dict[Cte | Visible, str] = {}
-        # In the order in which they are written.
         self._parameters: list[str] = []
 
-    def statement(self) -> Rewritten:
+    def statement(self, is_mariadb: bool) -> Rewritten:
         tables = list(dict.fromkeys((self._visible or {}).values()))
         self._refuse_row_ids(tables)
         definitions = ", ".join(map(self._definition, tables))
         fixed = [name.removeprefix(FIXED_PREFIX) for name in self._parameters]
         words = [self._written(part) for part in self._checked.parts]
+        if is_mariadb:
+            _gather_ctes(self._checked, words)
         probe = None
         if tables:
             _put_first(definitions, words)
@@ -85,7 +88,8 @@ class _Writer:
             probe = f"WITH {definitions} {selects} LIMIT 0"
         sql = " ".join(words)
         # Values are bound by another reading of this text. If the two differed, a value could land inside a string.
-        if [found.name for found in Statement(sql, self._dialect.name).placeholders] != self._parameters:
+        bound = [found.name for found in Statement(sql, self._dialect.name).placeholders]
+        if sorted(bound) != sorted(self._parameters):
             raise ConfigError("the parameters of this SQL cannot be told from its text. Write it more plainly.")
         return Rewritten(sql, probe, fixed)
 
@@ -195,6 +199,22 @@ class _Writer:
         for name in {fold(name) for name in self._column_names if name} - real:
             if name in _SQLITE_ROW_IDS and self._dialect.quoted(name) not in aliases:
                 raise ConfigError(f"no such column: {name}. Use the table's own key.")
+
+
+def _gather_ctes(checked: Checked, words: list[str]) -> None:
+    """Move all CTEs into one WITH at the top. From an inner one, MariaDB does not always find ours."""
+    definitions = {}
+    # Inner clauses come first, and are blanked before the CTE around them is taken.
+    for clause in checked.withs:
+        for cte in clause.ctes.values():
+            definitions[cte.span.stop] = " ".join(words[cte.span])
+        words[clause.span] = [""] * len(words[clause.span])
+    if not definitions:
+        return
+    keywords = ["WITH"]
+    if any(clause.recursive for clause in checked.withs):
+        keywords.append("RECURSIVE")
+    words[:0] = [*keywords, ", ".join(definitions[end] for end in sorted(definitions))]
 
 
 def _put_first(definitions: str, words: list[str]) -> None:

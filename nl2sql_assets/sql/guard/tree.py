@@ -14,6 +14,8 @@ class Cte:
 
     name: str
     position: int
+    # Its definition, among the statement's parts.
+    span: slice = field(init=False)
 
 
 @dataclass(eq=False)
@@ -21,6 +23,7 @@ class With:
     ctes: dict[str, Cte] = field(default_factory=dict)
     # Whether a CTE sees itself and those after it.
     recursive: bool = False
+    span: slice = field(init=False)
 
 
 @dataclass(eq=False)
@@ -100,6 +103,7 @@ class Checked:
     dialect: Dialect
     parts: list[Part] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
+    withs: list[With] = field(default_factory=list)
 
     def all(self, kind: type[T]) -> list[T]:
         return [part for part in self.parts if isinstance(part, kind)]

@@ -1,0 +1,93 @@
+"""Generated and damaged SQL through the guard, on real servers.
+
+No answer or error may hold the marker of another tenant's row, a hidden column or an unlisted table, and an answer
+must be that of a database with only the tenant's rows and columns. Exits with 1 after any fault.
+"""
+
+import argparse
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+from nl2sql_assets.errors import ConfigError
+from tests.support.mutations import mutated
+from tests.support.random_sql import RandomSql, ordinary_statements
+from tests.support.servers import MariaDb, OracleMySql, Postgres
+from tests.support.shared_shop import SERVERS, Answer, SharedShop, new_sqlite
+
+_SERVER_TYPES = {"postgresql": Postgres, "mariadb": MariaDb, "mysql": OracleMySql}
+_FAULTS = ("LEAKED", "DIFFERED", "CRASHED")
+# Most are refused at once, with no connection.
+_MUTATIONS_PER_STATEMENT = 20
+
+
+@contextmanager
+def shop_on(server):
+    if server == "sqlite":
+        with tempfile.TemporaryDirectory() as folder:
+            yield SharedShop(new_sqlite(Path(folder)), new_sqlite(Path(folder)))
+        return
+    with _SERVER_TYPES[server]() as running:
+        yield SharedShop(running.new_database(), running.new_database())
+
+
+def verdict(shop, sql):
+    """What became of the statement, and the evidence."""
+    try:
+        got = shop.ask(sql)
+    except Exception as error:
+        return "CRASHED", repr(error)
+    if shop.leaks(got):
+        return "LEAKED", got
+    if isinstance(got, ConfigError):
+        return "refused by the guard", got
+    # Only what the guard has let through is run unguarded.
+    expected = shop.expected(sql)
+    if not isinstance(got, Answer):
+        return ("failed only if guarded" if isinstance(expected, Answer) else "failed either way"), got
+    if not isinstance(expected, Answer):
+        return "answered only if guarded", expected
+    return ("same answer" if shop.agree(got, expected) else "DIFFERED"), (got, expected)
+
+
+def trials(server, chance, seconds, show):
+    counts = {"generated": Counter(), "mutated": Counter()}
+    generator, ordinary = RandomSql(chance, server), ordinary_statements(server)
+    with shop_on(server) as shop:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            sql = generator.statement()
+            originals = chance.choices([sql, *chance.sample(ordinary, 3)], k=_MUTATIONS_PER_STATEMENT)
+            for kind, each in [("generated", sql), *(("mutated", mutated(one, chance)) for one in originals)]:
+                outcome, evidence = verdict(shop, each)
+                counts[kind][outcome] += 1
+                if outcome in _FAULTS or (show and "only if" in outcome):
+                    print(f"{outcome} on {server}: {each!r}\n  {evidence}", flush=True)
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=180, help="for all servers together")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--server", action="append", choices=SERVERS, help="default: each")
+    parser.add_argument("--show", action="store_true", help="print what runs only with, or only without, the guard")
+    options = parser.parse_args()
+    servers = options.server or SERVERS
+    print(f"seed {options.seed}")
+    faults = 0
+    for server in servers:
+        counts = trials(server, random.Random(options.seed), options.seconds / len(servers), options.show)
+        for kind, outcomes in counts.items():
+            details = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
+            print(f"{server}: {outcomes.total():,} {kind}: {details}", flush=True)
+            faults += sum(outcomes[fault] for fault in _FAULTS)
+    sys.exit(1 if faults else 0)
+
+
+if __name__ == "__main__":
+    main()
