@@ -6,7 +6,7 @@ import string
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.message import Message
-from functools import cached_property
+from functools import cached_property, lru_cache
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -126,6 +126,7 @@ class Response:
         return made
 
 
+@lru_cache(maxsize=32)
 def _declared_charset(content_type: str) -> str | None:
     """None for JSON's own encodings, and for a name that is no encoding's."""
     header = Message()

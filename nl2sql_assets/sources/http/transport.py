@@ -3,9 +3,11 @@
 import logging
 import socket
 import ssl
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from http.client import HTTPException
 from time import monotonic
 from typing import Any, NamedTuple, cast
@@ -14,16 +16,16 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 from urllib3 import exceptions
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import ConfigError, Stopped
 from nl2sql_assets.sources.http.origin import basic_login
 from nl2sql_assets.sources.http.values import Problem
 from nl2sql_assets.streaming.background import DeadlinePassed, produced
+from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 CONNECT_SECONDS = 10
 _LONGEST_SOCKET_TIMEOUT = 1_000_000
 _CHUNK_BYTES = 1 << 20
-# A connection that is still being made cannot be cut, and is left to its own timeout.
-_CUT_SECONDS = 0.2
+_WATCH_SECONDS = 0.05
 
 # urllib3 logs whole URLs, which may hold keys and cursors.
 _URL_LOGGERS = ("urllib3.connection", "urllib3.connectionpool", "urllib3.response")
@@ -54,12 +56,16 @@ class Transport:
         self._response: Any = None
         for name in _URL_LOGGERS:
             logging.getLogger(name).addFilter(_is_of_others)
+        self._closed = threading.Event()
+        threading.Thread(target=copy_context().run, args=[self._watch], name="nl2sql-http", daemon=True).start()
 
     def close(self) -> None:
+        self._closed.set()
         self._pool.close()
 
     def time_left(self, after: float = 0) -> float | None:
-        """The seconds that remain after a wait. Raises if none do."""
+        """The seconds that remain after a wait. Raises if none do, or if the step is stopped."""
+        raise_if_stopped()
         if self._timeout is None:
             return None
         if (left := self._deadline - monotonic() - after) <= 0:
@@ -67,12 +73,9 @@ class Transport:
         return left
 
     def exchange(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> Answer:
-        """On a thread, so that a stop or the deadline ends the wait for a name, a connection or a trickling server."""
-        left = self.time_left()
-        patience = min(left or self._silence, _LONGEST_SOCKET_TIMEOUT)
-
-        def ask(put: Callable[[Answer], None]) -> None:
-            _calling.set(True)
+        patience = min(self.time_left() or self._silence, _LONGEST_SOCKET_TIMEOUT)
+        calling = _calling.set(True)
+        try:
             self._response = response = self._pool.urlopen(
                 method,
                 self._prefix + target,
@@ -84,16 +87,15 @@ class Transport:
                 preload_content=False,
                 timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, patience), read=patience),
             )
-            put(Answer(response.status, response.headers, self._read(response)))
-
-        try:
-            (answer,) = produced(ask, timeout=left, interrupt=self._cut, patience=_CUT_SECONDS)
-        except DeadlinePassed:
-            raise self._timed_out() from None
+            content = self._read(response)
         except (exceptions.HTTPError, HTTPException, OSError) as error:
             self.time_left()
             raise _problem(error) from None
-        return answer
+        finally:
+            _calling.reset(calling)
+        # Where no length was declared, a body that was cut looks complete.
+        self.time_left()
+        return Answer(response.status, response.headers, content)
 
     def _timed_out(self) -> Problem:
         return Problem(
@@ -115,7 +117,23 @@ class Transport:
 
     def _new_connection(self, **options: Any) -> Any:
         self._connection = self._connection_class(**options)
+        self._connection.connect = partial(self._connect, self._connection.connect)
         return self._connection
+
+    def _connect(self, connect: Callable[[], None]) -> None:
+        """On a thread that can be left behind, as nothing can cut short a name's look-up or a handshake."""
+        try:
+            list(produced(lambda _: connect(), timeout=self.time_left(), patience=0))
+        except DeadlinePassed:
+            raise self._timed_out() from None
+
+    def _watch(self) -> None:
+        """A socket's timeout starts again with each byte, so it cannot stop a server that trickles."""
+        while not self._closed.wait(_WATCH_SECONDS):
+            try:
+                self.time_left()
+            except (Stopped, Problem):
+                self._cut()
 
     def _cut(self) -> None:
         with suppress(AttributeError, OSError):

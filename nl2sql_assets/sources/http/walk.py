@@ -149,13 +149,13 @@ class Walk:
             return records
         if turn.has_graphql_errors:
             return []
-        if planned := self._rules.planned_failure(response, scope):
-            raise planned
         reports_failure = response.fields.get("error") or response.fields.get("errors")
         if records is None and self._page_keys is not None and not reports_failure:
             if response.fields.keys() - self._page_keys:
                 self._warn("the page has no list, and keys that earlier pages lack. It is taken as empty.")
             return []
+        if planned := self._rules.planned_failure(response, scope):
+            raise planned
         if self._http.records is None:
             raise Problem(f"the body is {kind_of(records)}, not a list. Set records to the path of its list.")
         raise Problem(f"{self._records.label} gave {kind_of(records)}, not a list. Correct the path.")
