@@ -134,7 +134,7 @@ class ImpliedSchema(MappingSchema):
         if scope.can_be_correlated:
             return
         outputs, taken = self._outputs_of(sources.values()), set(sources)
-        for item in select.selects:
+        for item in select.expressions:
             for column in find_all_in_scope(item, exp.Column):
                 if not column.table and column.name not in taken:
                     self._require(column.name, outputs)

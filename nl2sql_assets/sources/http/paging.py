@@ -64,11 +64,7 @@ class Pager:
         following = self._pointed_at(call, response)
         if following is None or records:
             return following
-        self._empty_at_total += self.is_at_total
-        has_ended = following.digest == call.digest or (
-            self.is_at_total and self._empty_at_total >= _EMPTY_PAGES_AT_TOTAL
-        )
-        return None if has_ended else following
+        return self._after_empty_page(call, following)
 
     def shortfall(self) -> str | None:
         """Why the pages that were read cannot be all, once they have ended."""
@@ -87,6 +83,17 @@ class Pager:
             raise Problem(f"{self._has_more.label} gave {kind_of(more)}, not true or false. Correct the path.")
         self._promised_more = more
         return more
+
+    def _after_empty_page(self, call: Call, following: Call) -> Call | None:
+        if self.is_at_total:
+            self._empty_at_total += 1
+            if self._empty_at_total >= _EMPTY_PAGES_AT_TOTAL:
+                return None
+        # A scroll ends so. A link that leads to itself before any record is rather a fault, which Repeats reports.
+        may_be_scroll = self._spec.type == "cursor" or self._received > 0
+        if may_be_scroll and following.digest == call.digest:
+            return None
+        return following
 
     def _read_total(self, response: Response, records: int) -> None:
         if self._total_path is None:

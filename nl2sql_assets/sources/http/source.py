@@ -50,8 +50,3 @@ class HttpSource:
         # An API may leave out a key that has no value. Its column still exists where `types:` declares it.
         if unseen:
             yield pa.RecordBatch.from_pydict({name: pa.nulls(0) for name in unseen})
-
-
-def read_http(node_id, query, datasource, *, report, events, sinks, variables, **asked):  # type: ignore[no-untyped-def]
-    """For the one caller that does not build a Reading yet."""
-    return HttpSource(Reading(node_id, query, datasource, **asked)).read(Outlets(report, events, sinks, variables))

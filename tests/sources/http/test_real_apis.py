@@ -116,6 +116,12 @@ def test_a_scroll_gives_new_pages_for_one_cursor(api, read, last, paginate):
     assert (read.report.truncated, read.warnings) == (False, [])
 
 
+def test_a_scroll_with_no_records_ends_but_a_link_to_itself_is_an_error(api, read, failure):
+    api.answer = lambda asked: page(next="s")
+    assert read.ids(http=DATA, paginate=CURSOR) == []
+    assert "repeats an earlier one" in failure(http=DATA, paginate=NEXT_URL)
+
+
 def test_a_scroll_by_rules(api, read):
     api.serve(page(1), page(2), page(3), page())
     again = {"when": "{{ response.data.data }}", "then": [{"retry": {"params": {"scroll": "s"}}}]}
