@@ -87,7 +87,7 @@ def _cast_in_bulk(array: pa.Array, target: pa.DataType) -> pa.Array | None:
     if types.is_int64(target) and types.is_string(source):
         return array.cast(target) if _all_match(array, r"^-?\d+$") else None
     if types.is_float64(target) and (types.is_integer(source) or types.is_floating(source)):
-        return array.cast(target)
+        return shortest_floats(array).cast(target)
     if types.is_int64(target) and (types.is_boolean(source) or types.is_decimal(source)):
         return array.cast(target)
     if types.is_timestamp(target) and (types.is_date(source) or types.is_timestamp(source)):

@@ -77,6 +77,8 @@ def json_text(value: Any) -> str:
         return _CONSTANTS[value]
     if isinstance(value, dict):
         return "{" + ",".join([f"{json_text(str(key))}:{json_text(item)}" for key, item in value.items()]) + "}"
+    if kind is pa.MonthDayNano:
+        return json_text(iso_interval(*value))
     if isinstance(value, list | tuple):
         return "[" + ",".join([json_text(item) for item in value]) + "]"
     if isinstance(value, Decimal) and value.is_finite():
@@ -87,13 +89,26 @@ def json_text(value: Any) -> str:
 
 
 def iso_duration(nanoseconds: int) -> str:
-    sign = "-" if nanoseconds < 0 else ""
+    sign = -1 if nanoseconds < 0 else 1
+    days, rest = divmod(abs(nanoseconds), 86_400 * 10**9)
+    return iso_interval(0, sign * days, sign * rest)
+
+
+def iso_interval(months: int, days: int, nanoseconds: int) -> str:
+    """As PostgreSQL spells it: each of the three parts has its own sign, and none is carried into another."""
+    years, odd_months = divmod(abs(months), 12)
     seconds, fraction = divmod(abs(nanoseconds), 10**9)
-    days, seconds = divmod(seconds, 86_400)
     second = f"{seconds % 60}.{fraction:09}".rstrip("0").rstrip(".")
-    amounts = ((str(seconds // 3600), "H"), (str(seconds // 60 % 60), "M"), (second, "S"))
-    clock = "".join(f"{sign}{amount}{unit}" for amount, unit in amounts if amount != "0")
-    return f"P{f'{sign}{days}D' if days else ''}{f'T{clock}' if clock else ''}" if nanoseconds else "PT0S"
+    calendar = _amounts(months, Y=years, M=odd_months) + _amounts(days, D=abs(days))
+    clock = _amounts(nanoseconds, H=seconds // 3600, M=seconds // 60 % 60, S=second)
+    if clock:
+        return f"P{calendar}T{clock}"
+    return f"P{calendar}" if calendar else "PT0S"
+
+
+def _amounts(total: int, **by_unit: int | str) -> str:
+    sign = "-" if total < 0 else ""
+    return "".join(f"{sign}{amount}{unit}" for unit, amount in by_unit.items() if str(amount) != "0")
 
 
 def shortest_floats(array: pa.Array) -> pa.Array:

@@ -1,1 +1,1 @@
-"""Combine nodes, as one lazy polars plan."""
+"""Combine nodes. `run` is the way in; all else runs in a worker process."""

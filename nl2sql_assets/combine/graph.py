@@ -1,74 +1,114 @@
-"""A plan's combine nodes as lazy frames over scans of its artifacts."""
+"""In the worker: a plan's combine nodes, in order.
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+polars and DuckDB hand rows to each other as Parquet files. Each is imported only for a plan that needs it.
+"""
 
-import polars as pl
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.combine.compare import compare
-from nl2sql_assets.combine.join import join
-from nl2sql_assets.combine.memory import Budget
-from nl2sql_assets.combine.query import query
-from nl2sql_assets.combine.union import union
-from nl2sql_assets.combine.widen import Input
-from nl2sql_assets.errors import CombineError
-from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.combine.job import Combined, Settings, Step, Store, failures_of
+from nl2sql_assets.storage.artifacts.encoder import Encoder
+from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+from nl2sql_assets.stores.guard import store_error
 
-# polars' messages quote cell values, so only these fixed words of ours go on.
-_CAUSES = (
-    (
-        r"overflow|`decimal\[38,0\]` to `i64`",
-        "a number overflowed its type. For integers beyond 64 bits, CAST the operands AS DECIMAL(38,0)",
-    ),
-    (
-        r"conversion from|strict_cast|strptime|appropriate format",
-        "a value does not fit a CAST. Correct it, or use TRY_CAST",
-    ),
-    (r"division by zero", "a division by zero. Divide by NULLIF(x, 0)"),
-    (r"No space left|os error", "a file could not be read or written. Check the store and the scratch disk"),
-    (r"parquet|thrift", "an artifact is damaged. Run the plan again"),
-)
+if TYPE_CHECKING:
+    from nl2sql_assets.combine.duckdb_sql.nodes import DuckDbNodes
+    from nl2sql_assets.combine.polars_nodes import PolarsNodes
 
 
-@dataclass
-class Combined:
-    nodes: dict[str, Input] = field(default_factory=dict)
-    warnings: dict[str, list[ColumnWarning]] = field(default_factory=dict)
+def prepare_polars() -> None:
+    import_module("nl2sql_assets.combine.polars_nodes")
 
 
-def combine(
-    plan: Plan, scans: Mapping[str, pl.LazyFrame], parameters: Mapping[str, Any], budget: Budget | None = None
-) -> Combined:
-    combined = Combined({name: Input(name, scan, scan.collect_schema()) for name, scan in scans.items()})
-    for node_id in plan.combine_order():
-        node = plan.combine[node_id]
-        inputs = [combined.nodes[name] for name in plan.inputs(node_id)]
-        warnings = combined.warnings[node_id] = []
-        with combine_errors(node_id):
-            if node.join:
-                frame = join(node.join, inputs[0], inputs[1], warnings, budget)
-            elif node.compare:
-                frame = compare(node.compare, inputs[0], inputs[1], warnings, budget)
-            elif node.union:
-                frame = union(inputs, warnings)
-            else:
-                frame = query(node.sql or "", inputs, parameters)
-            combined.nodes[node_id] = Input(node_id, frame, frame.collect_schema())
-    return combined
+def prepare_duckdb() -> None:
+    import_module("nl2sql_assets.combine.duckdb_sql.nodes").prepare()
+    import_module("nl2sql_assets.combine.duckdb_sql.binding")
 
 
-@contextmanager
-def combine_errors(node_id: str) -> Iterator[None]:
-    """Name the node in a failure, and keep polars' own words out of it."""
-    try:
-        yield
-    except CombineError as error:
-        raise CombineError(f"Combine node '{node_id}': {error}") from None
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        unknown = f"polars raised {type(error).__name__}. Try the node on its inputs in polars to see the values"
-        cause = next((words for pattern, words in _CAUSES if re.search(pattern, str(error))), unknown)
-        raise CombineError(f"Combine node '{node_id}', or a node that it reads, failed: {cause}.") from None
+def run(steps: list[Step], settings: Settings, files: Mapping[str, Path], folder: Path) -> Combined:
+    with ExitStack() as stack:
+        try:
+            return _Run(steps, settings, files, folder, stack).finish()
+        except OSError as error:
+            raise store_error("use the scratch folder", error) from None
+
+
+def bind(steps: list[Step], settings: Settings, known: Mapping[str, pa.Schema]) -> dict[str, pa.Schema]:
+    schemas = dict(known)
+    for step in steps:
+        if not schemas.keys() >= set(step.inputs):
+            continue
+        engine = "duckdb_sql.binding" if step.runs_in_duckdb else "polars_nodes"
+        with failures_of(step.name):
+            schema = import_module(f"nl2sql_assets.combine.{engine}").bind(step, schemas, settings)
+        if schema is not None:
+            schemas[step.name] = schema
+    return {name: schema for name, schema in schemas.items() if name not in known}
+
+
+class _Run:
+    def __init__(
+        self, steps: list[Step], settings: Settings, files: Mapping[str, Path], folder: Path, stack: ExitStack
+    ) -> None:
+        self._steps = steps
+        self._settings = settings
+        self._files = dict(files)
+        self._folder = folder
+        self._stack = stack
+        self._combined = Combined()
+
+    def finish(self) -> Combined:
+        for step in self._steps:
+            with failures_of(step.name):
+                self._run(step)
+        return self._combined
+
+    def _run(self, step: Step) -> None:
+        engine = self._duckdb if step.runs_in_duckdb else self._polars
+        for name in step.inputs:
+            if not engine.has(name):
+                engine.add_file(name, self._files[name], self._schema_of(name))
+        readers = [other for other in self._steps if step.name in other.inputs]
+        own_readers = [reader for reader in readers if reader.runs_in_duckdb == step.runs_in_duckdb]
+        warnings = self._combined.warnings[step.name] = []
+        store = self._storer(step.name, warnings) if not readers or own_readers != readers else None
+        self._combined.columns[step.name] = engine.run(step, own_readers, store, warnings)
+        if not readers:
+            self._combined.results[step.name] = self._files[step.name]
+
+    def _storer(self, name: str, warnings: list[ColumnWarning]) -> Store:
+        def store(batches: Iterable[pa.RecordBatch]) -> None:
+            encoder = Encoder(Path(mkdtemp(dir=self._folder)), {})
+            try:
+                for batch in batches:
+                    encoder.add(batch)
+                self._files[name] = encoder.finish()
+            finally:
+                encoder.abandon()
+            warnings.extend(encoder.warnings)
+
+        return store
+
+    def _schema_of(self, name: str) -> pa.Schema:
+        with self._files[name].open("rb") as file:
+            return ParquetReader(file, f"of '{name}'").schema
+
+    @cached_property
+    def _polars(self) -> "PolarsNodes":
+        from nl2sql_assets.combine.polars_nodes import polars_nodes
+
+        return self._stack.enter_context(polars_nodes(self._folder, self._settings))
+
+    @cached_property
+    def _duckdb(self) -> "DuckDbNodes":
+        from nl2sql_assets.combine.duckdb_sql.nodes import duckdb_nodes
+
+        return self._stack.enter_context(duckdb_nodes(self._files.values(), self._folder, self._settings))

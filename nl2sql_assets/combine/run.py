@@ -1,57 +1,45 @@
-"""Running a plan's combine nodes, and checking them before there are rows."""
+"""Running a plan's combine nodes, and checking them before there are rows.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+Both happen in a worker process, as neither polars nor DuckDB can always be interrupted or held to a memory limit.
+"""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.combine.job import Combined, Settings, Step, past_memory_limit
+from nl2sql_assets.errors import CombineError
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.storage.artifacts.encoder import Encoder
 from nl2sql_assets.storage.artifacts.files import StoredFiles
 from nl2sql_assets.storage.artifacts.models import ArtifactRef
+from nl2sql_assets.storage.artifacts.parquet import damaged
+from nl2sql_assets.stores.guard import store_errors
+from nl2sql_assets.streaming.processes import Pool, Worker, WorkerFailed
+from nl2sql_assets.streaming.stopping import raise_if_stopped
 
+__all__ = ["Combined", "Settings", "bind_combine", "run_combine", "warm_up"]
 
-@dataclass(frozen=True)
-class Settings:
-    parameters: Mapping[str, object]
-    time_zone: str = "UTC"
-    memory_budget_mb: int | None = None
-    memory_limit_mb: int | None = None
-
-
-@dataclass
-class Combined:
-    """A finished Parquet file for each terminal combine node, and every combine node's columns and warnings."""
-
-    results: dict[str, Path] = field(default_factory=dict)
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    warnings: dict[str, list[ColumnWarning]] = field(default_factory=dict)
+_GRAPH = "nl2sql_assets.combine.graph"
+# With no rows to read, only SQL that was made to be slow takes this long.
+_MOST_BINDING_SECONDS = 30
+_workers = Pool(most_idle=min(max(os.cpu_count() or 1, 3), 8), most_idle_bytes=400 * 10**6)
 
 
 def run_combine(
     plan: Plan, files: StoredFiles, artifacts: Mapping[str, ArtifactRef], folder: Path, settings: Settings
 ) -> Combined:
     """Everything is written in `folder`, which the caller removes."""
-    from nl2sql_assets.combine.graph import combine, combine_errors
-    from nl2sql_assets.combine.memory import memory_budget
-    from nl2sql_assets.storage.artifacts.frames import frame_batches
-
-    read = {name for node_id in plan.combine for name in plan.inputs(node_id)}
-    scans = {name: files.scan(ref.uri, ref.bytes) for name, ref in artifacts.items() if name in read}
-    with memory_budget(settings.memory_budget_mb, folder) as budget:
-        built = combine(plan, scans, settings.parameters, budget)
-        combined = Combined(warnings=built.warnings)
-        combined.columns = {node_id: built.nodes[node_id].schema.names() for node_id in plan.combine}
-        for node_id in filter(plan.combine.__contains__, plan.terminals()):
-            (folder / node_id).mkdir()
-            encoder = Encoder(folder / node_id, {})
-            with combine_errors(node_id):
-                for batch in frame_batches(built.nodes[node_id].frame):
-                    encoder.add(batch)
-                combined.results[node_id] = encoder.finish()
-            combined.warnings[node_id] += encoder.warnings
+    steps, folder = steps_of(plan), folder.absolute()
+    read = {name for step in steps for name in step.inputs}
+    paths = {
+        name: _local_file(files, ref, folder / f"{name}.parquet") for name, ref in artifacts.items() if name in read
+    }
+    combined: Combined = _in_worker("run", steps, settings, paths, folder)
     return combined
 
 
@@ -60,16 +48,65 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
 
     A schema of None is not known, and neither is the type of a column of null type.
     """
-    from nl2sql_assets.combine.graph import combine
-    from nl2sql_assets.storage.artifacts.frames import frame_batches, to_frame
-
-    known = {name: schema for name, schema in schemas.items() if schema and pa.null() not in schema.types}
-    if known.keys() != plan.sub_queries.keys():
+    steps = steps_of(plan)
+    known = {name: schema for name, schema in schemas.items() if schema is not None}
+    if not any(known.keys() >= set(step.inputs) for step in steps):
         return {}
-    scans = {name: to_frame(schema.empty_table()).lazy() for name, schema in known.items()}
-    built = combine(plan, scans, settings.parameters)
-    return {node_id: next(frame_batches(built.nodes[node_id].frame)).schema for node_id in plan.combine}
+    return dict(_in_worker("bind", steps, settings, known, most_seconds=_MOST_BINDING_SECONDS))
 
 
 def warm_up(plan: Plan) -> None:
     """Starts what the plan's combine will need, and returns at once."""
+    if plan.combine:
+        _workers.warm_up(*_preparations(steps_of(plan)))
+
+
+def steps_of(plan: Plan) -> list[Step]:
+    return [Step(name, plan.combine[name], plan.inputs(name), plan.dialect) for name in plan.combine_order()]
+
+
+def _preparations(steps: list[Step]) -> list[str]:
+    return sorted({f"{_GRAPH}:{'prepare_duckdb' if step.runs_in_duckdb else 'prepare_polars'}" for step in steps})
+
+
+def _in_worker(
+    function: str, steps: list[Step], settings: Settings, *arguments: object, most_seconds: float | None = None
+) -> Any:
+    try:
+        with _workers.worker() as worker:
+            for preparation in _preparations(steps):
+                worker.prepare(preparation)
+            # What the libraries themselves take is not counted against the request.
+            worker.call("os:getpid")
+            watch = _watcher(worker, settings.memory_limit_mb, most_seconds)
+            return worker.call(f"{_GRAPH}:{function}", steps, settings, *arguments, watch=watch)
+    except WorkerFailed as failure:
+        raise CombineError(
+            f"The combine failed: {failure}. If the machine ran out of memory, set limits.memory_mb."
+        ) from None
+
+
+def _watcher(worker: Worker, most_mb: int | None, most_seconds: float | None) -> Callable[[], None]:
+    held_before, started = worker.held_bytes(), time.monotonic()
+
+    def watch() -> None:
+        if most_mb and worker.held_bytes() - held_before > most_mb * 10**6:
+            raise past_memory_limit(most_mb)
+        if most_seconds and time.monotonic() - started > most_seconds:
+            raise CombineError(f"The combine's SQL took over {most_seconds} seconds to check. Simplify it.")
+
+    return watch
+
+
+def _local_file(files: StoredFiles, ref: ArtifactRef, copy: Path) -> Path:
+    """The worker gets a path, as a store may be an object that only this process has."""
+    if local_path := getattr(files.results, "local_path", None):
+        with files.parquet(ref.uri, ref.bytes):
+            return Path(local_path(ref.uri)).absolute()
+    with store_errors("write to the scratch folder"), closing(files.chunks(ref.uri)) as chunks, copy.open("wb") as file:
+        for chunk in chunks:
+            raise_if_stopped()
+            file.write(chunk)
+        if file.tell() != ref.bytes:
+            raise damaged(ref.uri, f"it has {file.tell()} bytes instead of {ref.bytes}")
+    return copy

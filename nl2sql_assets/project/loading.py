@@ -100,10 +100,11 @@ def _inputs(plan: Plan, node_id: str, node: CombineNode) -> Iterator[tuple[KeyPa
         yield ("union", index), name
     if node.sql is not None:
         # Imported here because commands that only read results never need the SQL parser.
-        from nl2sql_assets.sql.statement import POLARS, Statement
+        from nl2sql_assets.sql.statement import combine_statement
 
         try:
-            tables = Statement(node.sql, POLARS).table_names({*plan.sub_queries, *plan.combine} - {node_id})
+            statement = combine_statement(node.sql, plan.dialect)
+            tables = statement.table_names({*plan.sub_queries, *plan.combine} - {node_id})
         except ConfigError as error:
             raise plan.document.error(("combine", node_id, "sql"), str(error)) from None
         yield from ((("sql",), name) for name in tables)

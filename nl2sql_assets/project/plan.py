@@ -67,8 +67,8 @@ class SubQuery(Model):
         return self
 
 
-class Compare(Model):
-    """The rows that differ between two nodes."""
+class KeyedPair(Model):
+    """Two nodes whose rows are matched by key."""
 
     left: str
     right: str
@@ -76,7 +76,11 @@ class Compare(Model):
     """Shared column names, or a map of left name to right name."""
 
 
-class Join(Compare):
+class Compare(KeyedPair):
+    """The rows that differ between two nodes."""
+
+
+class Join(KeyedPair):
     """Rows of two nodes whose keys are equal."""
 
     how: JoinKind = "inner"
@@ -93,7 +97,7 @@ class CombineNode(Model):
     """Nodes to stack, columns by name."""
     compare: Compare | None = None
     sql: str | None = None
-    """A SELECT in polars' dialect over other nodes."""
+    """A SELECT over other nodes, in the plan's dialect."""
     sink: Sink | None = None
 
     @model_validator(mode="after")

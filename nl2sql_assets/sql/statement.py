@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -46,13 +46,11 @@ class Statement:
         tokens = self._tokenize(sql)
         while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
             tokens.pop()
-        _refuse_writes(tokens, dialect)
         # Without the trailing ';' and comment, so that the text can be nested in another statement.
-        self.text = sql[: tokens[-1].end + 1]
+        self.text = sql[: tokens[-1].end + 1] if tokens else ""
         self.tokens = tokens
-        self.placeholders = _placeholders(self.text, tokens)
-        if self.tree is not None and self.tree.find(*_WRITES):
-            raise ConfigError(f"this statement writes. {_ONLY_READS}")
+        self.placeholders = _placeholders(self.text, tokens, self._is_parameter)
+        self._check()
 
     @cached_property
     def tree(self) -> exp.Expr | None:
@@ -99,7 +97,7 @@ class Statement:
         parts, position = [], 0
         for placeholder in self.placeholders:
             if placeholder.name not in values:
-                raise ConfigError(f"The parameter :{placeholder.name} has no value. Declare it in the plan.")
+                raise no_value(placeholder.name)
             value = values[placeholder.name]
             start, end = placeholder.membership or (placeholder.start, placeholder.end)
             parts.append(literal(self.text[position:start]))
@@ -111,13 +109,21 @@ class Statement:
             position = end
         return "".join([*parts, literal(self.text[position:])])
 
+    def _check(self) -> None:
+        _refuse_writes(self.tokens, self.dialect)
+        if self.tree is not None and self.tree.find(*_WRITES):
+            raise ConfigError(f"this statement writes. {_ONLY_READS}")
+
+    def _is_parameter(self, before: Token, colon: Token) -> bool:
+        return True
+
     def _membership(self, marks: list[str], negated: bool) -> str:
         operator = "NOT IN" if negated else "IN"
         if marks or self.dialect == "sqlite":
             return f"{operator} ({', '.join(marks)})"
         if self.dialect == "postgres":
             return "<> ALL ('{}')" if negated else "= ANY ('{}')"
-        if self.dialect == POLARS:
+        if self.dialect == "duckdb":
             return f"IS NULL IS {'NOT ' if negated else ''}NULL"
         table = " FROM DUAL" if self.dialect in ("mysql", "oracle") else ""
         return f"{operator} (SELECT NULL{table} WHERE 1 = 0)"
@@ -127,6 +133,22 @@ class Statement:
             return Dialect.get_or_raise(self.dialect).tokenize(sql)
         except SqlglotError:
             raise ConfigError("this SQL has a quote or comment that never ends. Close it.") from None
+
+
+@lru_cache(maxsize=64)
+def combine_statement(sql: str, dialect: str) -> Statement:
+    """A combine node's SQL, in the plan's dialect."""
+    if dialect == "duckdb":
+        # Imported here because only such a plan needs DuckDB.
+        from nl2sql_assets.sql.duckdb_statement import DuckDbStatement
+
+        return DuckDbStatement(sql)
+    # The parser does not know polars' dialect. DuckDB's is the closest.
+    return Statement(sql, "duckdb")
+
+
+def no_value(name: str) -> ConfigError:
+    return ConfigError(f"The parameter :{name} has no value. Declare it in the plan.")
 
 
 def _refuse_writes(tokens: list[Token], dialect: str | None) -> None:
@@ -146,7 +168,7 @@ def _refuse_writes(tokens: list[Token], dialect: str | None) -> None:
         raise ConfigError("MySQL runs what stands in a /*! comment. Write that part as plain SQL.")
 
 
-def _placeholders(text: str, tokens: list[Token]) -> list[Placeholder]:
+def _placeholders(text: str, tokens: list[Token], is_parameter: Callable[[Token, Token], bool]) -> list[Placeholder]:
     def kind(index: int) -> TokenType | None:
         return tokens[index].token_type if 0 <= index < len(tokens) else None
 
@@ -156,6 +178,8 @@ def _placeholders(text: str, tokens: list[Token]) -> list[Placeholder]:
         name = _PARAMETER.match(text, token.start) if token.token_type == TokenType.COLON else None
         # In the slice a[low:high], high is a column.
         if name is None or (brackets and re.match(r"[\w)\]\"]", text[token.start - 1])):
+            continue
+        if not is_parameter(tokens[index - 1], token):
             continue
         enclosed = kind(index - 1) == TokenType.L_PAREN and kind(index + 2) == TokenType.R_PAREN
         operator = index - (2 if enclosed else 1)

@@ -1,29 +1,27 @@
-import polars as pl
+from contextlib import nullcontext
+from itertools import count
+
 import pytest
 
-from nl2sql_assets.combine.graph import combine, combine_errors
-from nl2sql_assets.combine.memory import Budget
-from nl2sql_assets.project.document import dump_yaml
-from nl2sql_assets.project.loading import parse_plan
-from nl2sql_assets.storage.artifacts.frames import frame_batches
-from tests.support.extracting import store_batches
+from nl2sql_assets.combine import graph, polars_nodes, run
+from nl2sql_assets.combine.frames.memory import Budget
+from tests.support.combining import combine, result_of
 
 
 @pytest.fixture
-def combined(tmp_path, request):
+def folders(tmp_path):
+    return (tmp_path / f"it's [100%] é={number}" for number in count())
+
+
+@pytest.fixture
+def combined(folders, request, monkeypatch):
     """Runs one combine node over named inputs, and returns what is stored and the node's warnings."""
-    (spill_folder := tmp_path / "spill [100%] é").mkdir()
-    budget = Budget(40, spill_folder) if getattr(request, "param", None) == "spilled" else None
+    if getattr(request, "param", None) == "spilled":
+        # In this process, for a budget far below the megabyte that can be configured.
+        monkeypatch.setattr(run, "_in_worker", lambda _, *arguments: graph.run(*arguments))
+        monkeypatch.setattr(polars_nodes, "memory_budget", lambda _, folder: nullcontext(Budget(40, folder)))
 
-    def run(node, parameters=None, **inputs):
-        sub_queries = {name: {"datasource": "db", "sql": "SELECT 1"} for name in inputs}
-        plan = parse_plan(dump_yaml({"sub_queries": sub_queries, "combine": {"out": node}}).encode())
-        built = combine(
-            plan, {name: pl.DataFrame(rows).lazy() for name, rows in inputs.items()}, parameters or {}, budget
-        )
-        with combine_errors("out"):
-            stored = store_batches(tmp_path, frame_batches(built.nodes["out"].frame))
-        stored.notes = built.warnings["out"]
-        return stored
+    def one_node(node, parameters=None, **inputs):
+        return result_of(combine(next(folders), {"out": node}, inputs, parameters=parameters))
 
-    return run
+    return one_node

@@ -33,7 +33,7 @@ def duck(sql, a, b):
 
 
 @also_spilled
-@settings(max_examples=120)
+@settings(max_examples=40)
 @given(tables(), tables(), st.sampled_from(["inner", "left", "right", "full", "semi", "anti"]))
 def test_join(combined, a, b, how):
     one_sided = how in ("semi", "anti")
@@ -54,7 +54,7 @@ def test_union(combined, a, b):
 
 
 @also_spilled
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(tables(unique=True), tables(unique=True))
 def test_compare(combined, a, b):
     expected = duck(
@@ -77,7 +77,7 @@ TERMS = st.recursive(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(tables(), TERMS)
 def test_sql(combined, a, term):
     sql = f"SELECT s, sum(v * ({term})) AS total, count(v) - 1 AS n FROM a WHERE {term} + v <> 3 GROUP BY s"

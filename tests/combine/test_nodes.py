@@ -30,7 +30,7 @@ def test_union_widens_without_loss(combined):
 def test_union_goes_by_name_and_keeps_order_and_duplicates(combined):
     empty = pl.DataFrame(schema={"x": pl.String, "y": pl.Null})
     stored = combined({"union": ["e", "a", "b", "a"]}, e=empty, a={"y": ["p"], "x": [1]}, b={"z": [True], "x": [2]})
-    assert (stored.ref.columns, stored.notes) == (["x", "y", "z"], [])
+    assert (stored.table.column_names, stored.notes) == (["x", "y", "z"], [])
     assert stored.rows == [(1, "p", None), (2, None, True), (1, "p", None)]
 
 
@@ -38,7 +38,7 @@ def test_compare_reports_each_kind_of_difference(combined):
     stored = combined(
         COMPARE, a={"k": [1, 2, 4, None], "v": [5, 6, None, 0]}, b={"k": [3, 1, 4, None], "v": [7, None, None, 0]}
     )
-    assert stored.ref.columns == ["k", "change", "v", "v_right"]
+    assert stored.table.column_names == ["k", "change", "v", "v_right"]
     assert stored.rows == [(1, "changed", 5, None), (2, "removed", 6, None), (3, "added", None, 7)]
 
 
@@ -102,7 +102,7 @@ def test_join_names(combined):
         a={"v": [1], "k": [1], "*": [2], "^v$": [3], "key0": [9]},
         b={"id": [1, 2], "k": [4, 4], "v": [5, 5], "v_right": [6, 6]},
     )
-    assert stored.ref.columns == ["v", "k", "*", "^v$", "key0", "k_right", "v_right_2", "v_right"]
+    assert stored.table.column_names == ["v", "k", "*", "^v$", "key0", "k_right", "v_right_2", "v_right"]
     assert stored.rows == [(1, 1, 2, 3, 9, 4, 5, 6), (None, 2, None, None, None, 4, 5, 6)]
 
 

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import polars as pl
@@ -72,7 +72,7 @@ def select(combined):
 )
 def test_arithmetic_is_exact_and_keeps_its_types(select, sql, kinds, rows):
     stored = select(sql)
-    assert (stored.ref.types, stored.rows) == (kinds, rows)
+    assert (stored.types, stored.rows) == (kinds, rows)
 
 
 @pytest.mark.parametrize(
@@ -103,11 +103,57 @@ def test_arithmetic_is_exact_and_keeps_its_types(select, sql, kinds, rows):
         "WITH u AS (SELECT big AS v FROM t) SELECT v + 1 AS w FROM u UNION ALL SELECT 1",
         "SELECT * REPLACE (big + 1 AS big) FROM t",
         "SELECT coalesce(big, 0) * 2 FROM t",
+        "SELECT power(g + 10, 19) FROM t",
+        "SELECT sum(big) OVER (ORDER BY g ROWS BETWEEN 2 PRECEDING AND CURRENT ROW) FROM t",
+        "SELECT array_sum(array_agg(big)) FROM t",
     ],
 )
 def test_integers_never_wrap(select, sql):
     with pytest.raises(CombineError, match="overflowed"):
         select(sql, one=1)
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("day + INTERVAL '12 hours'", datetime(2025, 1, 1, 12)),
+        ("day - INTERVAL 1 MINUTE", datetime(2024, 12, 31, 23, 59)),
+        ("DATE '2025-03-01' - day > INTERVAL '30 days'", True),
+        ("CAST(19.99 AS INTEGER)", 20),
+        ("(price + 0.4)::bigint", 2),
+        ("price::text::decimal(9,0)", 1),
+        ("CAST(-price * 5 AS INTEGER)", -6),
+        ("CAST(ratio + 0.25 AS INTEGER)", 1),
+        ("CAST(0.125 AS DECIMAL(10,2))", Decimal("0.13")),
+        ("CAST(ratio / 4 AS DECIMAL(10,2))", Decimal("0.13")),
+        ("TRY_CAST('0.125' AS DECIMAL(10,2))", Decimal("0.13")),
+        ("TRY_CAST(name AS DECIMAL(10,2))", None),
+        ("power(g + 9, 18)", 10**18),
+        ("sum(g) OVER (ORDER BY g DESC, big ROWS BETWEEN 2 PRECEDING AND CURRENT ROW)", 4),
+        ("power(2, 40)", 2**40),
+        ("power(ratio, 2)", 0.25),
+        ("array_sum(ARRAY[1, 2])", 3),
+    ],
+)
+def test_what_polars_would_get_wrong_is_corrected(select, expression, value):
+    assert select(f"SELECT {expression} AS v FROM t").values[0] == value
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT g FROM t WHERE DATE '2025-03-01' - day > 30",
+        "SELECT g FROM t WHERE DATE '2025-03-01' - day BETWEEN 1 AND 30",
+        "SELECT * FROM (SELECT DATE '2025-03-01' - day AS gap FROM t) u WHERE gap = 28",
+        "SELECT CAST(DATE '2025-03-01' - day AS BIGINT) FROM t",
+        r"SELECT g FROM t WHERE 'a_b' LIKE 'a\_b'",
+        "SELECT g FROM t WHERE name NOT ILIKE :pattern",
+        "SELECT g FROM t WHERE 3 < (SELECT 0.5 * sum(u.g) FROM t u WHERE u.g = t.g)",
+    ],
+)
+def test_what_cannot_be_corrected_points_to_duckdb(select, sql):
+    with pytest.raises(CombineError, match="dialect: duckdb"):
+        select(sql, pattern=r"100\%")
 
 
 def test_parameters_are_values(select):

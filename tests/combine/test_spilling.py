@@ -1,16 +1,15 @@
 """A budget changes where a join's rows wait, and nothing about its result."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 
 import polars as pl
 import pytest
 
-from nl2sql_assets import Engine
-from nl2sql_assets.combine import ordered_join as module
-from nl2sql_assets.combine.memory import Budget
-from nl2sql_assets.combine.ordered_join import ordered_join
-from tests.support.projects import write_project
+from nl2sql_assets.combine.frames.memory import Budget
+from nl2sql_assets.combine.frames.ordered_join import ordered_join
+from tests.support.combining import combine
 
 KEYS = {
     "floats": [0.0, -0.0, float("nan"), -float("nan"), None, 1.5],
@@ -34,23 +33,24 @@ def test_keys_that_are_equal_meet_in_one_part(tmp_path, kind, nulls_equal):
     assert (spilled.schema, repr(spilled.rows())) == (plain.schema, repr(plain.rows()))
 
 
-def test_a_run_under_a_budget_stores_the_same_files_and_leaves_no_scratch(tmp_path, monkeypatch):
-    numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 50000) SELECT {} FROM n"
+@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
+def test_combines_at_once_keep_their_own_budgets_and_store_the_same_files(tmp_path, dialect):
+    rows = pl.int_range(50_000, eager=True)
+    inputs = {"a": {"k": rows * 7 % 50_021, "v": rows % 3}, "b": {"k": 60_000 - rows, "v": rows % 2}}
     sides = {"left": "a", "right": "b", "keys": ["k"]}
-    plan = {
-        "sub_queries": {
-            "a": {"datasource": "db", "sql": numbers.format("i * 7 % 50021 AS k, 'a' || (i % 3) AS v")},
-            "b": {"datasource": "db", "sql": numbers.format("60000 - i AS k, 'a' || (i % 2) AS v")},
-        },
-        "combine": {"joined": {"join": {**sides, "how": "full"}}, "differences": {"compare": sides}},
+    nodes = {
+        "joined": {"join": {**sides, "how": "full"}},
+        "differences": {"compare": sides},
+        "sorted": {"sql": "SELECT * FROM a ORDER BY v, k"},
     }
-    spills, spill = [], module._spill
-    monkeypatch.setattr(module, "_spill", lambda *arguments: spills.append(spill(*arguments)))
-    results = {}
-    for budget in (None, 1):
+
+    def run(budget):
         folder = tmp_path / f"data [{budget}] é"
-        write_project(folder, datasources={"db": {"url": "sqlite://"}}, results={"memory_budget_mb": budget})
-        results[budget] = Engine.load(folder).run(plan, tenant="acme").manifest.results
-        assert bool(spills) == bool(budget)
-        assert not any((folder / ".nl2sql" / "scratch").iterdir())
-    assert results[1] == results[None]
+        results = combine(folder, nodes, inputs, dialect=dialect, memory_budget_mb=budget).results
+        spilled = any((folder / "combine").glob("*/part=*"))
+        return spilled, {name: path.read_bytes() for name, path in results.items()}
+
+    with ThreadPoolExecutor() as threads:
+        (spilled, bounded), (also_spilled, free) = threads.map(run, [1, None])
+    assert (spilled, also_spilled) == (True, False)
+    assert bounded == free

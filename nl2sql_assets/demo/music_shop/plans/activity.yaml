@@ -1,4 +1,5 @@
 description: Orders and tickets on one timeline.
+dialect: duckdb
 
 sub_queries:
   orders:

@@ -1,4 +1,5 @@
 description: Albums whose price differs from last month's.
+dialect: duckdb
 
 sub_queries:
   last_month:

@@ -1,4 +1,5 @@
 description: Revenue by genre, with open tickets.
+dialect: duckdb
 parameters:
   since: 2025-01-01
 

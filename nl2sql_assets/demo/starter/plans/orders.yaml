@@ -1,4 +1,5 @@
 description: Each product's revenue.
+dialect: duckdb
 parameters:
   since: 2025-01-01
 

@@ -16,7 +16,7 @@ class Budget(NamedTuple):
 
 @contextmanager
 def memory_budget(megabytes: int | None, spill_folder: Path) -> Iterator[Budget | None]:
-    """polars takes this only through the environment, so it holds for the whole process during the block."""
+    """polars takes this only through the environment, so use it only in a worker, which does one job at a time."""
     if megabytes is None:
         yield None
         return

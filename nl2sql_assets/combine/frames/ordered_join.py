@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from nl2sql_assets.combine.memory import Budget
+from nl2sql_assets.combine.frames.memory import Budget
 from nl2sql_assets.project.plan import JoinKind
 
 # Room for a lookup table or a sort, as a multiple of its rows' size.
@@ -38,7 +38,7 @@ def ordered_join(
     by_key = pl.struct(keys).hash() % count
     left_parts = _split(left.with_row_index(_LEFT_ROW), by_key, count, budget)
     right_parts = _split(right.with_row_index(_RIGHT_ROW), by_key, count, budget)
-    shuffled = _one_by_one(map(joined, left_parts, right_parts), budget)
+    shuffled = spilled(map(joined, left_parts, right_parts), budget.spill_folder)
     return _sorted(shuffled, [_LEFT_ROW] if how in ("semi", "anti") else [_LEFT_ROW, _RIGHT_ROW], budget)
 
 
@@ -53,7 +53,7 @@ def _sorted(rows: pl.LazyFrame, numbers: list[str], budget: Budget) -> pl.LazyFr
         place = place.fill_null(pl.col(_RIGHT_ROW).cast(pl.Int64) + end_of(place))
     count = max(_parts_needed(rows, budget), 1)
     ranges = _split(rows, place * count // end_of(place), count, budget)
-    return _one_by_one((part.sort(numbers, nulls_last=True).drop(numbers) for part in ranges), budget)
+    return spilled((part.sort(numbers, nulls_last=True).drop(numbers) for part in ranges), budget.spill_folder)
 
 
 def _parts_needed(rows: pl.LazyFrame, budget: Budget) -> int:
@@ -68,9 +68,9 @@ def _split(rows: pl.LazyFrame, part_number: pl.Expr, count: int, budget: Budget)
     return [_scan(files) if files else rows.clear() for files in parts]
 
 
-def _one_by_one(parts: Iterable[pl.LazyFrame], budget: Budget) -> pl.LazyFrame:
-    """Their concatenation, each part computed only after the one before has left memory."""
-    folder, files = Path(tempfile.mkdtemp(dir=budget.spill_folder)), []
+def spilled(parts: Iterable[pl.LazyFrame], spill_folder: Path) -> pl.LazyFrame:
+    """Their concatenation, on disk. Each part is computed only after the one before has left memory."""
+    folder, files = Path(tempfile.mkdtemp(dir=spill_folder)), []
     for number, part in enumerate(parts):
         files.append(folder / str(number))
         _spill(part, files[-1])

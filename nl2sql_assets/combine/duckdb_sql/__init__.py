@@ -1,0 +1,1 @@
+"""sql nodes in the duckdb dialect."""

@@ -1,0 +1,65 @@
+"""A DuckDB database for one request, which can reach that request's files and nothing else.
+
+The SQL has been checked before it comes here. This is the second wall.
+"""
+
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import duckdb
+
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.sql.duckdb_tree import SEALED
+
+_MEANING = {"default_null_order": "nulls_last_on_asc_first_on_desc", "ieee_floating_point_ops": False}
+# DuckDB counts only its buffers. The rest of a limit is for what it does not count, and for the encoder.
+_SHARE_OF_LIMIT = 0.6
+_LEAST_MB = 64
+
+# Opening a database takes as long as a small query does, so the next one is opened ahead.
+_opener = ThreadPoolExecutor(1)
+_spare: list[Future[duckdb.DuckDBPyConnection]] = []
+
+
+def open_ahead() -> None:
+    if not _spare:
+        _spare.append(_opener.submit(duckdb.connect, config=SEALED | _MEANING))
+
+
+class Database:
+    def __init__(self, files: Iterable[Path], folder: Path, settings: Settings) -> None:
+        open_ahead()
+        self.connection = _spare.pop().result()
+        self._most_mb = settings.memory_limit_mb and max(int(settings.memory_limit_mb * _SHARE_OF_LIMIT), 1)
+        budget = settings.memory_budget_mb and max(settings.memory_budget_mb, _LEAST_MB)
+        self._memory_mb = min(filter(None, (budget, self._most_mb)), default=None)
+        self._has_one_thread = False
+        if self._memory_mb:
+            self._set("memory_limit", f"{self._memory_mb}MB")
+        self._set("TimeZone", settings.time_zone)
+        self._set("temp_directory", str(folder / "duckdb"))
+        self._set("allowed_paths", list(map(str, files)))
+        self._set("allowed_directories", [str(folder)])
+        self._set("allowed_configs", ["memory_limit", "threads"])
+        self._set("enable_external_access", False)
+        self._set("lock_configuration", True)
+
+    def make_room(self) -> bool:
+        """After running out of memory. A budget is only a target, so it gives way; a limit does not."""
+        if self._memory_mb and self._memory_mb != self._most_mb:
+            self._memory_mb = min(self._memory_mb * 2, self._most_mb or self._memory_mb * 2)
+            self._set("memory_limit", f"{self._memory_mb}MB")
+            return self._memory_mb < 10**6
+        if self._has_one_thread:
+            return False
+        self._has_one_thread = True
+        self._set("threads", 1)
+        return True
+
+    def close(self) -> None:
+        self.connection.close()
+        open_ahead()
+
+    def _set(self, name: str, value: object) -> None:
+        self.connection.execute(f"SET {name} = ?", [value]).fetchall()

@@ -1,0 +1,41 @@
+"""Changing the tree of a query in place."""
+
+import json
+from collections.abc import Sequence
+from copy import deepcopy
+
+from nl2sql_assets.sql.duckdb_tree import Tree, parse_expression, walk
+
+_PLACE = ("query_location", "query_location_length")
+
+
+def substitute(node: Tree, template: str, operand: Tree | None = None) -> None:
+    """Makes the node the template's expression, in which `x` stands for the operand, or else for the node."""
+    inner = dict(operand or node) | {"alias": ""}
+    alias = node.get("alias", "")
+    replacement = parse_expression(template)
+    slots = [part for part in walk(replacement) if part.get("column_names") == ["x"]]
+    for slot in slots:
+        slot.clear()
+        slot.update(inner if slot is slots[0] else deepcopy(inner))
+    node.clear()
+    node.update(replacement, alias=alias)
+
+
+def arguments_of(function: Tree) -> list[Tree]:
+    return [argument["expression"] for argument in function["arguments"]]
+
+
+def literal_kind(node: Tree) -> str | None:
+    return node.get("literal", {}).get("kind")
+
+
+def shape(nodes: Sequence[Tree]) -> str:
+    """The same for expressions that GROUP BY could take for each other, which must therefore change alike."""
+    copies = deepcopy(list(nodes))
+    for part in walk(copies):
+        for key in (*_PLACE, "alias"):
+            part.pop(key, None)
+        if "column_names" in part:
+            part["column_names"] = part["column_names"][-1].lower()
+    return json.dumps(copies)

@@ -1,0 +1,42 @@
+"""A node's rows, as DuckDB's SQL sees them."""
+
+from collections.abc import Sequence
+
+import duckdb
+import pyarrow as pa
+
+from nl2sql_assets.columns.names import unique_names
+from nl2sql_assets.columns.origins import Origin, origin_of
+from nl2sql_assets.combine.marks import Marks
+from nl2sql_assets.errors import CombineError
+from nl2sql_assets.sql.duckdb_tree import quoted
+
+# How a marked column is read, so that it compares by its value.
+_BY_VALUE: dict[Origin | None, str] = {Origin.PADDED: "rtrim({}, ' ')", Origin.UUID: "CAST({} AS UUID)"}
+
+
+def create_view(connection: duckdb.DuckDBPyConnection, name: str, schema: pa.Schema, rows: str) -> None:
+    """`rows` is what to select them from."""
+    if not schema.names:
+        raise CombineError(f"'{name}' has no columns, as it has no rows to tell them. Name some in its `types`.")
+    columns = []
+    for place, (field, alias) in enumerate(zip(schema, distinct_in_any_case(schema.names), strict=True), 1):
+        value = _BY_VALUE.get(origin_of(field), "{}").format(f"#{place}")
+        columns.append(f"{value} AS {quoted(alias)}")
+    connection.execute(f"CREATE TEMP VIEW {quoted(name)} AS SELECT {', '.join(columns)} FROM {rows}").fetchall()
+
+
+def nulls_like(relation: duckdb.DuckDBPyRelation) -> str:
+    """A query with the same columns that does no work."""
+    columns = zip(relation.types, relation.columns, strict=True)
+    return "SELECT " + ", ".join(f"CAST(NULL AS {kind}) AS {quoted(name)}" for kind, name in columns)
+
+
+def distinct_in_any_case(names: Sequence[str]) -> list[str]:
+    folded, _ = unique_names([name.lower() or "column" for name in names])
+    return [name if name.lower() == free else free for name, free in zip(names, folded, strict=True)]
+
+
+def lasting_marks(schema: pa.Schema) -> Marks:
+    """The others are not needed once a column has been read by its value."""
+    return {field.name: Origin.BOOLEAN if origin_of(field) == Origin.BOOLEAN else None for field in schema}

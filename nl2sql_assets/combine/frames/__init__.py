@@ -1,0 +1,1 @@
+"""join, union and compare, for every dialect, on lazy polars frames."""

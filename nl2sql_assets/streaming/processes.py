@@ -1,0 +1,197 @@
+"""Work that cannot be interrupted runs in a worker process, which can be killed.
+
+A worker is a fresh interpreter that imports only what it is asked to call. multiprocessing would import the host's
+`__main__` again, and refuses to start a child inside a daemonic process such as Celery's.
+"""
+
+import atexit
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from pkgutil import resolve_name
+from typing import Any
+
+import psutil
+
+from nl2sql_assets.errors import Nl2sqlError
+from nl2sql_assets.streaming.stopping import raise_if_stopped
+
+_POLL_SECONDS = 0.02
+_PARENT_POLL_SECONDS = 0.2
+# Starting a worker costs more than most calls, so a caller first waits this long for a busy one.
+_PATIENCE_SECONDS = 0.25
+_MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
+
+
+class WorkerFailed(Nl2sqlError):
+    """The process died, or its function raised an error that is not one of ours."""
+
+
+class Worker:
+    """One process, for one caller at a time. It prints nothing, and ends when the process that started it does."""
+
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            # The host may have set a default timeout for sockets.
+            ours.setblocking(True)
+            theirs.setblocking(True)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _MAIN, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # Out of the terminal's process group, so that Ctrl-C reaches only the parent.
+                start_new_session=True,
+            )
+            self._connection = Connection(ours.detach())
+        self.pid = self._process.pid
+        self._prepared: set[str] = set()
+
+    def call(self, function: str, *arguments: object, watch: Callable[[], None] | None = None) -> Any:
+        """Returns or raises what `function`, named as "package.module:name", does.
+
+        `watch` is called many times a second meanwhile. If it raises, or a stop comes, the process is killed.
+        """
+        try:
+            self._connection.send((function, arguments, True))
+            while not self._connection.poll(_POLL_SECONDS):
+                raise_if_stopped()
+                if watch:
+                    watch()
+            error, value = self._connection.recv()
+        except (EOFError, ConnectionError):
+            self.kill()
+            raise WorkerFailed(f"its worker process ended with status {self._process.returncode}") from None
+        except BaseException:
+            self.kill()
+            raise
+        if error:
+            raise error
+        return value
+
+    def prepare(self, function: str) -> None:
+        """Has the function called once in this process's life, and does not wait for it."""
+        if function not in self._prepared:
+            self._prepared.add(function)
+            with suppress(ConnectionError):
+                self._connection.send((function, (), False))
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def held_bytes(self) -> int:
+        """Its resident memory, without the mapped files that the system can drop."""
+        try:
+            memory = psutil.Process(self.pid).memory_info()
+        except psutil.Error:
+            return 0
+        return int(memory.rss - getattr(memory, "shared", 0))
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+
+
+class Pool:
+    """Warm workers for a process's threads. It grows with the demand, so no call waits for another's end."""
+
+    def __init__(self, most_idle: int, most_idle_bytes: int) -> None:
+        self._most_idle = most_idle
+        self._most_idle_bytes = most_idle_bytes
+        self._idle: list[Worker] = []
+        self._busy = 0
+        self._changed = threading.Condition()
+        os.register_at_fork(after_in_child=self._forget)
+        atexit.register(self.close)
+
+    def warm_up(self, *functions: str) -> None:
+        """Has the next worker prepared with these functions, and returns at once."""
+        with self._changed:
+            if not self._idle and not self._busy:
+                self._idle.append(Worker())
+            for worker in self._idle[-1:]:
+                for function in functions:
+                    worker.prepare(function)
+
+    @contextmanager
+    def worker(self) -> Iterator[Worker]:
+        worker = self._take()
+        try:
+            yield worker
+        finally:
+            self._give_back(worker)
+
+    def close(self) -> None:
+        """Ends the idle workers. The pool can still be used."""
+        with self._changed:
+            idle, self._idle = self._idle, []
+        for worker in idle:
+            worker.kill()
+
+    def _take(self) -> Worker:
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or not self._busy, _PATIENCE_SECONDS)
+            self._idle = [worker for worker in self._idle if worker.is_alive()]
+            worker = self._idle.pop() if self._idle else Worker()
+            self._busy += 1
+            return worker
+
+    def _give_back(self, worker: Worker) -> None:
+        # Allocators keep much of what a large call has freed.
+        reusable = worker.is_alive() and worker.held_bytes() <= self._most_idle_bytes
+        with self._changed:
+            self._busy -= 1
+            self._changed.notify()
+            if reusable and len(self._idle) < self._most_idle:
+                self._idle.append(worker)
+                return
+        worker.kill()
+
+    def _forget(self) -> None:
+        """In a forked child, the workers are still the parent's."""
+        for worker in self._idle:
+            # Finds that it is no child of ours, so that dropping it raises no warning.
+            worker.is_alive()
+        self._idle, self._busy, self._changed = [], 0, threading.Condition()
+
+
+def serve(descriptor: int, parent: int) -> None:
+    """A worker's life."""
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, arguments, wants_answer = connection.recv()
+            answer = _answer(function, arguments)
+            if wants_answer:
+                connection.send(answer)
+    os._exit(0)
+
+
+def _answer(function: str, arguments: tuple[object, ...]) -> tuple[Nl2sqlError | None, object]:
+    try:
+        return None, resolve_name(function)(*arguments)
+    except Nl2sqlError as error:
+        return error, None
+    except BaseException as error:
+        # Without its message, which can quote a row.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return WorkerFailed(f"{type(error).__name__} was raised in {place.name}, line {place.lineno}"), None
+
+
+def _exit_with(parent: int) -> None:
+    # A closed pipe would not tell, as a forked copy of the parent can hold it open.
+    while os.getppid() == parent:
+        time.sleep(_PARENT_POLL_SECONDS)
+    os._exit(1)
