@@ -12,7 +12,7 @@ from nl2sql_assets.project.document import Document, KeyPath
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import RESERVED
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.sql.statement import POLARS, Statement
+from nl2sql_assets.sql.statement import Statement, combine_statement
 from nl2sql_assets.storage.artifacts.template import PathTemplate, sub_query_metadata
 
 _COMMON_DIALECTS = ("postgres", "mysql", "sqlite")
@@ -73,7 +73,8 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
             raise error((*at, *inner), problem)
     for name, node in plan.combine.items():
         if node.sql is not None:
-            _check_sql(plan, ("combine", name, "sql"), node.sql, POLARS, known)
+            with _placed(plan.document, ("combine", name, "sql")):
+                _check_parameters(combine_statement(node.sql, plan.dialect), known)
     for at, sink in plan.sinks():
         if not _usable(project, plan, tenant_id, sink.datasource, (*at, "datasource")).writable:
             raise error((*at, "datasource"), f"'{sink.datasource}' is not writable. Set writable: true on it.")
@@ -142,9 +143,13 @@ def statement_of(sql: str, dialect: str | None) -> Statement:
 
 def _check_sql(plan: Plan, at: KeyPath, sql: str, dialect: str | None, known: Collection[str]) -> None:
     with _placed(plan.document, at):
-        for name in statement_of(sql, dialect).parameter_names:
-            if name not in known:
-                raise ConfigError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
+        _check_parameters(statement_of(sql, dialect), known)
+
+
+def _check_parameters(statement: Statement, known: Collection[str]) -> None:
+    for name in statement.parameter_names:
+        if name not in known:
+            raise ConfigError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
 
 
 def _usable(project: Project, plan: Plan, tenant_id: str, name: str, at: KeyPath) -> DatasourceConfig:

@@ -96,7 +96,7 @@ def empty_database() -> duckdb.DuckDBPyConnection:
 @cache
 def _database(_process: int) -> duckdb.DuckDBPyConnection:
     # With no threads of its own, so that the process can still fork.
-    settings = {"threads": 1, "async_threads": 0, "temp_directory": "", "enable_external_access": False}
+    settings: dict[str, Any] = {"threads": 1, "async_threads": 0, "temp_directory": "", "enable_external_access": False}
     return duckdb.connect(config=SEALED | settings | {"lock_configuration": True})
 
 

@@ -16,9 +16,6 @@ from sqlglot.tokens import Token, TokenType
 
 from nl2sql_assets.errors import ConfigError
 
-# The parser has no polars dialect; DuckDB's is the closest.
-POLARS = "duckdb"
-
 _READS = (TokenType.SELECT, TokenType.WITH, TokenType.VALUES)
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.DDL, exp.Drop, exp.Command)
 _PARAMETER = re.compile(r":([A-Za-z_]\w*)")

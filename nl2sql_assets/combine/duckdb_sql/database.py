@@ -6,13 +6,14 @@ The SQL has been checked before it comes here. This is the second wall.
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.sql.duckdb_tree import SEALED
 
-_MEANING = {"default_null_order": "nulls_last_on_asc_first_on_desc", "ieee_floating_point_ops": False}
+_MEANING: dict[str, Any] = {"default_null_order": "nulls_last_on_asc_first_on_desc", "ieee_floating_point_ops": False}
 # DuckDB counts only its buffers. The rest of a limit is for what it does not count, and for the encoder.
 _SHARE_OF_LIMIT = 0.6
 _LEAST_MB = 64

@@ -18,7 +18,7 @@ class Wrap(NamedTuple):
     rank: int = 0
 
 
-class _SpanParser(DuckDB.parser_class):  # type: ignore[name-defined]
+class _SpanParser(DuckDB.parser_class):  # type: ignore[valid-type, misc]
     """Notes where each operand starts and ends in the text."""
 
     def _parse_unary(self) -> Any:
