@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, StrictBool
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool
 
 from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive
@@ -42,19 +42,44 @@ class TableRule(Model):
         return self.where is not None or bool(self.hide)
 
 
+class OAuth2Config(Model):
+    """How an HTTP API's tokens are fetched: by client credentials, or by the refresh grant if there is a refresh_token.
+
+    A tenant may give single keys, so none is required here. The project checks that each tenant's whole is complete.
+    """
+
+    token_url: str | None = Field(None, repr=False)
+    """The authorization server's token endpoint."""
+    client_id: str | None = None
+    client_secret: str | None = Field(None, repr=False)
+    scope: str | None = None
+    """Scopes, separated by spaces."""
+    refresh_token: str | None = Field(None, repr=False)
+
+    def missing_key(self) -> str | None:
+        needed = ["token_url", "client_id"]
+        if self.refresh_token is None:
+            needed.append("client_secret")
+        return next((key for key in needed if getattr(self, key) is None), None)
+
+
 class DatasourceConfig(Model):
-    """A database (url), an HTTP API (base_url) or an adapter of your own (adapter)."""
+    """A database (url), an HTTP API (base_url), a folder of files (files) or an adapter of your own (adapter)."""
 
     url: str | None = None
     """A SQLAlchemy URL. SQLite paths are relative to the project folder."""
     base_url: str | None = None
     """The origin, and optional path prefix, of an HTTP API."""
+    files: str | None = None
+    """A folder or an s3:// prefix, in which <tenant_id> stands for the tenant. Each file in it is a table."""
     adapter: str | None = None
     """A class of your own, as pkg.module:Class."""
     options: Annotated[dict[str, Any], BlankIsEmpty] = {}
-    """Keyword arguments for the adapter class."""
+    """Keyword arguments for the adapter class. For files: what a file cannot tell, such as its encoding."""
     headers: Annotated[dict[str, str], BlankIsEmpty] = {}
     """Headers sent with every HTTP call."""
+    oauth2: OAuth2Config | None = None
+    """Fetches the bearer token that is sent with every HTTP call."""
     max_rows: Count | None = None
     """Reading stops at this many rows, and the artifact is marked truncated if there were more."""
     timeout_seconds: Duration | None = None

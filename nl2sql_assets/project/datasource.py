@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig
 
-LOCATION_KEYS = ("url", "base_url", "adapter")
+LOCATION_KEYS = ("url", "base_url", "files", "adapter")
+# These hold credentials for one address, and must not go to another.
+_CREDENTIAL_KEYS = ("headers", "oauth2")
 _POSTGRES = ("postgresql", "postgres")
 _GUARDED = (*_POSTGRES, "mysql", "mariadb", "sqlite")
 
@@ -32,14 +34,15 @@ def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> di
     over = own.model_dump(exclude_unset=True) if own else {}
     has_own_address = any(over.get(key) != base.get(key) for key in LOCATION_KEYS if key in over)
     if any(key in over for key in LOCATION_KEYS):
-        # The shared headers hold credentials for the shared address, and must not go to another.
-        base = {key: value for key, value in base.items() if key not in (*LOCATION_KEYS, "headers")}
+        base = {key: value for key, value in base.items() if key not in (*LOCATION_KEYS, *_CREDENTIAL_KEYS)}
     if "headers" in over:
         replaced = {name.lower() for name in over["headers"]}
         kept = {name: value for name, value in base.get("headers", {}).items() if name.lower() not in replaced}
         over["headers"] = kept | over["headers"]
     for key in {"options", "settings"} & over.keys():
         over[key] = base.get(key, {}) | over[key]
+    if over.get("oauth2") is not None:
+        over["oauth2"] = (base.get("oauth2") or {}) | over["oauth2"]
     if "tables" in over:
         over["tables"] = _overlaid_tables(base.get("tables", {}), over["tables"], has_own_address)
     return base | over
@@ -58,15 +61,20 @@ def _overlaid_tables(shared: dict[str, Any], own: dict[str, Any], has_own_addres
     return tables
 
 
+def locations_of(settings: DatasourceConfig) -> list[str]:
+    return [key for key in LOCATION_KEYS if getattr(settings, key) is not None]
+
+
 def misplaced_key(settings: DatasourceConfig) -> tuple[str, str] | None:
     """`tables` or `settings` on a datasource that cannot enforce it, and why. A URL not yet filled in passes."""
-    if settings.url is None and settings.base_url is None and settings.adapter is None:
+    if not locations_of(settings):
         return None
     scheme = re.split("[+:]", (settings.url or "").strip())[0].lower()
     if "$" in scheme:
         return None
-    if settings.tables is not None and scheme not in _GUARDED:
-        return "tables", "applies only to PostgreSQL, MySQL, MariaDB and SQLite. Remove it, and limit the account."
+    if settings.tables is not None and settings.files is None and scheme not in _GUARDED:
+        remedy = "Remove it, and limit the account."
+        return "tables", f"applies only to PostgreSQL, MySQL, MariaDB and SQLite, and to files. {remedy}"
     if settings.settings and scheme not in _POSTGRES:
         return "settings", "applies only to PostgreSQL. Remove it."
     return None

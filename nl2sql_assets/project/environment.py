@@ -11,6 +11,7 @@ from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.document import Document, KeyPath
 
 REFERENCE = re.compile(r"\$\{env:([^}]*)\}")
+_NAMED_ENTRIES = ("tenants", "datasources", "tables")
 
 
 class Environment:
@@ -28,9 +29,10 @@ class Environment:
         if isinstance(value, list):
             return [self.resolve(item, (*at, index), leave=leave) for index, item in enumerate(value)]
         if isinstance(value, dict):
+            # The operator's own names are no settings: a datasource may well be called "files".
+            left = frozenset() if at and at[-1] in _NAMED_ENTRIES else leave
             return {
-                key: item if key in leave else self.resolve(item, (*at, key), leave=leave)
-                for key, item in value.items()
+                key: item if key in left else self.resolve(item, (*at, key), leave=leave) for key, item in value.items()
             }
         return value
 

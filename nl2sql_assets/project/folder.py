@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
-from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, TenantConfig
-from nl2sql_assets.project.datasource import LOCATION_KEYS, Datasource, misplaced_key, overlay
+from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, OAuth2Config, TenantConfig
+from nl2sql_assets.project.datasource import LOCATION_KEYS, Datasource, locations_of, misplaced_key, overlay
 from nl2sql_assets.project.document import KeyPath, read_document
 from nl2sql_assets.project.environment import Environment
 from nl2sql_assets.project.ids import case_clash, check_name, check_token
@@ -20,8 +20,16 @@ PLAN_SUFFIXES = (".yaml", ".yml", ".json")
 _MAX_CONFIG_BYTES = 16 << 20
 # Filled in only when used, so that one tenant's missing secret stops no other tenant.
 _RESOLVED_ON_USE = frozenset(
-    {*LOCATION_KEYS, "headers", "options", "token", "parameters", "state_url", "broker_url", "instance_url"}
+    {*LOCATION_KEYS, "headers", "oauth2", "options", "token", "parameters", "state_url", "broker_url", "instance_url"}
 )
+
+# Keys of a datasource that mean something only with one of these kinds of location.
+_NEEDS_LOCATION = {
+    "headers": ["base_url"],
+    "oauth2": ["base_url"],
+    "options": ["adapter", "files"],
+    "writable": ["url"],
+}
 
 
 class Project:
@@ -57,7 +65,7 @@ class Project:
         settings = DatasourceConfig.model_validate(overlay(shared, own)) if own else shared
         if settings is None or (settings.tenants is not None and tenant_id not in settings.tenants):
             return None
-        return settings if _locations(settings) else None
+        return settings if locations_of(settings) else None
 
     def datasource(self, tenant_id: str, name: str) -> Datasource:
         settings = self.datasource_settings(tenant_id, name)
@@ -67,6 +75,9 @@ class Project:
             key: self.environment.resolve(getattr(settings, key), self.setting_path(tenant_id, name, key))
             for key in settings.model_fields_set & _RESOLVED_ON_USE
         }
+        if settings.oauth2 is not None:
+            at = self.setting_path(tenant_id, name, "oauth2")
+            resolved["oauth2"] = OAuth2Config(**self.environment.resolve(settings.oauth2.model_dump(), at))
         return Datasource(
             name,
             self.folder,
@@ -155,13 +166,25 @@ class Project:
                     )
                 merged = DatasourceConfig.model_validate(overlay(self.config.datasources[name], own))
                 self._check_datasource(merged, at, needs_location=True)
+        for name, shared in self.config.datasources.items():
+            if shared.oauth2 is not None or name in overridden:
+                self._check_oauth2(name)
+
+    def _check_oauth2(self, name: str) -> None:
+        """The shared keys may be incomplete, if each tenant that is given the datasource adds the rest."""
+        for tenant_id in self.config.tenants:
+            settings = self.datasource_settings(tenant_id, name)
+            if settings and settings.oauth2 and (key := settings.oauth2.missing_key()):
+                at = self.setting_path(tenant_id, name, "oauth2")
+                raise self.document.error(at, f"tenant '{tenant_id}' has no {key}. Add it.")
 
     def _check_datasource(self, settings: DatasourceConfig, at: KeyPath, *, needs_location: bool) -> None:
-        locations = _locations(settings)
+        locations = locations_of(settings)
         if len(locations) > 1 or (needs_location and not locations):
-            raise self.document.error(at, "give exactly one of url, base_url and adapter.")
-        for key, needs in (("headers", "base_url"), ("options", "adapter"), ("writable", "url")):
-            if locations and getattr(settings, key) and needs not in locations:
+            raise self.document.error(at, "give exactly one of url, base_url, files and adapter.")
+        for key, kinds in _NEEDS_LOCATION.items():
+            if locations and getattr(settings, key) and locations[0] not in kinds:
+                needs = " or ".join(kinds)
                 raise self.document.error((*at, key), f"applies only to a datasource with {needs}. Remove it.")
         if misplaced := misplaced_key(settings):
             raise self.document.error((*at, misplaced[0]), misplaced[1])
@@ -171,7 +194,3 @@ class Project:
                     (*at, "tenants", index),
                     f"no tenant '{tenant_id}'. {nearest(tenant_id, self.config.tenants)}",
                 )
-
-
-def _locations(settings: DatasourceConfig) -> list[str]:
-    return [key for key in LOCATION_KEYS if getattr(settings, key) is not None]
