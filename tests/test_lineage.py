@@ -56,6 +56,7 @@ def test_source_tables(sql, dialect, tables):
         ("SELECT * FROM a UNION ALL SELECT * FROM b", {"x": "a.x"}),
         ("SELECT x FROM a UNION ALL SELECT y FROM b UNION SELECT z FROM c", {"x": "a.x b.y c.z"}),
         ("SELECT a.x, c.z, k FROM a JOIN b USING (j) LEFT JOIN c USING (k)", {"x": "a.x", "z": "c.z", "k": ""}),
+        ("SELECT s.y FROM (SELECT * FROM a JOIN b ON a.x = b.z) s", {"y": ""}),
         ("SELECT id FROM a RIGHT JOIN b USING (id)", {"id": ""}),
         ("SELECT EXISTS (SELECT b.y FROM b) AS e, x FROM a", {"e": "", "x": "a.x"}),
         ("SELECT x, shop.t.y FROM shop.t WHERE z IN (SELECT 1 FROM u) ORDER BY 1", {"x": "shop.t.x", "y": "shop.t.y"}),
@@ -117,7 +118,9 @@ def random_query(rng, depth, database):
     items = ", ".join(item() for _ in range(rng.randint(1, 3)))
     sources = " LEFT JOIN ".join(f"{source()} {alias}" for alias in aliases)
     join = rng.choice(["", " USING (id)", " ON p.id <> ''"]) if len(aliases) == 2 else ""
-    shapes = ["{}", "{}", "WITH w AS ({}) SELECT * FROM w", "{} UNION ALL SELECT * FROM b", "SELECT * FROM b EXCEPT {}"]
+    # Its left side equals no right side, so that its row stays.
+    excepted = f"SELECT y || '{depth}' AS y, id FROM b EXCEPT {{}}"
+    shapes = ["{}", "{}", "WITH w AS ({}) SELECT * FROM w", "{} UNION ALL SELECT * FROM b", excepted]
     return rng.choice(shapes).format(f"SELECT {items} FROM {sources}{join}")
 
 
@@ -152,6 +155,11 @@ PAIR = {"left": "l", "right": "r", "keys": {"id": "key"}}
 def plan_with(dialect="polars", **nodes):
     sub_queries = {name: {"datasource": "db", "sql": "SELECT 1"} for name in INPUTS}
     return parse_plan(dump_yaml({"dialect": dialect, "sub_queries": sub_queries, "combine": nodes}).encode())
+
+
+def bound_columns(plan):
+    schemas = {name: pa.schema(dict.fromkeys(columns, pa.int64())) for name, columns in INPUTS.items()}
+    return INPUTS | {name: schema.names for name, schema in bind_combine(plan, schemas, Settings({"least": 1})).items()}
 
 
 def worded(edges, columns):
@@ -191,9 +199,7 @@ JOINED = {"name": "l.name", "n": "l.n", "name_right": "r.name", "m": "r.m"}
 )
 def test_combine_nodes(node, expected):
     plan = plan_with(out=node)
-    schemas = {name: pa.schema(dict.fromkeys(columns, pa.int64())) for name, columns in INPUTS.items()}
-    bound = bind_combine(plan, schemas, Settings({"least": 1}))
-    columns = INPUTS | {name: schema.names for name, schema in bound.items()}
+    columns = bound_columns(plan)
     assert columns["out"] == list(expected)
     lineage = result_lineage(plan, columns)
     assert worded(lineage["out"], expected) == expected
@@ -213,16 +219,18 @@ def test_columns_that_are_missing_or_do_not_fit_give_no_edges():
 @pytest.mark.parametrize(
     ("sql", "expected"),
     [
-        ("SELECT L.NAME, N * m AS Total FROM l JOIN r ON id = key", {"name": "l.name", "Total": "l.n r.m"}),
+        ("SELECT L.NAME, N * m AS Total FROM L JOIN r ON id = key", {"name": "l.name", "Total": "l.n r.m"}),
         (
             "SELECT * FROM l JOIN r USING (name)",
             {"id": "l.id", "name": "l.name", "n": "l.n", "key": "r.key", "m": "r.m"},
         ),
+        ("FROM l SELECT n + :least AS More", {"More": "l.n"}),
         ("SELECT name, sum(n) FROM l GROUP BY ALL", {"name": "l.name", "sum(n)": "l.n"}),
     ],
 )
 def test_duckdbs_names_match_in_any_case(sql, expected):
-    lineage = result_lineage(plan_with("duckdb", out={"sql": sql}), INPUTS | {"out": list(expected)})
+    plan = plan_with("duckdb", out={"sql": sql})
+    lineage = result_lineage(plan, bound_columns(plan))
     assert worded(lineage["out"], expected) == expected
 
 

@@ -10,7 +10,7 @@ from nl2sql_assets.project.plan import CombineNode, Compare, Join, Plan
 from nl2sql_assets.sql.column_origins import column_origins
 from nl2sql_assets.sql.implied_schema import Table
 from nl2sql_assets.sql.lineage import MAX_TRACED_CHARACTERS
-from nl2sql_assets.sql.statement import Statement
+from nl2sql_assets.sql.statement import combine_statement
 
 # A node's column -> the (node, column) pairs that it is made from.
 Edges = dict[str, set[tuple[str, str]]]
@@ -57,8 +57,10 @@ def _sql_edges(sql: str, dialect: str, inputs: tuple[tuple[str, Sequence[str]], 
         return {}
     # Odd SQL can trip the parser in any way, and lineage must not fail a request.
     with suppress(Exception):
-        query = Statement(sql, "duckdb").tree
+        query = combine_statement(sql, dialect).tree
         if isinstance(query, exp.Query):
+            # Others share the statement's tree, and tracing changes it.
+            query = query.copy()
             for name in query.find_all(exp.Identifier):
                 name.set("this", fold(name.name))
             traced = zip(outputs, column_origins(query, "duckdb", list(map(fold, outputs)), known), strict=True)

@@ -37,7 +37,7 @@ def column_origins(
     for position, item in enumerate(query.selects):
         item.replace(exp.alias_(item.unalias(), str(position), copy=False))
     for scope in traverse_scope(query):
-        _blank_guesses(scope)
+        _blank_guesses(scope, schema)
     nodes = lineage(None, query, schema, dialect=dialect, scope=build_scope(query), trim_selects=False, copy=False)
     return [frozenset() if position is None else _origins(nodes[str(position)]) for position in positions]
 
@@ -93,25 +93,28 @@ def _align(operation: exp.SetOperation) -> None:
             branch.set("expressions", items)
 
 
-def _blank_guesses(scope: Scope) -> None:
+def _blank_guesses(scope: Scope, schema: ImpliedSchema) -> None:
     if not isinstance(scope.expression, exp.Select):
         return
-    traceable = {alias for alias, source in sources_of(scope).items() if _is_traceable(source)}
+    listed = {alias: _listed_names(source, schema) for alias, source in sources_of(scope).items()}
     # sqlglot writes a USING key as the COALESCE of both sides, which only that of a full join is.
     one_sided = {join.alias_or_name for join in scope.find_all(exp.Join) if join.meta.get("key_is_left")}
     names = Counter(scope.expression.named_selects)
     for item in scope.expression.selects:
         for column in list(find_all_in_scope(item, exp.Column, exp.Exists)):
-            is_known = isinstance(column, exp.Column) and column.table in traceable
+            is_known = isinstance(column, exp.Column) and column.name in listed.get(column.table, ())
             is_unused_key = column.text("table") in one_sided and isinstance(column.parent, exp.Coalesce)
             if not is_known or is_unused_key or names[item.output_name] > 1:
                 column.replace(exp.null())
 
 
-def _is_traceable(source: exp.Expr | Scope) -> bool:
-    if isinstance(source, Scope):
-        return isinstance(source.expression, exp.Query) and not source.expression.is_star
-    return isinstance(source.this, exp.Identifier)
+def _listed_names(source: exp.Expr | Scope, schema: ImpliedSchema) -> set[str]:
+    """For any other name, sqlglot would credit every column that the source mentions."""
+    if isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier):
+        return set(schema.column_names(source))
+    if isinstance(source, Scope) and isinstance(source.expression, exp.Query) and not source.expression.is_star:
+        return set(source.expression.named_selects)
+    return set()
 
 
 def _origins(node: Node) -> Origins:
