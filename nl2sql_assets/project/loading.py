@@ -5,6 +5,7 @@ from graphlib import CycleError
 from pathlib import Path
 
 from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.project.dependencies import check_incrementals, checked_upstream
 from nl2sql_assets.project.document import Document, KeyPath, parse_document, read_document
 from nl2sql_assets.project.environment import REFERENCE
 from nl2sql_assets.project.ids import case_clash, check_name
@@ -34,13 +35,17 @@ def _build(document: Document, name: str | None) -> Plan:
     _refuse_references(document, document.data, ())
     check_declared(plan.parameters, document, ("parameters",))
     _check_names(plan)
-    plan._inputs = {node_id: _checked_inputs(plan, node_id) for node_id in plan.combine}
+    check_incrementals(plan)
+    dependents = [node_id for node_id, query in plan.sub_queries.items() if query.inputs]
+    plan._inputs = {node_id: checked_upstream(plan, node_id) for node_id in dependents}
+    plan._inputs |= {node_id: _checked_inputs(plan, node_id) for node_id in plan.combine}
     try:
         plan.combine_order()
     except CycleError as error:
         cycle = error.args[1]
+        section = "combine" if cycle[0] in plan.combine else "sub_queries"
         raise document.error(
-            ("combine", cycle[0]), f"these nodes form a cycle: {' -> '.join(cycle)}. Break it."
+            (section, cycle[0]), f"these nodes form a cycle: {' -> '.join(cycle)}. Break it."
         ) from None
     terminals = plan.terminals()
     for node_id, node in plan.combine.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
@@ -30,6 +30,30 @@ Keys = Annotated[dict[str, str], BeforeValidator(_key_pairs, json_schema_input_t
 JoinKind = Literal["inner", "left", "right", "full", "semi", "anti"]
 
 
+class InputColumn(NamedTuple):
+    node_id: str
+    column: str
+
+    def __str__(self) -> str:
+        return f"{self.node_id}.{self.column}"
+
+
+def _check_input(written: str) -> str:
+    node_id, _, column = written.partition(".")
+    if not node_id or not column:
+        raise ValueError("must name a sub-query and its column, such as tickets.customer_id.")
+    return written
+
+
+class Incremental(Model):
+    """Each request starts from the highest value that the tenant's earlier ones published."""
+
+    parameter: str
+    """The parameter that gets the value. Its default holds until there is one."""
+    column: str
+    """The sub-query's column whose highest value is kept."""
+
+
 class SubQuery(Model):
     """One read of one datasource, stored as one artifact."""
 
@@ -37,6 +61,9 @@ class SubQuery(Model):
     description: str | None = None
     sql: str | None = None
     """One read-only statement. :name binds a parameter."""
+    inputs: Annotated[dict[str, Annotated[str, AfterValidator(_check_input)]], BlankIsEmpty] = {}
+    """Lists of other sub-queries' values: {ids: tickets.customer_id} is :ids in SQL, and ids in a template."""
+    incremental: Incremental | None = None
     http: HttpCall | None = None
     loop: Loop | None = None
     paginate: Paginate | None = None
@@ -65,6 +92,9 @@ class SubQuery(Model):
         elif self.reuse_seconds:
             raise ValueError("reuse_seconds applies only to a sql sub-query. Remove it.")
         return self
+
+    def input_columns(self) -> dict[str, InputColumn]:
+        return {name: InputColumn(*written.split(".", 1)) for name, written in self.inputs.items()}
 
 
 class KeyedPair(Model):
@@ -140,6 +170,15 @@ class Plan(Model):
 
     def inputs(self, node_id: str) -> list[str]:
         return self._inputs.get(node_id, [])
+
+    def sub_query_order(self) -> list[str]:
+        """Each comes after those that it takes inputs from."""
+        graph = {node_id: self.inputs(node_id) for node_id in self.sub_queries}
+        return list(TopologicalSorter(graph).static_order())
+
+    def incrementals(self) -> dict[str, Incremental]:
+        """By sub-query."""
+        return {node_id: query.incremental for node_id, query in self.sub_queries.items() if query.incremental}
 
     def combine_order(self) -> list[str]:
         return [node for node in TopologicalSorter(self._inputs).static_order() if node in self.combine]

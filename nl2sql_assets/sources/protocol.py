@@ -1,11 +1,12 @@
 """What every kind of source is given, and what it does."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.sink_spec import Sink
@@ -25,6 +26,13 @@ class Reading:
     # With tenant_id.
     parameters: Mapping[str, object]
     batch_size: int
+    # Row data, by the names in the sub-query's `inputs`. Each is empty while a plan is only checked.
+    inputs: Mapping[str, Keys] = field(default_factory=dict)
+    # The names of the parameters that the plan's `incremental` sub-queries start from.
+    watermarks: Collection[str] = ()
+
+    def input_lists(self) -> dict[str, list[object]]:
+        return {name: keys.as_list() for name, keys in self.inputs.items()}
 
     @property
     def cap(self) -> int | None:
