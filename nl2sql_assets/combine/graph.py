@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.combine.job import Combined, Settings, Step, Store, failures_of
+from nl2sql_assets.combine.job import Combined, NodeFile, Settings, Step, Store, failures_of
 from nl2sql_assets.storage.artifacts.encoder import Encoder
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.stores.guard import store_error
@@ -75,7 +75,7 @@ class _Run:
         engine = self._duckdb if step.runs_in_duckdb else self._polars
         for name in step.inputs:
             if not engine.has(name):
-                engine.add_file(name, self._files[name], self._schema_of(name))
+                engine.add_file(name, self._described(name))
         readers = [other for other in self._steps if step.name in other.inputs]
         own_readers = [reader for reader in readers if reader.runs_in_duckdb == step.runs_in_duckdb]
         warnings = self._combined.warnings[step.name] = []
@@ -97,9 +97,10 @@ class _Run:
 
         return store
 
-    def _schema_of(self, name: str) -> pa.Schema:
+    def _described(self, name: str) -> NodeFile:
         with self._files[name].open("rb") as file:
-            return ParquetReader(file, f"of '{name}'").schema
+            reader = ParquetReader(file, f"of '{name}'")
+            return NodeFile(self._files[name], reader.schema, reader.has_large_rows())
 
     @cached_property
     def _polars(self) -> "PolarsNodes":

@@ -15,7 +15,7 @@ def marks_handed_on(statement: Statement, inputs: Mapping[str, Marks], outputs: 
     marks = {(node.lower(), name.lower()): mark for node, columns in inputs.items() for name, mark in columns.items()}
     if not any(marks.values()):
         return {}
-    sources = passed_through(statement.tree, {node: list(columns) for node, columns in inputs.items()})
+    sources = passed_through(statement, {node: list(columns) for node, columns in inputs.items()})
     handed_on = {}
     for name in outputs:
         found = {marks.get(source) for source in sources.get(name.lower(), ())}

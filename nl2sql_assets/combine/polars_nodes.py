@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -17,10 +18,12 @@ from nl2sql_assets.combine.frames.join import join
 from nl2sql_assets.combine.frames.memory import Budget, memory_budget
 from nl2sql_assets.combine.frames.ordered_join import spilled
 from nl2sql_assets.combine.frames.union import union
-from nl2sql_assets.combine.job import Settings, Step, Store
+from nl2sql_assets.combine.job import FEW_ROWS, NodeFile, Settings, Step, Store
 from nl2sql_assets.combine.polars_sql.query import TypesNotKnown, query
 from nl2sql_assets.errors import CombineError
-from nl2sql_assets.storage.artifacts.frames import frame_batches, to_frame
+from nl2sql_assets.storage.artifacts.frames import frame_batches, scan_stream, to_frame
+from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+from nl2sql_assets.storage.artifacts.row_groups import ROW_GROUP_ROWS
 
 # polars' messages quote cell values, so only these fixed words of ours go on.
 _CAUSES = (
@@ -44,14 +47,19 @@ class PolarsNodes:
         self._parameters = parameters
         self._budget = budget
         self._nodes: dict[str, Input] = {}
+        self._batch_rows = ROW_GROUP_ROWS
 
     def has(self, name: str) -> bool:
         return name in self._nodes
 
-    def add_file(self, name: str, path: Path, schema: pa.Schema) -> None:
+    def add_file(self, name: str, file: NodeFile) -> None:
         with _errors():
-            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            self._nodes[name] = Input(name, scan, scan.collect_schema(), origins_in(schema))
+            if file.has_large_rows:
+                self._batch_rows = FEW_ROWS
+                scan = scan_stream(partial(_opened, file.path))
+            else:
+                scan = pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
+            self._nodes[name] = Input(name, scan, scan.collect_schema(), origins_in(file.schema))
 
     def run(self, step: Step, readers: list[Step], store: Store | None, warnings: list[ColumnWarning]) -> list[str]:
         """Keeps the node for its `readers`, and gives it to `store`. Returns its columns' names."""
@@ -63,7 +71,7 @@ class PolarsNodes:
                 frame = spilled([frame], self._folder)
             node = self._nodes[step.name] = Input(step.name, frame, frame.collect_schema(), origins)
             if store:
-                store(_batches(node))
+                store(_batches(node, self._batch_rows))
             return node.schema.names()
 
 
@@ -112,10 +120,16 @@ def _uses(name: str, reader: Step) -> int:
     return len(re.findall(rf"\b{name}\b(?!\"?\.)", reader.node.sql))
 
 
-def _batches(node: Input) -> Iterator[pa.RecordBatch]:
-    for batch in frame_batches(node.frame):
+def _batches(node: Input, rows: int = ROW_GROUP_ROWS) -> Iterator[pa.RecordBatch]:
+    for batch in frame_batches(node.frame, rows):
         schema = pa.schema(marked(field, node.origins.get(field.name)) for field in batch.schema)
         yield pa.RecordBatch.from_arrays(batch.columns, schema=schema) if any(node.origins.values()) else batch
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ParquetReader]:
+    with path.open("rb") as stream:
+        yield ParquetReader(stream, path.name)
 
 
 @contextmanager

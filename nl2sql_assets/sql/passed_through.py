@@ -7,20 +7,20 @@ from sqlglot import exp
 from sqlglot.lineage import Node, lineage
 from sqlglot.schema import MappingSchema
 
+from nl2sql_assets.sql.statement import Statement
+
 # Each gives one of its arguments.
 _CHOOSERS = (exp.AnyValue, exp.Coalesce, exp.First, exp.Last, exp.Max, exp.Min, exp.Paren)
 
 
-def passed_through(query: exp.Expr | None, tables: Mapping[str, Sequence[str]]) -> dict[str, set[tuple[str, str]]]:
+def passed_through(statement: Statement, tables: Mapping[str, Sequence[str]]) -> dict[str, set[tuple[str, str]]]:
     """Result column -> each (table, column) that it can be a value of. All names are in lower case."""
-    if query is None:
-        return {}
     # Odd SQL can trip the parser in any way, and then nothing is known.
     with suppress(Exception):
         schema = MappingSchema(
             {name: dict.fromkeys(columns, "text") for name, columns in tables.items()}, dialect="duckdb"
         )
-        nodes = lineage(None, query, schema, dialect="duckdb", trim_selects=False)
+        nodes = lineage(None, statement.tree or "", schema, dialect="duckdb", trim_selects=False)
         return {name.lower(): _sources(node) for name, node in nodes.items() if _only_chooses(node)}
     return {}
 

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +19,8 @@ from nl2sql_assets.errors import ConfigError
 _READS = (TokenType.SELECT, TokenType.WITH, TokenType.VALUES)
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.DDL, exp.Drop, exp.Command)
 _PARAMETER = re.compile(r":([A-Za-z_]\w*)")
+_SPARE_STEPS = 20_000
+_STEPS_A_TOKEN = 30
 _ONLY_READS = "Use one statement that starts with SELECT, WITH or VALUES and changes nothing."
 
 # The parser logs a warning for each statement that it does not know.
@@ -53,10 +55,9 @@ class Statement:
     def tree(self) -> exp.Expr | None:
         """The syntax tree, with NULL for each parameter. None for valid SQL that the parser does not know."""
         try:
-            trees = Dialect.get_or_raise(self.dialect).parse(self.without_parameters())
+            return _parsed(self.without_parameters(), Dialect.get_or_raise(self.dialect))
         except (SqlglotError, RecursionError):
             return None
-        return trees[0]
 
     @property
     def parameter_names(self) -> list[str]:
@@ -146,6 +147,30 @@ def combine_statement(sql: str, dialect: str) -> Statement:
 
 def no_value(name: str) -> ConfigError:
     return ConfigError(f"The parameter :{name} has no value. Declare it in the plan.")
+
+
+def _parsed(sql: str, dialect: Dialect) -> exp.Expr | None:
+    tokens = dialect.tokenize(sql)
+    parser = _counting(dialect.parser_class)(dialect=dialect)
+    parser.steps_left = _SPARE_STEPS + _STEPS_A_TOKEN * len(tokens)
+    tree: exp.Expr | None = parser.parse(tokens, sql)[0]
+    return tree
+
+
+@cache
+def _counting(parser_class: type) -> type:
+    """The parser backtracks, so its time can double with each level of nesting. This one gives up."""
+
+    class CountingParser(parser_class):
+        steps_left = 0
+
+        def _advance(self, times: int = 1) -> None:
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                raise ConfigError("this SQL is nested too deeply. Split it into CTEs, and give each JOIN its ON.")
+            super()._advance(times)
+
+    return CountingParser
 
 
 def _refuse_writes(tokens: list[Token], dialect: str | None) -> None:

@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning, unique_names
 from nl2sql_assets.combine.duckdb_sql.database import Database, open_ahead
@@ -18,10 +17,11 @@ from nl2sql_assets.combine.duckdb_sql.failures import (
 from nl2sql_assets.combine.duckdb_sql.output import result_batches
 from nl2sql_assets.combine.duckdb_sql.query import Query
 from nl2sql_assets.combine.duckdb_sql.views import create_view, distinct_in_any_case, lasting_marks
-from nl2sql_assets.combine.job import Settings, Step, Store, past_memory_limit
+from nl2sql_assets.combine.job import FEW_ROWS, NodeFile, Settings, Step, Store, past_memory_limit
 from nl2sql_assets.combine.marks import Marks, marks_handed_on
 from nl2sql_assets.sql.duckdb_statement import DuckDbStatement
 from nl2sql_assets.sql.duckdb_tree import quoted
+from nl2sql_assets.storage.artifacts.row_groups import ROW_GROUP_ROWS
 
 _NOT_FROM_ROWS = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
 
@@ -37,17 +37,20 @@ class DuckDbNodes:
         self._connection = database.connection
         self._settings = settings
         self._marks: dict[str, Marks] = {}
+        self._batch_rows = ROW_GROUP_ROWS
 
     def has(self, name: str) -> bool:
         return name in self._marks
 
-    def add_file(self, name: str, path: Path, schema: pa.Schema) -> None:
-        literal = "'" + str(path).replace("'", "''") + "'"
+    def add_file(self, name: str, file: NodeFile) -> None:
+        if file.has_large_rows:
+            self._batch_rows = FEW_ROWS
+        literal = "'" + str(file.path).replace("'", "''") + "'"
         try:
-            create_view(self._connection, name, schema, f"read_parquet({literal}, hive_partitioning = false)")
+            create_view(self._connection, name, file.schema, f"read_parquet({literal}, hive_partitioning = false)")
         except FAILURES as error:
             raise in_our_words(error) from None
-        self._marks[name] = lasting_marks(schema)
+        self._marks[name] = lasting_marks(file.schema)
 
     def run(self, step: Step, readers: list[Step], store: Store | None, warnings: list[ColumnWarning]) -> list[str]:
         """Keeps the node for its `readers`, and gives it to `store`. Returns its columns' names."""
@@ -61,7 +64,7 @@ class DuckDbNodes:
                 if readers:
                     relation = self._table(step.name, text, names)
                 if store:
-                    store(result_batches(relation, names, marks))
+                    store(result_batches(relation, names, marks, self._batch_rows))
                 break
             except FAILURES as error:
                 self._recover(query, error)

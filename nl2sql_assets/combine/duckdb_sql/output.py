@@ -14,7 +14,6 @@ from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.columns.spelling import as_text, iso_interval, json_text
 from nl2sql_assets.columns.variants import UNFIT, variant, with_items
 from nl2sql_assets.errors import CombineError
-from nl2sql_assets.storage.artifacts.row_groups import ROW_GROUP_ROWS
 
 # Arrow would get these as bytes, or without their offset.
 _SPELLED_BY_DUCKDB = {
@@ -31,7 +30,7 @@ _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
 def result_batches(
-    relation: duckdb.DuckDBPyRelation, names: Sequence[str], marks: Mapping[str, Origin]
+    relation: duckdb.DuckDBPyRelation, names: Sequence[str], marks: Mapping[str, Origin], rows: int = 1
 ) -> Iterator[pa.RecordBatch]:
     """After one empty batch that carries the types."""
     types = relation.types
@@ -46,7 +45,7 @@ def result_batches(
         schema = pa.schema(marked(pa.field(name, array.type), origin) for name, array, origin in columns)
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
-    with relation.to_arrow_reader(ROW_GROUP_ROWS) as reader:
+    with relation.to_arrow_reader(rows) as reader:
         yield converted(empty_batch(reader.schema))
         yield from map(converted, reader)
 

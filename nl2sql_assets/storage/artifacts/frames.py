@@ -14,12 +14,12 @@ from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.storage.artifacts.row_groups import ROW_GROUP_ROWS
 
 
-def frame_batches(frame: pl.LazyFrame) -> Generator[pa.RecordBatch, None, None]:
+def frame_batches(frame: pl.LazyFrame, rows: int = ROW_GROUP_ROWS) -> Generator[pa.RecordBatch, None, None]:
     """The frame's rows from the streaming engine, after one empty batch that carries the types."""
     # Arrow has no 128-bit integers.
     frame = frame.cast({pl.Int128: pl.Decimal(MAX_DIGITS, 0), pl.UInt128: pl.Decimal(MAX_DIGITS, 0)})
     yield empty_batch(pl.DataFrame(schema=frame.collect_schema()).to_arrow().schema)
-    for chunk in frame.collect_batches(chunk_size=ROW_GROUP_ROWS, engine="streaming"):
+    for chunk in frame.collect_batches(chunk_size=rows, engine="streaming"):
         yield from chunk.to_arrow().to_batches()
 
 
