@@ -12,6 +12,7 @@ from nl2sql_assets.project.document import Document, KeyPath
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import RESERVED
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.sources.sql.visibility import check_sql
 from nl2sql_assets.sql.statement import Statement, combine_statement
 from nl2sql_assets.storage.artifacts.template import PathTemplate, sub_query_metadata
 
@@ -66,6 +67,7 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
             raise error((*at, wanted), f"datasource '{query.datasource}' takes {kind_of(settings)} sub-queries.")
         if query.sql is not None:
             _check_sql(plan, (*at, "sql"), query.sql, dialect_of(project, tenant_id, query.datasource), known)
+            _check_visibility(project, plan, tenant_id, query.datasource, (*at, "sql"), query.sql)
             continue
         from nl2sql_assets.sources.http.checks import check_http
 
@@ -150,6 +152,16 @@ def _check_parameters(statement: Statement, known: Collection[str]) -> None:
     for name in statement.parameter_names:
         if name not in known:
             raise ConfigError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
+
+
+def _check_visibility(project: Project, plan: Plan, tenant_id: str, name: str, at: KeyPath, sql: str) -> None:
+    try:
+        datasource = project.datasource(tenant_id, name)
+    except ConfigError:
+        # Its secrets may be known only to the worker, which checks the SQL before it runs it.
+        return
+    with _placed(plan.document, at):
+        check_sql(datasource, sql)
 
 
 def _usable(project: Project, plan: Plan, tenant_id: str, name: str, at: KeyPath) -> DatasourceConfig:

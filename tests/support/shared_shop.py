@@ -84,8 +84,8 @@ def schema_of(database):
 class SharedShop:
     def __init__(self, shared, own):
         self.shared, self.own, self.kind = shared, own, shared.kind
-        self.guarded = datasource_of(shared, tables=TABLES, timeout_seconds=20, max_rows=50_000)
-        self.plain = datasource_of(own, timeout_seconds=20, max_rows=50_000)
+        self.guarded = datasource_of(shared, tables=TABLES, timeout_seconds=10, max_rows=50_000)
+        self.plain = datasource_of(own, timeout_seconds=10, max_rows=50_000)
         for table, rows in _rows().items():
             _create(shared, table, list(COLUMNS[table]), rows)
             _create(own, table, VISIBLE[table], [row for row in rows if row["tenant"] == "acme"])

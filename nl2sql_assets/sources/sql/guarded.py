@@ -75,9 +75,9 @@ def guarded(datasource: Datasource, sql: str, parameters: Mapping[str, object]) 
     except ConnectionLost:
         raise
     except SourceError as error:
-        message = without_cte_prefixes(str(error))
+        failure = type(error)(without_cte_prefixes(str(error)))
     _check_rules(datasource, checked, probe)
-    raise SourceError(message)
+    raise failure
 
 
 def _more_functions(datasource: Datasource) -> list[str]:

@@ -20,6 +20,8 @@ _NOT_AN_ALIAS = frozenset(
 )
 # To SQLite, any other name with brackets after it in FROM is a table.
 _SQLITE_TABLE_FUNCTIONS = ("json_each", "json_tree")
+_MAX_JOINED = 64
+_MAX_SOURCES = 1000
 
 # The WITH clauses around a place, innermost last, each with the number of its CTEs that were defined by then.
 Scope = list[tuple[With, int]]
@@ -240,13 +242,18 @@ class _QueryParser(ExpressionParser):
             source.column_aliases = self.names()
         select.sources.append(source)
         self.checked.sources.append(source)
+        if len(select.sources) > _MAX_JOINED or len(self.checked.sources) > _MAX_SOURCES:
+            raise ConfigError(
+                f"the SQL has more than {_MAX_JOINED} tables in one FROM, or {_MAX_SOURCES:,} in all. "
+                "Split it into several sub-queries."
+            )
 
     def _table_function(self) -> Source:
         call = self.call()
         if not self.is_postgres and call.name not in _SQLITE_TABLE_FUNCTIONS:
             raise ConfigError(f"'{call.name}' cannot stand in FROM on this datasource. Select from a table or a query.")
         self.accept("WITH ORDINALITY")
-        return Source(self._alias() or call.name.rpartition(".")[2], is_function=True)
+        return Source(self._alias_or(call.name.rpartition(".")[2]), is_function=True)
 
     def _table(self) -> Source:
         table = Table(None, self.take_name())
@@ -254,10 +261,14 @@ class _QueryParser(ExpressionParser):
             table = Table(table.name, self.take_name())
         self._scopes[table] = [(clause, len(clause.ctes)) for clause in self._withs]
         self.parts.append(table)
-        alias = self._alias()
-        if alias is None:
-            self.parts += ["AS", self.dialect.quoted(table.name)]
-        return Source(alias or table.name, table=table)
+        return Source(self._alias_or(table.name), table=table)
+
+    def _alias_or(self, default: str) -> str:
+        """The default is written out, so the database knows the source by no other name than we do."""
+        if alias := self._alias():
+            return alias
+        self.parts += ["AS", self.dialect.quoted(default)]
+        return default
 
 
 def _at_position(selected: list[Column | None], number: str) -> Column | None:

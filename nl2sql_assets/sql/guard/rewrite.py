@@ -7,6 +7,7 @@ get new names, so none can stand in for a table that a `where` reads.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlglot.tokens import TokenType
 
@@ -36,6 +37,10 @@ class Visible:
     is_view: bool
     where: str | None
 
+    @cached_property
+    def folded_columns(self) -> set[str]:
+        return set(map(fold, self.columns))
+
 
 @dataclass(frozen=True)
 class Rewritten:
@@ -57,11 +62,6 @@ def without_cte_prefixes(message: str) -> str:
     return _CTE_PREFIX.sub("", message)
 
 
-def condition_of(where: str, dialect: str | None) -> Statement:
-    # The line break ends a comment.
-    return Statement(f"SELECT 1 WHERE ({where}\n)", dialect)
-
-
 class _Writer:
     def __init__(self, checked: Checked, visible: Mapping[Table, Visible] | None, routines: Routines) -> None:
         self._checked = checked
@@ -76,6 +76,9 @@ class _Writer:
     def statement(self, is_mariadb: bool) -> Rewritten:
         tables = list(dict.fromkeys((self._visible or {}).values()))
         self._refuse_row_ids(tables)
+        for qualifiers in {tuple(column.qualifiers) for column in self._checked.all(Column)}:
+            if len(qualifiers) == 2:
+                self._check_schema(*qualifiers)
         definitions = ", ".join(map(self._definition, tables))
         fixed = [name.removeprefix(FIXED_PREFIX) for name in self._parameters]
         words = [self._written(part) for part in self._checked.parts]
@@ -97,13 +100,20 @@ class _Writer:
         quoted = self._dialect.quoted
         select = f"SELECT {', '.join(map(quoted, table.columns))} FROM {quoted(table.schema)}.{quoted(table.name)}"
         if table.where is not None:
-            select += self._where_clause(table.where)
+            select += self._where_clause(table)
         # Merged into the query, a CTE uses the table's indexes. MySQL merges without being told.
         merged = "" if self._dialect.name == "mysql" else "NOT MATERIALIZED "
         return f"{self._cte_name(table)} AS {merged}({select})"
 
-    def _where_clause(self, where: str) -> str:
-        condition = condition_of(where, self._dialect.name)
+    def _where_clause(self, table: Visible) -> str:
+        try:
+            # The line break ends a comment.
+            condition = Statement(f"SELECT 1 WHERE ({table.where}\n)", self._dialect.name)
+        except ConfigError:
+            raise ConfigError(
+                f"the `where` of '{table.name}' in the datasource's tables is not one condition. "
+                "The operator must correct it."
+            ) from None
         self._parameters += [FIXED_PREFIX + found.name for found in condition.placeholders]
         edits = [(found.start, found.end, f":{FIXED_PREFIX}{found.name}") for found in condition.placeholders]
         if self._dialect.name == "sqlite":
@@ -142,7 +152,7 @@ class _Writer:
             table = self._visible_of(source)
             if name is None or table is None or table.is_view or qualifiers[-1:] not in ([], [source.alias]):
                 continue
-            if name.casefold() in map(str.casefold, table.columns):
+            if fold(name) in table.folded_columns:
                 return f"AS {self._dialect.quoted(name)}"
         return ""
 
@@ -160,8 +170,6 @@ class _Writer:
     def _column(self, column: Column) -> str:
         if column.double_quoted and not column.qualifiers and column.name:
             return '"' + column.name.replace('"', '""') + '"'
-        if len(column.qualifiers) == 2:
-            self._check_schema(*column.qualifiers)
         name = "*" if column.name is None else self._dialect.quoted(column.name)
         return ".".join([*map(self._dialect.quoted, column.qualifiers[-1:]), name])
 
@@ -194,7 +202,7 @@ class _Writer:
         """Some builds of SQLite give NULL for the rowid of a CTE, and no error."""
         if self._dialect.name != "sqlite":
             return
-        real = {fold(name) for table in tables for name in table.columns}
+        real = {name for table in tables for name in table.folded_columns}
         aliases = {fold(part) for part in self._checked.all(str)}
         for name in {fold(name) for name in self._column_names if name} - real:
             if name in _SQLITE_ROW_IDS and self._dialect.quoted(name) not in aliases:

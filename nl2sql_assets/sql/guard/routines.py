@@ -17,7 +17,7 @@ class Routines:
 
     # Names of functions that users have created.
     created: set[str] = field(default_factory=set)
-    # PostgreSQL reads `t.f` as `f(t)` if t has no such column. These are the f that take a row, and any one value.
+    # PostgreSQL reads `t.f` as `f(t)` if t has no such column. These are the f that take a row, or any one value.
     taking_a_row: set[str] = field(default_factory=set)
     taking_a_value: set[str] = field(default_factory=set)
     # Operators that users have created, each with the name of its function.
@@ -34,11 +34,11 @@ def names_to_look_up(checked: Checked) -> list[str]:
 def check_routines(
     checked: Checked, routines: Routines, columns: Mapping[Table, Collection[str]], more_functions: Collection[str]
 ) -> None:
-    allowed = {fold(name).rpartition(".")[2] for name in more_functions}
+    allowed = set(map(fold, more_functions))
     if checked.dialect.name == "mysql":
         _check_stored_functions(checked, routines)
     if checked.dialect.name == "postgres":
-        _check_operators(checked, routines, allowed)
+        _check_operators(checked, routines, {name.rpartition(".")[2] for name in allowed})
         _check_attributes(checked, routines, columns, allowed | (checked.dialect.functions - routines.created))
 
 
@@ -71,10 +71,13 @@ def _check_attributes(
 
     by_alias = checked.sources_by_alias()
     for alias, name in {(column.qualifiers[-1], column.name) for column in checked.all(Column) if column.qualifiers}:
-        if name is None or name in allowed:
+        if name is None or name in allowed or name not in routines.taking_a_value:
             continue
-        # Any source with this alias may be the one that is meant.
-        for source in by_alias.get(alias, []):
+        # Any source with this alias may be the one that is meant. The server also has its own, such as *VALUES*.
+        sources = by_alias.get(alias, [])
+        if not sources or alias.startswith("*"):
+            sources = [Source(alias, is_function=True)]
+        for source in sources:
             callable_names = routines.taking_a_value if source.is_function else routines.taking_a_row
             if name in callable_names and not has(source, name):
                 raise ConfigError(
