@@ -20,7 +20,7 @@ def ids(database, sql="SELECT id FROM orders", parameters=None, **settings):
 @pytest.mark.parametrize(
     ("template", "hidden", "missing"),
     [
-        ("SELECT * FROM {}", "secrets", "secretz"),
+        ("SELECT * FROM {}", "secrets", "secrels"),
         ("SELECT {} FROM orders", "card", "cart"),
         ("SELECT id FROM orders o WHERE o.{} > ''", "card", "cart"),
         ("SELECT 1 FROM orders a JOIN orders b USING ({})", "card", "cart"),

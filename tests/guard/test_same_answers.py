@@ -8,8 +8,6 @@ from tests.support import tpch
 from tests.support.random_sql import RandomSql, ordinary_statements
 from tests.support.shared_shop import Answer, answer, datasource_of
 
-TPCH_SCALE = 0.002
-
 
 def test_ordinary_sql(shop, server):
     faults = []
@@ -42,7 +40,7 @@ def test_the_comparison_notices_a_missing_filter(shop):
 
 def test_tpch(new_database):
     database = new_database()
-    tpch.load(database, TPCH_SCALE)
+    tpch.load(database)
     tables = dict.fromkeys(tpch.SCHEMA) | {
         "customer": {"where": "c_custkey % 7 <> :left_out"},
         "orders": {"where": "o_custkey % 7 <> :left_out", "hide": ["o_clerk"]},

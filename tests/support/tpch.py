@@ -12,6 +12,7 @@ from dateutil.parser import isoparse
 from dateutil.relativedelta import relativedelta
 from psycopg2.extras import execute_values
 
+# At most smaller scales the generator repeats keys of partsupp.
 SCALE = 0.01
 
 SCHEMA = {
