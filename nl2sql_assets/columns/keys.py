@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nl2sql_assets.columns.origins import Origin
-from nl2sql_assets.columns.spelling import shortest_floats
+from nl2sql_assets.columns.spelling import as_text, shortest_floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,4 +25,8 @@ class Keys:
         return shortest_floats(self.values)
 
     def as_list(self) -> list[object]:
-        return list(self.plain().to_pylist())
+        values = self.plain()
+        if getattr(values.type, "unit", None) == "ns":
+            # Python has no type for these.
+            values = as_text(values)
+        return list(values.to_pylist())

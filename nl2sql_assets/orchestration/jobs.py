@@ -34,7 +34,8 @@ def adhoc_job(location: Location) -> dg.JobDefinition:
 
     @dg.op(out=dg.DynamicOut(io_manager_key=IO_MANAGER), description="Checks the plan and fans out.", **shared)
     def adhoc_plan(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
-        for node_id in supervisor_of(context, None).request.plan.sub_queries:
+        # Our executor holds a sub-query back until its inputs are there: see lineup.py.
+        for node_id in supervisor_of(context, None).request.plan.sub_query_order():
             yield dg.DynamicOutput(None, mapping_key=node_id)
 
     @dg.op(out=stored, description="Streams one sub-query into its artifact.", **shared)

@@ -12,7 +12,7 @@ from nl2sql_assets.orchestration.failures import cleanly, failure, in_our_words
 from nl2sql_assets.orchestration.names import RESULT
 from nl2sql_assets.orchestration.runs import RunRequests
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.extraction import Extracted, extract
+from nl2sql_assets.runtime.extraction import Extracted, extract, upstream_of
 from nl2sql_assets.runtime.publication import Results, make_results
 from nl2sql_assets.runtime.references import Reference
 from nl2sql_assets.runtime.supervision import Supervisor
@@ -73,7 +73,11 @@ def supervisor_of(context: dg.OpExecutionContext, plan: Plan | None) -> Supervis
 
 def sub_query_step(context: dg.OpExecutionContext, plan: Plan | None, node_id: str) -> StepOutput:
     step = _step(context, plan, node_id)
-    rows = step.do(lambda: extract(step.supervisor, node_id, step.events, context.log.info))
+    request = step.supervisor.request
+    upstream: dict[str, Reference] = {}
+    if request.plan.inputs(node_id):
+        upstream = step.do(lambda: upstream_of(request, node_id, _earlier_request_id(context, step)))
+    rows = step.do(lambda: extract(step.supervisor, node_id, upstream, step.events, context.log.info))
     if isinstance(rows, Reference):
         return StepOutput(step, rows, rows.artifact.truncated, rows.artifact.warnings)
     warnings = [ManifestWarning(node_id=node_id, **warning._asdict()) for warning in rows.staged.warnings]
@@ -82,10 +86,13 @@ def sub_query_step(context: dg.OpExecutionContext, plan: Plan | None, node_id: s
 
 def result_step(context: dg.OpExecutionContext, plan: Plan | None) -> StepOutput:
     step = _step(context, plan, RESULT)
-    requests: RunRequests = context.resources.request
-    earlier_request_id = step.do(lambda: requests.earlier_request_id(context.run, step.supervisor.request))
-    results = step.do(lambda: make_results(step.supervisor, step.events, earlier_request_id))
+    results = step.do(lambda: make_results(step.supervisor, step.events, _earlier_request_id(context, step)))
     return StepOutput(step, results, results.truncated, results.warnings)
+
+
+def _earlier_request_id(context: dg.OpExecutionContext, step: Step) -> str | None:
+    requests: RunRequests = context.resources.request
+    return requests.earlier_request_id(context.run, step.supervisor.request)
 
 
 def _step(context: dg.OpExecutionContext, plan: Plan | None, name: str) -> Step:

@@ -173,8 +173,10 @@ class Plan(Model):
 
     def sub_query_order(self) -> list[str]:
         """Each comes after those that it takes inputs from."""
-        graph = {node_id: self.inputs(node_id) for node_id in self.sub_queries}
-        return list(TopologicalSorter(graph).static_order())
+        graph: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(self.sub_queries, ()))
+        for node_id in self.sub_queries:
+            graph.add(node_id, *self.inputs(node_id))
+        return list(graph.static_order())
 
     def incrementals(self) -> dict[str, Incremental]:
         """By sub-query."""

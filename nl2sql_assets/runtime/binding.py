@@ -1,16 +1,19 @@
 """Finding a plan's columns, and so its misspelt names, without reading a row."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from weakref import WeakSet
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.combine.run import Settings, bind_combine
 from nl2sql_assets.errors import CombineError, Nl2sqlError, Stopped
+from nl2sql_assets.runtime.inputs import check_input_column, empty_inputs
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
+from nl2sql_assets.runtime.watermarks import check_watermark_column
 from nl2sql_assets.sources.choice import source_for
 from nl2sql_assets.sources.protocol import Reading
 from nl2sql_assets.streaming.stopping import stoppable
@@ -20,7 +23,7 @@ _PATIENCE_SECONDS = 0.5
 _bound: WeakSet[Supervisor] = WeakSet()
 
 
-def reading_of(request: Request, node_id: str) -> Reading:
+def reading_of(request: Request, node_id: str, inputs: Mapping[str, Keys]) -> Reading:
     query = request.plan.sub_queries[node_id]
     return Reading(
         node_id=node_id,
@@ -30,6 +33,8 @@ def reading_of(request: Request, node_id: str) -> Reading:
         request_id=request.request_id,
         parameters=request.sql_parameters,
         batch_size=request.project.config.results.fetch_batch_size,
+        inputs=inputs,
+        watermarks={incremental.parameter for incremental in request.plan.incrementals().values()},
     )
 
 
@@ -46,16 +51,16 @@ def known_columns(request: Request) -> tuple[dict[str, pa.Schema], list[Nl2sqlEr
     """The columns of each node where they can be known, and what was refused on the way."""
     schemas: dict[str, pa.Schema | None] = {}
     errors: list[Nl2sqlError] = []
-    for node_id in request.plan.sub_queries:
+    for node_id in request.plan.sub_query_order():
         try:
-            schemas[node_id] = source_for(reading_of(request, node_id)).columns()
+            schemas[node_id] = _columns_of(request, node_id, schemas)
         except Stopped:
             raise
         except Nl2sqlError as error:
             error.node_id = node_id
             errors.append(error)
             schemas[node_id] = None
-    known = {node_id: schema for node_id, schema in schemas.items() if schema is not None}
+    known = {node_id: schema for node_id in request.plan.sub_queries if (schema := schemas[node_id]) is not None}
     try:
         if request.plan.combine:
             known |= bind_combine(request.plan, schemas, combine_settings(request))
@@ -76,6 +81,17 @@ def binding_meanwhile(supervisor: Supervisor) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+def _columns_of(request: Request, node_id: str, upstream: Mapping[str, pa.Schema | None]) -> pa.Schema | None:
+    query = request.plan.sub_queries[node_id]
+    for source in query.input_columns().values():
+        if (theirs := upstream[source.node_id]) is not None:
+            check_input_column(source, theirs.names)
+    schema = source_for(reading_of(request, node_id, empty_inputs(query))).columns()
+    if query.incremental and schema is not None:
+        check_watermark_column(query.incremental.column, schema)
+    return schema
 
 
 def _bind_once(supervisor: Supervisor) -> None:

@@ -1,17 +1,19 @@
 """One sub-query: its rows are read into a scratch file, and that file is stored as its artifact."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nl2sql_assets.project.datasource import LOCATION_KEYS
 from nl2sql_assets.runtime.binding import binding_meanwhile, reading_of
+from nl2sql_assets.runtime.inputs import read_inputs
 from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
-from nl2sql_assets.runtime.references import Reference, kept, record, reused
+from nl2sql_assets.runtime.references import Reference, gather, kept, record, reused
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
+from nl2sql_assets.runtime.watermarks import check_watermark_column
 from nl2sql_assets.sources.choice import source_for
 from nl2sql_assets.sources.protocol import Outlets
 from nl2sql_assets.storage.artifacts.template import sub_query_metadata
@@ -46,7 +48,14 @@ class Slot(NamedTuple):
         return f"Waiting: the datasource allows {self.size} sub-queries at a time."
 
 
-def extract(supervisor: Supervisor, node_id: str, events: EventLog, tell: Tell) -> Extracted | Reference:
+def upstream_of(request: Request, node_id: str, earlier_request_id: str | None) -> dict[str, Reference]:
+    """The artifacts of all sub-queries that this one depends on, borrowed where they did not run here."""
+    return gather(request, request.plan.upstream_sub_queries(node_id) - {node_id}, earlier_request_id)
+
+
+def extract(
+    supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference], events: EventLog, tell: Tell
+) -> Extracted | Reference:
     """Read the sub-query, unless a stored artifact will do."""
     request = supervisor.request
     if reference := kept(request, node_id):
@@ -57,7 +66,7 @@ def extract(supervisor: Supervisor, node_id: str, events: EventLog, tell: Tell) 
         return reference
     slot = datasource_slot(request, node_id)
     with request.workspace.leases.slot(*slot, lambda: tell(slot.waiting)), binding_meanwhile(supervisor):
-        return _read(supervisor, node_id, events)
+        return _read(supervisor, node_id, upstream, events)
 
 
 def store_extracted(supervisor: Supervisor, node_id: str, rows: Extracted | Reference) -> Reference:
@@ -95,7 +104,7 @@ def datasource_slot(request: Request, node_id: str) -> Slot:
     return Slot(pool, size, f"{request.run_id}/{request.plan.name}/{node_id}")
 
 
-def _read(supervisor: Supervisor, node_id: str, events: EventLog) -> Extracted:
+def _read(supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference], events: EventLog) -> Extracted:
     request = supervisor.request
     query = request.plan.sub_queries[node_id]
     metadata = sub_query_metadata(request.tenant_id, request.request_id, request.plan, node_id)
@@ -103,17 +112,20 @@ def _read(supervisor: Supervisor, node_id: str, events: EventLog) -> Extracted:
     started_at = time.time()
     report = SourceReport()
     supervisor.note(node_id, "running", 0)
+    inputs = read_inputs(request.workspace.artifacts.files, query, upstream)
     with ExitStack() as cleanup:
         outcome = cleanup.enter_context(artifact_events(request, node_id, metadata, events))
         if sinks:
             request.ensure_still_ours()
         with table_sinks(request, node_id, sinks, events, query.types) as tables:
             variables = Variables(request.workspace.state, request.tenant_id, request.request_id, node_id)
-            source = source_for(reading_of(request, node_id))
+            source = source_for(reading_of(request, node_id, inputs))
             batches = _counted(source.read(Outlets(report, events, tables, variables)), supervisor, node_id)
             staged = cleanup.enter_context(request.workspace.artifacts.writer.stage(batches, metadata, query.types))
-            staged.truncated = report.truncated
+            staged.truncated = report.truncated or any(each.artifact.truncated for each in upstream.values())
             staged.warnings += report.warnings
+            if query.incremental and staged.rows.row_count:
+                check_watermark_column(query.incremental.column, staged.rows.schema)
             if query.sink:
                 request.ensure_still_ours()
                 write_table(tables, query.sink, staged.rows)

@@ -41,8 +41,14 @@ def connections_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str
 
 
 def sub_query_fingerprint(
-    project: Project, plan: Plan, node_id: str, tenant_id: str, parameters: Mapping[str, object]
+    project: Project,
+    plan: Plan,
+    node_id: str,
+    tenant_id: str,
+    parameters: Mapping[str, object],
+    upstream: Mapping[str, object],
 ) -> str:
+    """`upstream` tells the rows of each sub-query that this one takes inputs from."""
     query = plan.sub_queries[node_id]
     settings = project.datasource(tenant_id, query.datasource).settings
     if query.sql is not None and settings.url is not None:
@@ -52,7 +58,8 @@ def sub_query_fingerprint(
         exclude={*_INCIDENTAL, "datasource", "max_rows", "schema_version", "sink"}, exclude_defaults=True
     )
     cap = lowest_cap(query.max_rows, settings.max_rows)
-    return _digest(tenant_id, _connection(project, tenant_id, query.datasource), reading, cap, dict(parameters))
+    connection = _connection(project, tenant_id, query.datasource)
+    return _digest(tenant_id, connection, reading, cap, dict(parameters), *_if_set(upstream=upstream))
 
 
 def _connection(project: Project, tenant_id: str, name: str) -> tuple[object, ...] | None:

@@ -14,6 +14,7 @@ from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_ta
 from nl2sql_assets.runtime.references import Reference, gather
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
+from nl2sql_assets.runtime.watermarks import Reached, measure, move_watermarks, note_reached
 from nl2sql_assets.storage.artifacts.models import (
     ArtifactRef,
     Manifest,
@@ -35,6 +36,7 @@ class Results:
     # Every node's column names, for lineage.
     columns: dict[str, list[str]]
     warnings: list[ManifestWarning]
+    reached: Reached
     # The terminal combine nodes' scratch files.
     staged: dict[str, Staged] = field(default_factory=dict)
     data_references: list[dict[str, Any]] = field(default_factory=list)
@@ -55,14 +57,16 @@ def make_results(supervisor: Supervisor, events: EventLog, earlier_request_id: s
     request = supervisor.request
     started_at = time.time()
     request.ensure_still_ours()
-    references = gather(request, earlier_request_id)
+    references = gather(request, request.plan.sub_queries, earlier_request_id)
     artifacts = {node_id: reference.artifact for node_id, reference in references.items()}
     columns = {node_id: artifact.columns for node_id, artifact in artifacts.items()}
     warnings = [warning for artifact in artifacts.values() for warning in artifact.warnings]
+    reached = measure(request, artifacts)
+    warnings += reached.warnings
     for node_id, artifact in artifacts.items():
         supervisor.note(node_id, "done", artifact.row_count)
     if not request.plan.combine:
-        return Results(started_at, references, columns, warnings)
+        return Results(started_at, references, columns, warnings, reached)
 
     for node_id in request.plan.combine:
         supervisor.note(node_id, "running")
@@ -81,7 +85,7 @@ def make_results(supervisor: Supervisor, events: EventLog, earlier_request_id: s
             staged[node_id].truncated = any(artifacts[name].truncated for name in upstream)
         supervisor.check_limits()
         data_references = _write_sinks(request, staged, events)
-        return Results(started_at, references, columns, warnings, staged, data_references, cleanup.pop_all())
+        return Results(started_at, references, columns, warnings, reached, staged, data_references, cleanup.pop_all())
 
 
 def publish(supervisor: Supervisor, results: Results, events: EventLog) -> Published:
@@ -96,7 +100,9 @@ def publish(supervisor: Supervisor, results: Results, events: EventLog) -> Publi
     supervisor.check_limits()
     request.ensure_still_ours()
     manifest = _manifest(request, results, artifacts)
+    note_reached(request, results.reached)
     request.workspace.artifacts.write_manifest(request.tenant_id, request.request_id, manifest)
+    move_watermarks(request)
     return Published(manifest, artifacts, round(time.time() - results.started_at, 3))
 
 

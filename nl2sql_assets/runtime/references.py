@@ -1,6 +1,8 @@
 """What a sub-query's step hands on, and how one request gets it from another."""
 
 import time
+import uuid
+from collections.abc import Collection
 from typing import Any
 
 from nl2sql_assets.errors import CombineError, ResultNotFound
@@ -39,6 +41,8 @@ def record(request: Request, node_id: str, reference: Reference) -> None:
 def kept(request: Request, node_id: str) -> Reference | None:
     """The sub-query's artifact, if this request already has it."""
     found = request.workspace.requests.artifact(request.tenant_id, request.request_id, node_id)
+    if found is None or _has_other_inputs(request, found):
+        return None
     reference = _if_intact(request, found)
     if reference is not None:
         record(request, node_id, reference)
@@ -56,22 +60,24 @@ def reused(request: Request, node_id: str) -> Reference | None:
     return None
 
 
-def gather(request: Request, earlier_request_id: str | None) -> dict[str, Reference]:
-    """Every sub-query's artifact. Those that did not run here come from the earlier request, else the latest."""
+def gather(request: Request, node_ids: Collection[str], earlier_request_id: str | None) -> dict[str, Reference]:
+    """These sub-queries' artifacts. Those that did not run here come from the earlier request, else the latest."""
     own = request.workspace.requests.artifacts_of(request.tenant_id, request.request_id)
     references = {}
     stale = []
-    for node_id in request.plan.sub_queries:
+    for node_id in request.plan.sub_query_order():
+        if node_id not in node_ids:
+            continue
         try:
             if node_id in own:
                 references[node_id] = _own(request, own[node_id])
             else:
-                references[node_id] = _from_another(request, node_id, earlier_request_id)
+                references[node_id] = _borrowed_once(request, node_id, earlier_request_id)
         except _Stale as why:
             stale.append(f"'{node_id}' ({why})")
     if stale:
         raise CombineError(f"Refresh these sub-queries for tenant '{request.tenant_id}' first: {', '.join(stale)}.")
-    return references
+    return {node_id: references[node_id] for node_id in node_ids}
 
 
 class _Stale(Exception):
@@ -82,9 +88,21 @@ def _own(request: Request, found: ArtifactRecord) -> Reference:
     # What this very run wrote or checked need not be read again.
     if found.reference.get("run_id") == request.run_id:
         return Reference.model_validate(found.reference)
+    if _has_other_inputs(request, found):
+        raise _Stale("made with other inputs")
     if reference := _if_intact(request, found):
         return reference
     raise _Stale("purged or damaged")
+
+
+def _borrowed_once(request: Request, node_id: str, earlier_request_id: str | None) -> Reference:
+    """Steps that run side by side may need the same artifact, and must all get the same rows."""
+    workspace = request.workspace
+    turn = f"borrow/{request.tenant_id}/{request.request_id}/{node_id}"
+    with workspace.leases.slot(turn, 1, str(uuid.uuid4()), lambda: None):
+        if found := workspace.requests.artifact(request.tenant_id, request.request_id, node_id):
+            return _own(request, found)
+        return _from_another(request, node_id, earlier_request_id)
 
 
 def _from_another(request: Request, node_id: str, earlier_request_id: str | None) -> Reference:
@@ -94,7 +112,8 @@ def _from_another(request: Request, node_id: str, earlier_request_id: str | None
     if found is None:
         raise _Stale("never made, or purged")
     if found.fingerprint != _fingerprint(request, node_id):
-        raise _Stale("made with other SQL, parameters or connection")
+        inputs = "inputs, " if request.plan.inputs(node_id) else ""
+        raise _Stale(f"made with other {inputs}SQL, parameters or connection")
     if reference := _borrowed(request, node_id, found):
         return reference
     raise _Stale("purged or damaged")
@@ -113,10 +132,8 @@ def _borrowed(request: Request, node_id: str, found: ArtifactRecord) -> Referenc
     return borrowed
 
 
-def _if_intact(request: Request, found: ArtifactRecord | None) -> Reference | None:
+def _if_intact(request: Request, found: ArtifactRecord) -> Reference | None:
     """The record's reference, if its file still has the bytes that it was written with."""
-    if found is None:
-        return None
     reference = Reference.model_validate(found.reference)
     try:
         stored_hash = request.workspace.artifacts.files.content_hash(reference.artifact.uri)
@@ -125,5 +142,17 @@ def _if_intact(request: Request, found: ArtifactRecord | None) -> Reference | No
     return reference if stored_hash == reference.artifact.content_hash else None
 
 
+def _has_other_inputs(request: Request, found: ArtifactRecord) -> bool:
+    """Whether a sub-query that it depends on has been read again since, with other rows."""
+    node_id = found.sub_query_id
+    return bool(request.plan.inputs(node_id)) and found.fingerprint != _fingerprint(request, node_id)
+
+
 def _fingerprint(request: Request, node_id: str) -> str:
-    return sub_query_fingerprint(request.project, request.plan, node_id, request.tenant_id, request.parameters)
+    upstream = {}
+    for name in request.plan.inputs(node_id):
+        if found := request.workspace.requests.artifact(request.tenant_id, request.request_id, name):
+            artifact = Reference.model_validate(found.reference).artifact
+            upstream[name] = artifact.content_hash, artifact.truncated
+    project, plan = request.project, request.plan
+    return sub_query_fingerprint(project, plan, node_id, request.tenant_id, request.parameters, upstream)

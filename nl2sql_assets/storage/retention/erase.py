@@ -10,6 +10,7 @@ from nl2sql_assets.storage.retention.scratch import ScratchEntry, scratch_entrie
 from nl2sql_assets.storage.state.database import DiskFull
 from nl2sql_assets.storage.state.store_index import StoreIndex
 from nl2sql_assets.storage.state.tables import OF_A_REQUEST
+from nl2sql_assets.storage.state.watermarks import Watermarks
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.protocol import UnfinishedWrite
 
@@ -42,7 +43,8 @@ class Erase:
             self._remove([request for request in self._stored() if request.request_id in held], writes, scratch)
             workspace.requests.forget((tenant_id, request_id) for request_id in held)
             StoreIndex(workspace.state).drop(tenant_id)
-        # Variables can hold row data.
+            Watermarks(workspace.state, tenant_id).erase()
+        # Variables and watermarks can hold row data.
         workspace.state.wipe_deleted()
 
     def _make_room(self) -> None:

@@ -70,9 +70,31 @@ transient = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("value", sa.Text, nullable=False),
 )
+watermark_advances = sa.Table(
+    "watermark_advances",
+    metadata,
+    *_request_key(),
+    sa.Column("plan", sa.Text, nullable=False),
+    sa.Column("parameter", sa.Text, primary_key=True),
+    sa.Column("column_name", sa.Text, nullable=False),
+    sa.Column("start", sa.Text),
+    sa.Column("reached", sa.Text),
+)
 
 # All that is remembered of a request, and goes when it is forgotten.
-OF_A_REQUEST = (transient, artifacts, nodes, requests)
+OF_A_REQUEST = (transient, artifacts, nodes, watermark_advances, requests)
+
+# These outlive their requests.
+watermarks = sa.Table(
+    "watermarks",
+    metadata,
+    sa.Column("tenant_id", sa.Text, primary_key=True),
+    sa.Column("plan", sa.Text, primary_key=True),
+    sa.Column("parameter", sa.Text, primary_key=True),
+    sa.Column("column_name", sa.Text, nullable=False),
+    sa.Column("value", sa.Text, nullable=False),
+    sa.Column("request_id", sa.Text, nullable=False),
+)
 
 # An index of what the result store holds. The store is the truth, and these two can be rebuilt from it.
 stored_requests = sa.Table(

@@ -1,4 +1,4 @@
-"""Version 2: the status of requests and their nodes, and the index of the result store."""
+"""Version 2: the status of requests and their nodes, the index of the result store, and watermarks."""
 
 import sqlalchemy as sa
 from alembic.operations import Operations
@@ -35,4 +35,23 @@ def upgrade(op: Operations) -> None:
         sa.Column("requests", sa.BigInteger, nullable=False),
         sa.Column("bytes", sa.BigInteger, nullable=False),
         sa.Column("surveyed_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "watermark_advances",
+        sa.Column("tenant_id", sa.Text, primary_key=True),
+        sa.Column("request_id", sa.Text, primary_key=True),
+        sa.Column("plan", sa.Text, nullable=False),
+        sa.Column("parameter", sa.Text, primary_key=True),
+        sa.Column("column_name", sa.Text, nullable=False),
+        sa.Column("start", sa.Text),
+        sa.Column("reached", sa.Text),
+    )
+    op.create_table(
+        "watermarks",
+        sa.Column("tenant_id", sa.Text, primary_key=True),
+        sa.Column("plan", sa.Text, primary_key=True),
+        sa.Column("parameter", sa.Text, primary_key=True),
+        sa.Column("column_name", sa.Text, nullable=False),
+        sa.Column("value", sa.Text, nullable=False),
+        sa.Column("request_id", sa.Text, nullable=False),
     )

@@ -1,0 +1,78 @@
+"""A sub-query's inputs, read from the artifacts of the sub-queries that it depends on."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import pyarrow as pa
+
+from nl2sql_assets.columns.keys import Keys
+from nl2sql_assets.columns.names import type_name
+from nl2sql_assets.columns.origins import origin_of
+from nl2sql_assets.errors import SourceError, nearest
+from nl2sql_assets.project.plan import InputColumn, SubQuery
+from nl2sql_assets.runtime.references import Reference
+from nl2sql_assets.storage.artifacts.files import StoredFiles
+from nl2sql_assets.storage.artifacts.models import ArtifactRef
+from nl2sql_assets.streaming.stopping import raise_if_stopped
+
+MAX_VALUES = 1_000_000
+MAX_BYTES = 128_000_000
+_NARROW_IT = "Narrow that sub-query, or read both whole and join them."
+
+
+def read_inputs(files: StoredFiles, query: SubQuery, upstream: Mapping[str, Reference]) -> dict[str, Keys]:
+    sources = query.input_columns()
+    keys = {source: _keys(files, source, upstream[source.node_id].artifact) for source in set(sources.values())}
+    return {name: keys[source] for name, source in sources.items()}
+
+
+def empty_inputs(query: SubQuery) -> dict[str, Keys]:
+    """Enough to learn the sub-query's columns."""
+    return {name: Keys(source) for name, source in query.inputs.items()}
+
+
+def check_input_column(source: InputColumn, names: Collection[str]) -> None:
+    if source.column not in names:
+        raise SourceError(
+            f"inputs names {source}, but '{source.node_id}' has no such column. {nearest(source.column, names)}"
+        )
+
+
+def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef) -> Keys:
+    # An API that gave no record has shown none of its columns.
+    if artifact.row_count == 0 and not artifact.columns:
+        return Keys(str(source))
+    check_input_column(source, artifact.columns)
+    with files.parquet(artifact.uri, artifact.bytes) as file:
+        field = file.schema.field(source.column)
+        if pa.types.is_null(field.type):
+            return Keys(str(source))
+        if pa.types.is_list(field.type):
+            raise SourceError(f"The input {source} is a {type_name(field.type)}. Select its items as rows.")
+        arrays = (batch.column(source.column) for batch in file.batches(columns=[source.column]))
+        values = _distinct(arrays, field.type, source)
+    return Keys(str(source), values.sort(), origin_of(field))
+
+
+def _distinct(arrays: Iterable[pa.Array], kind: pa.DataType, source: InputColumn) -> pa.Array:
+    """Holds at most twice the limits, however many rows there are."""
+    found = pa.array([], kind)
+    pending: list[pa.Array] = []
+    rows = size = 0
+    for array in arrays:
+        raise_if_stopped()
+        pending.append(array.drop_null().unique())
+        rows += len(pending[-1])
+        size += pending[-1].nbytes
+        if rows > MAX_VALUES or size > MAX_BYTES:
+            found = _merged([found, *pending], source)
+            pending, rows, size = [], 0, 0
+    return _merged([found, *pending], source)
+
+
+def _merged(arrays: list[pa.Array], source: InputColumn) -> pa.Array:
+    values = pa.chunked_array(arrays).unique()
+    if len(values) > MAX_VALUES:
+        raise SourceError(f"The input {source} has more than {MAX_VALUES:,} distinct values. {_NARROW_IT}")
+    if values.nbytes > MAX_BYTES:
+        raise SourceError(f"The values of the input {source} take more than {MAX_BYTES // 10**6} MB. {_NARROW_IT}")
+    return values
