@@ -64,6 +64,11 @@ def following_watermarks(request: Request) -> set[str]:
     return set(Watermarks(request.workspace.state, request.tenant_id).advances_of(request.request_id))
 
 
+def parameters_as_asked(request: Request) -> dict[str, object]:
+    """Its parameters with the defaults in place of the watermarks, as the same ask would bind them again."""
+    return {**request.parameters, **{name: request.plan.parameters[name] for name in following_watermarks(request)}}
+
+
 def measure(request: Request, artifacts: Mapping[str, ArtifactRef]) -> Reached:
     reached = Reached()
     if not request.plan.incrementals():
