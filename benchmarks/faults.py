@@ -67,9 +67,6 @@ class Campaign:
         request_id = self._next_id()
         self._disturb(rig, request_id, fault, moment)
         finished = set(rig.state("sub_query_id", "artifacts", request_id))
-        if fault == KILL:
-            # Sub-queries run one after another, so all but the last that was sent have finished.
-            finished |= set(list(dict.fromkeys(self._source.asked))[:-1])
         outcome = ["runs", "left debris"] if self._debris(rig) else ["runs"]
         if self._is_absent(rig, request_id):
             outcome.append(f"absent, {len(finished)} kept")

@@ -12,8 +12,8 @@ PATIENCE_MS = 90_000
 
 @pytest.fixture(scope="module")
 def ui(tmp_path_factory, browser):  # noqa: F811
-    """The demo, with one plan that does not load."""
-    folder = tmp_path_factory.mktemp("ui") / "demo"
+    """The demo, with one plan that does not load, in a folder whose name looks like a glob pattern."""
+    folder = tmp_path_factory.mktemp("ui") / "demo [2025]"
     done = cli(folder.parent, "demo", folder)
     assert done.returncode == 0, done.stderr
     (folder / "plans" / "typo.yaml").write_text("sub_queries:\n  q: {datasource: shop, sqll: SELECT 1}\n")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
+from tests.support.dagster_api import DagsterApi
 from tests.support.projects import cli_json
 from tests.support.servers import wait_until
 
@@ -76,21 +77,45 @@ def test_a_plans_launchpad_holds_its_parameters(page, snap):
     expect(page.get_by_role("button", name="Materialize all")).to_be_enabled()
     page.get_by_role("button", name="arrow_drop_down", exact=True).click()
     page.get_by_role("menuitem", name="Open launchpad").click()
-    choose_partition(page, "acme")
-    expect(page.locator(".CodeMirror-code").last).to_contain_text("since: '2025-01-01'")
+    editor = page.locator(".CodeMirror-code").last
+    expect(editor).to_contain_text("since: '2025-01-01'")
     snap(page, "parameters")
+    retype(page, editor, "{parameters: {since: '2025-06-01'}}")
+    choose_partition(page, "acme")
+    expect(page.get_by_text("dagster/partition: acme")).to_be_visible()
+    expect(editor).to_contain_text("2025-06-01")
+
+
+def test_a_backfill_runs_with_its_own_parameters(ui):
+    api = DagsterApi(ui.dagster.port)
+    config = {"resources": {"request": {"config": {"parameters": {"since": "2025-06-01"}}}}}
+    for tenant, run_id in api.backfill("revenue", ["acme", "globex"], config).items():
+        assert api.outcome(run_id) == "SUCCESS"
+        manifest = ui.service.get(f"/api/v1/query/{run_id}/results?tenant={tenant}").json()
+        assert manifest["parameters"] == {"since": "2025-06-01"}
+
+
+def test_the_homes_settings_hold(ui):
+    instance = DagsterApi(ui.dagster.port).ask("{instance {info}}")
+    assert "NoOpComputeLogManager" in instance["info"]
+
+
+def retype(page, editor, config):
+    editor.click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text(f"resources: {{request: {{config: {config}}}}}")
 
 
 def launch_adhoc(page, snap, plan=None):
     page.goto(f"{LOCATION}/jobs/adhoc/playground")
-    choose_partition(page, "initech")
     editor = page.locator(".CodeMirror-code").first
     expect(editor).to_contain_text("SELECT :tenant_id AS tenant")
     snap(page, "launchpad")
     if plan:
-        editor.click()
-        page.keyboard.press("ControlOrMeta+a")
-        page.keyboard.insert_text(f"resources: {{request: {{config: {{plan: {plan}}}}}}}")
+        retype(page, editor, f"{{plan: {plan}}}")
+    choose_partition(page, "initech")
+    expect(page.get_by_text("dagster/partition: initech")).to_be_visible()
+    assert ("example" in editor.inner_text()) == (plan is None)
     page.get_by_role("button", name="Launch Run").click()
     page.wait_for_url("**/runs/*")
     return re.search(r"/runs/([\w-]+)", page.url)[1]

@@ -23,6 +23,26 @@ class DagsterApi:
         query = "mutation ($p: ExecutionParams!) { launchRun(executionParams: $p) { %s } }"
         return self._launched(query, {"selector": selector | selection, "executionMetadata": {"tags": tags}})
 
+    def backfill(self, job, tenants, config=None):
+        """As from the job's page. Returns each tenant's run, once all are launched."""
+        repository = {"repositoryLocationName": "nl2sql_assets", "repositoryName": "__repository__"}
+        selector = {"partitionSetName": f"{job}_partition_set", "repositorySelector": repository}
+        launched = self.ask(
+            """mutation ($p: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $p) {
+                __typename ... on LaunchBackfillSuccess { backfillId } ... on Error { message } } }""",
+            p={"selector": selector, "partitionNames": tenants, "runConfigData": config},
+        )
+        assert "backfillId" in launched, launched
+        query = """query ($id: String!) { partitionBackfillOrError(backfillId: $id) {
+            ... on PartitionBackfill { runs { id tags { key value } } } } }"""
+
+        def runs():
+            found = self.ask(query, id=launched["backfillId"])["runs"]
+            return len(found) == len(tenants) and found
+
+        found = wait_until(runs, "the backfill's runs", 120, pause=0.5)
+        return {tag["value"]: run["id"] for run in found for tag in run["tags"] if tag["key"] == "dagster/partition"}
+
     def reexecute(self, run_id, strategy):
         query = "mutation ($p: ReexecutionParams!) { launchRunReexecution(reexecutionParams: $p) { %s } }"
         return self._launched(query, {"parentRunId": run_id, "strategy": strategy})
