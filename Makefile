@@ -3,13 +3,16 @@ PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test lint schemas bench faults
+.PHONY: demo test test-quick lint schemas bench faults guard-trials
 
 demo: .venv/installed
 	@$(BIN)/nl2sql-assets demo .demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-quick: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile --quick $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,12 +22,16 @@ lint: .venv/installed-dev
 schemas: .venv/installed
 	$(BIN)/python -m nl2sql_assets.project.json_schema schemas
 
-BENCHMARKS ?= extraction reading combining paging storage service scaling
+BENCHMARKS ?= latency asking runaways extraction large_cells dependent files combining tpch reading finding \
+	paging api_calls storage service scaling
 bench: .venv/installed-dev .bench/peers/installed
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 faults: .venv/installed-dev
 	$(BIN)/python -m benchmarks.faults
+
+guard-trials: .venv/installed-dev
+	$(BIN)/python -m benchmarks.guard_trials
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -130,7 +130,8 @@ def threads(folder: Path) -> None:
 
 def side_by_side(folder: Path) -> None:
     def plan(seconds: int) -> dict:
-        return {"sub_queries": dict.fromkeys("abcd", {"datasource": "db", "sql": f"SELECT 1 FROM pg_sleep({seconds})"})}
+        query = {"datasource": "db", "sql": f"SELECT 1 FROM pg_sleep({seconds})"}
+        return {"sub_queries": dict.fromkeys("abcd", query)}
 
     with Postgres() as postgres:
         write_project(folder, datasources={"db": {"url": postgres.url("postgres")}})

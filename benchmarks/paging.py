@@ -82,7 +82,7 @@ def ours(url: str, pages: int, query: object, postgres: Postgres) -> tuple[Measu
         assert outcome["computed_artifacts"]["items"]["row_count"] == pages * PAGE_SIZE
         if query is WITH_SINK:
             assert warehouse.run("SELECT count(*) FROM items") == [(pages * PAGE_SIZE,)]
-        with closing(sqlite3.connect(next(Path(folder).rglob(f"{outcome['run_id']}.db")))) as log:
+        with closing(sqlite3.connect(Path(folder, ".nl2sql/dagster/history/runs/index.db"))) as log:
             return run, [size for (size,) in log.execute("SELECT length(CAST(event AS BLOB)) FROM event_logs")]
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nl2sql_assets.errors import SourceError as SourceError
     from nl2sql_assets.errors import StoreError as StoreError
     from nl2sql_assets.orchestration.build import build_definitions as build_definitions
+    from nl2sql_assets.orchestration.component import ProjectComponent as ProjectComponent
     from nl2sql_assets.orchestration.partitions import tenant_partitions as tenant_partitions
     from nl2sql_assets.storage.artifacts.models import ArtifactRef as ArtifactRef
     from nl2sql_assets.storage.artifacts.reader import ResultReader as ResultReader
@@ -34,6 +35,7 @@ _MODULES = {
     "Engine": "engine",
     "LocalResultStore": "stores.local",
     "Nl2sqlError": "errors",
+    "ProjectComponent": "orchestration.component",
     "ResultNotFound": "errors",
     "ResultReader": "storage.artifacts.reader",
     "ResultStore": "stores.protocol",

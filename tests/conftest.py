@@ -18,12 +18,31 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the tests that need a server or take long")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out by --quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        items[:] = [item for item in items if not item.get_closest_marker("slow") and not _needs_a_server(item)]
+
+
+def _needs_a_server(item):
+    return bool({"started", "browser"} & set(item.fixturenames))
+
+
 @pytest.fixture(scope="session")
-def started():
+def started(pytestconfig):
     """Starts a server for the rest of the session. A missing program fails in CI and skips elsewhere."""
     with ExitStack() as stack:
 
         def start(server):
+            if pytestconfig.option.quick:
+                pytest.skip("needs a server")
             try:
                 return stack.enter_context(server)
             except NotInstalled as missing:

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -112,6 +112,10 @@ class _History:
 
     def erase(self, tenant_id: str) -> int:
         return self._runner.launcher.history.erase(tenant_id) if self._exists() else 0
+
+    def note_purged(self, run_ids: Collection[str]) -> None:
+        if run_ids and self._exists():
+            self._runner.launcher.history.note_purged(run_ids)
 
     def _exists(self) -> bool:
         project = self._runner.workspace.project

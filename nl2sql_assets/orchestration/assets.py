@@ -1,7 +1,8 @@
 """A saved plan as a group of assets: one per sub-query, and the result."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -25,7 +26,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan, SubQuery
 from nl2sql_assets.runtime.fingerprints import combine_version, node_version
 from nl2sql_assets.runtime.validation import dialect_of
-from nl2sql_assets.sql.lineage import source_tables
+from nl2sql_assets.sql.lineage import named_columns, source_tables
 
 
 def plan_assets(project: Project, plan: Plan) -> list[dg.AssetsDefinition]:
@@ -42,23 +43,31 @@ def plan_assets(project: Project, plan: Plan) -> list[dg.AssetsDefinition]:
     return [*assets, result]
 
 
-def source_assets(project: Project, plans: list[Plan]) -> list[dg.AssetSpec]:
-    """The tables and APIs that the plans read, each once."""
-    datasources = {
-        key: query.datasource
-        for plan in plans
-        for query in plan.sub_queries.values()
-        for key in _source_keys(project, query)
-    }
-    return [
-        dg.AssetSpec(
-            key,
-            description=f"Read from datasource `{name}`.",
-            group_name="sources",
-            kinds={kind_of_datasource(project, name)},
-        )
-        for key, name in datasources.items()
+def source_assets(project: Project, plans: Sequence[Plan]) -> list[dg.AssetSpec]:
+    """The tables and APIs that the plans read, each once, with the columns that their SQL names."""
+    datasources: dict[dg.AssetKey, str] = {}
+    # By source and column, the plans that read it.
+    readers: dict[dg.AssetKey, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for plan in plans:
+        for query in plan.sub_queries.values():
+            datasources |= dict.fromkeys(_source_keys(project, query), query.datasource)
+            for table, column in named_columns(query.sql or "", dialect_of(project, None, query.datasource)):
+                readers[source_key(query.datasource, table)][column].add(plan.name)
+    return [_source_asset(project, key, name, readers[key]) for key, name in datasources.items()]
+
+
+def _source_asset(project: Project, key: dg.AssetKey, datasource: str, readers: Mapping[str, set[str]]) -> dg.AssetSpec:
+    columns = [
+        dg.TableColumn(column, "unknown", f"Read by {', '.join(f'`{name}`' for name in sorted(plan_names))}")
+        for column, plan_names in readers.items()
     ]
+    return dg.AssetSpec(
+        key,
+        description=f"Read from datasource `{datasource}`.",
+        group_name="sources",
+        kinds={kind_of_datasource(project, datasource)},
+        metadata={"dagster/column_schema": dg.TableSchema(columns)} if columns else {},
+    )
 
 
 def broken_plan_asset(name: str, problem: str) -> dg.AssetsDefinition:

@@ -7,11 +7,12 @@ import dagster as dg
 from nl2sql_assets.orchestration.failures import cleanly
 from nl2sql_assets.orchestration.history import RunHistory
 from nl2sql_assets.orchestration.location import Location
+from nl2sql_assets.orchestration.metadata import purge_metadata
 from nl2sql_assets.orchestration.names import PURGE, PURGE_OP
 from nl2sql_assets.orchestration.partitions import PARTITIONS_NAME, register_tenants
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.validation import eligible_tenants
-from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.storage.retention.storage import purge
 
 _SENSOR_SECONDS = 10
 
@@ -20,15 +21,15 @@ def purge_schedule(location: Location) -> dg.ScheduleDefinition:
     @dg.op(name=PURGE_OP, out=dg.Out(dg.Nothing), description="Deletes expired requests and old runs.")
     def purge_results(context: dg.OpExecutionContext) -> None:
         workspace = cleanly(lambda: location.workspace)
-        files = cleanly(Storage(workspace, RunHistory(workspace, context.instance)).purge)
-        context.add_output_metadata({"files": files})
+        report = cleanly(lambda: purge(workspace, RunHistory(workspace, context.instance)))
+        context.add_output_metadata(purge_metadata(report))
 
     @dg.job(name=PURGE, description="Deletes expired results.", executor_def=dg.in_process_executor)
-    def purge() -> None:
+    def purge_job() -> None:
         purge_results()
 
     return dg.ScheduleDefinition(
-        job=purge,
+        job=purge_job,
         cron_schedule=location.workspace.project.config.storage.purge_schedule,
         execution_timezone="UTC",
         default_status=dg.DefaultScheduleStatus.RUNNING,

@@ -46,7 +46,7 @@ def plan_definitions(location: Location, plans: Sequence[Plan]) -> dg.Definition
     assets = {plan.name: plan_assets(project, plan) for plan in plans}
     jobs = [plan_job(location, plan, assets[plan.name]) for plan in plans]
     return dg.Definitions(
-        assets=[*source_assets(project, list(plans)), *chain.from_iterable(assets.values())],
+        assets=[*source_assets(project, plans), *chain.from_iterable(assets.values())],
         jobs=jobs,
         schedules=[plan_schedule(location, plan, job) for plan, job in zip(plans, jobs, strict=True) if plan.schedule],
         resources=resources(location),

@@ -1,15 +1,16 @@
 """This project's runs in Dagster's history: closing those whose process died, and deleting old ones."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from functools import cache
 
 import dagster as dg
 
+from nl2sql_assets.orchestration.asset_status import unmaterialize
 from nl2sql_assets.orchestration.home import storage_errors
 from nl2sql_assets.orchestration.instance import settle
-from nl2sql_assets.orchestration.internals import delete_runs, op_tags
+from nl2sql_assets.orchestration.internals import op_tags
 from nl2sql_assets.orchestration.names import HOLDER_TAG, PLAN_TAG, PURGE_OP, REQUEST_TAG
 from nl2sql_assets.orchestration.partitions import PARTITION_TAG
 from nl2sql_assets.storage.state.requests import RunKey, claim_name
@@ -35,6 +36,11 @@ class RunHistory:
     def erase(self, tenant_id: str) -> int:
         """Any run with an op of ours, since it holds the tenant's plan and parameters."""
         return self._delete(dg.RunsFilter(statuses=_ENDED, tags={PARTITION_TAG: tenant_id}), any)
+
+    def note_purged(self, run_ids: Collection[str]) -> None:
+        """These runs stay in the history, but their partitions no longer count as materialized."""
+        with storage_errors(self._workspace.project):
+            unmaterialize(self._instance, run_ids)
 
     def close_dead_runs(self) -> None:
         """A killed process cannot mark its run as failed, and the run would keep a place in the queue for ever."""
@@ -62,8 +68,11 @@ class RunHistory:
         with storage_errors(self._workspace.project):
             self.close_dead_runs()
             going = [run.run_id for run in self._runs(runs) if enough(self._which_ops_are_ours(run.job_snapshot_id))]
-            for start in range(0, len(going), _RUNS_AT_ONCE):
-                delete_runs(self._instance, going[start : start + _RUNS_AT_ONCE])
+            unmaterialize(self._instance, going)
+            for run_id in going:
+                # The events first: those of a run whose record is gone could not be found again.
+                self._instance.event_log_storage.delete_events(run_id)
+                self._instance.run_storage.delete_run(run_id)
             settle(self._instance)
         return len(going)
 

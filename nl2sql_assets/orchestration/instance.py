@@ -13,6 +13,7 @@ from dagster._core.storage.schedules import SqliteScheduleStorage
 from dagster._serdes import ConfigurableClassData
 
 from nl2sql_assets.orchestration.names import CHECKS, IO_MANAGER, REQUEST_RESOURCE
+from nl2sql_assets.orchestration.postgres_pool import pool_connections
 from nl2sql_assets.orchestration.sqlite_storage import EventStorage, RunStorage
 from nl2sql_assets.project.document import dump_yaml
 
@@ -22,6 +23,16 @@ _OF_AN_ASSET = (_Type.ASSET_MATERIALIZATION, _Type.ASSET_CHECK_EVALUATION)
 
 class Instance(dg.DagsterInstance):
     """Stored homes name this class in their dagster.yaml, so it must stay importable from here."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for storage in (self.run_storage, self.event_log_storage, self.schedule_storage):
+            pool_connections(storage)
+
+    @property
+    def python_log_level(self) -> str:
+        # At Dagster's own default, every event of every run is also printed to the terminal of `ui`.
+        return super().python_log_level or "INFO"
 
     @classmethod
     def config_schema(cls) -> dict[str, dg.Field]:

@@ -1,7 +1,7 @@
 """Small things that we need from outside Dagster's public API."""
 
 import glob
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,7 +16,7 @@ from dagster._core.execution.retries import RetryMode
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._core.storage.event_log import SqlEventLogStorage, SqlEventLogStorageMetadata
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
+from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
 from dagster._core.storage.runs import RunStorageSqlMetadata
 from dagster._core.storage.schedules import ScheduleStorageSqlMetadata
 from dagster._core.storage.sql import stamp_alembic_rev
@@ -75,19 +75,6 @@ def op_tags(instance: dg.DagsterInstance, job_snapshot_id: str) -> dict[str, Map
         return {}
     ops = instance.get_job_snapshot(job_snapshot_id).node_defs_snapshot.op_def_snaps
     return {op.name: op.tags for op in ops}
-
-
-def delete_runs(instance: dg.DagsterInstance, run_ids: Sequence[str]) -> None:
-    storage = instance.event_log_storage
-    # Dagster keeps a deleted run's check results for ever.
-    if isinstance(storage, SqlEventLogStorage):
-        checks = AssetCheckExecutionsTable
-        with storage.index_connection() as connection:
-            connection.execute(checks.delete().where(checks.c.run_id.in_(run_ids)))
-    for run_id in run_ids:
-        # The events first: a run whose record is gone could not be found again.
-        storage.delete_events(run_id)
-        instance.run_storage.delete_run(run_id)
 
 
 def step_failure(step_context: IStepContext, message: str) -> dg.DagsterEvent:

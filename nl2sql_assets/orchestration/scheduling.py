@@ -8,11 +8,13 @@ import dagster as dg
 from dagster._core.execution.api import ExecuteRunWithPlanIterable
 from dagster._core.execution.context.system import PlanExecutionContext, PlanOrchestrationContext
 from dagster._core.execution.context_creation_job import PlanExecutionContextManager
+from dagster._core.execution.plan.active import ActiveExecution
 from dagster._core.execution.plan.execute_plan import dagster_event_sequence_for_step
 from dagster._core.execution.plan.plan import ExecutionPlan
 from dagster._core.execution.plan.state import KnownExecutionState
 from dagster._core.execution.plan.step import ExecutionStep
 
+from nl2sql_assets.orchestration.control import RunControl
 from nl2sql_assets.orchestration.failures import in_our_words
 from nl2sql_assets.orchestration.internals import RETRIES, step_failure
 
@@ -23,8 +25,8 @@ Context = PlanOrchestrationContext | PlanExecutionContext
 _POLL_SECONDS = 0.05
 
 
-def run_steps(context: Context, run_step: RunStep, at_once: int, is_stopped: Callable[[], bool]) -> Events:
-    """Once `is_stopped` says so, no step starts, and this ends when those under way have."""
+def run_steps(context: Context, run_step: RunStep, at_once: int, control: RunControl) -> Events:
+    """Once the run is stopped, no step starts, and this ends when those under way have."""
     arrived: queue.SimpleQueue[dg.DagsterEvent | None] = queue.SimpleQueue()
     under_way = 0
 
@@ -38,8 +40,11 @@ def run_steps(context: Context, run_step: RunStep, at_once: int, is_stopped: Cal
     active = context.execution_plan.start(retry_mode=RETRIES)
     with active:
         while not active.is_complete or under_way:
-            if not is_stopped():
+            if not control.is_stopped():
                 for step in active.get_steps_to_execute(limit=at_once - under_way):
+                    if reason := control.reason_to_skip(step):
+                        yield from _skip(context, active, step, reason)
+                        continue
                     arguments = [step, active.get_known_state()]
                     threading.Thread(target=work, args=arguments, name=f"nl2sql-{step.key}", daemon=True).start()
                     under_way += 1
@@ -58,14 +63,14 @@ def run_steps(context: Context, run_step: RunStep, at_once: int, is_stopped: Cal
                 yield event
 
 
-def run_in_threads(context: PlanOrchestrationContext, at_once: int, is_stopped: Callable[[], bool]) -> Events:
+def run_in_threads(context: PlanOrchestrationContext, at_once: int, control: RunControl) -> Events:
     """The steps run in this process, and share its resources."""
 
     def with_resources(job_context: PlanExecutionContext, execution_plan: ExecutionPlan) -> Events:
         def run_step(step: ExecutionStep, known_state: KnownExecutionState) -> Events:
             return dagster_event_sequence_for_step(job_context.for_step(step, known_state))
 
-        return run_steps(job_context, run_step, at_once, is_stopped)
+        return run_steps(job_context, run_step, at_once, control)
 
     resources = PlanExecutionContextManager(
         job=context.job,
@@ -77,6 +82,14 @@ def run_in_threads(context: PlanOrchestrationContext, at_once: int, is_stopped: 
         raise_on_error=False,
     )
     return iter(ExecuteRunWithPlanIterable(context.execution_plan, with_resources, resources))
+
+
+def _skip(context: Context, active: ActiveExecution, step: ExecutionStep, reason: str) -> Events:
+    step_context = context.for_step(step)
+    step_context.log.info(reason)
+    yield dg.DagsterEvent.step_skipped_event(step_context)
+    active.mark_skipped(step.key)
+    yield from active.plan_events_iterator(context)
 
 
 def _to_its_end(context: Context, step: ExecutionStep, events: Events) -> Events:

@@ -15,10 +15,11 @@ from pathlib import Path
 import psutil
 
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
+from nl2sql_assets.orchestration.asset_status import move_links
 from nl2sql_assets.orchestration.home import home_of, instance_environment, open_instance
 from nl2sql_assets.orchestration.internals import LOCATION_NAME
+from nl2sql_assets.orchestration.links import last_service_url, remember_service_url
 from nl2sql_assets.orchestration.partitions import register_tenants
-from nl2sql_assets.orchestration.ui_address import remember_service_url
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.runtime.health import check_execution
 from nl2sql_assets.storage.workspace import Workspace
@@ -34,9 +35,12 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
     for option, number in (("--port", port), ("--service-port", service_port)):
         if _is_listening(number) or port == service_port:
             raise ConfigError(f"Port {number} is in use. Choose another with {option}.")
+    address = project.config.results.service_url or f"http://{_HOST}:{service_port}"
     with open_instance(project) as instance:
         register_tenants(instance, project.config.tenants)
-    remember_service_url(project, f"http://{_HOST}:{service_port}")
+        if address != last_service_url(project):
+            move_links(instance, last_service_url(project), address)
+    remember_service_url(project, address)
     module = {
         "module_name": "nl2sql_assets.definitions",
         "location_name": LOCATION_NAME,

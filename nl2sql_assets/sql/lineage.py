@@ -1,11 +1,12 @@
 """Which tables and columns a statement reads. Best effort: an edge that cannot be proven is left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
 from sqlglot import exp
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from nl2sql_assets.sql.column_origins import Origins, column_origins
 from nl2sql_assets.sql.implied_schema import Table, table_parts
@@ -26,6 +27,29 @@ def sub_query_lineage(sql: str, dialect: str | None, columns: Sequence[str]) -> 
         return {}
     traced = zip(columns, _traced(sql, dialect, tuple(columns)), strict=False)
     return {name: origins for name, origins in traced if origins}
+
+
+def named_columns(sql: str, dialect: str | None) -> list[tuple[Table, str]]:
+    """The columns that the statement's text shows its tables to have."""
+    named: list[tuple[Table, str]] = []
+    with suppress(Exception):
+        query = _folded(sql, dialect).tree
+        for scope in traverse_scope(query) if query else []:
+            named += _columns_of_tables(scope)
+    return named
+
+
+def _columns_of_tables(scope: Scope) -> Iterator[tuple[Table, str]]:
+    sources = {alias: source for alias, (_, source) in scope.selected_sources.items()}
+    aliases = {alias.alias for alias in scope.find_all(exp.Alias)}
+    for column in scope.find_all(exp.Column):
+        source = sources.get(column.table)
+        # A bare name may also be an outer query's, or one that the select list gives.
+        is_own = scope.is_root or scope.is_cte or scope.is_set_operation
+        if not column.table and len(sources) == 1 and is_own and column.name not in aliases:
+            [source] = sources.values()
+        if isinstance(source, exp.Table) and source.name and not column.is_star:
+            yield table_parts(source), column.name
 
 
 @lru_cache(maxsize=1024)

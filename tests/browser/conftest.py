@@ -12,11 +12,14 @@ PATIENCE_MS = 90_000
 
 @pytest.fixture(scope="module")
 def ui(tmp_path_factory, browser):  # noqa: F811
-    """The demo, with one plan that does not load, in a folder whose name looks like a glob pattern."""
+    """The demo with a broken plan and one for a single tenant, in a folder whose name looks like a glob pattern."""
     folder = tmp_path_factory.mktemp("ui") / "demo [2025]"
     done = cli(folder.parent, "demo", folder)
     assert done.returncode == 0, done.stderr
     (folder / "plans" / "typo.yaml").write_text("sub_queries:\n  q: {datasource: shop, sqll: SELECT 1}\n")
+    (folder / "plans" / "for_acme.yaml").write_text(
+        "tenants: [acme]\nsub_queries:\n  q: {datasource: shop, sql: SELECT 1}\n"
+    )
     with Ui(folder) as running:
         yield running
 

@@ -8,7 +8,7 @@ from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from tests.support.dagster_api import DagsterApi
-from tests.support.projects import cli_json
+from tests.support.projects import cli, cli_json
 from tests.support.servers import wait_until
 
 LOCATION = "/locations/nl2sql_assets"
@@ -78,7 +78,7 @@ def test_a_plans_launchpad_holds_its_parameters(page, snap):
     page.get_by_role("button", name="arrow_drop_down", exact=True).click()
     page.get_by_role("menuitem", name="Open launchpad").click()
     editor = page.locator(".CodeMirror-code").last
-    expect(editor).to_contain_text("since: '2025-01-01'")
+    expect(editor).to_contain_text("since: 2025-01-01")
     snap(page, "parameters")
     retype(page, editor, "{parameters: {since: '2025-06-01'}}")
     choose_partition(page, "acme")
@@ -95,9 +95,30 @@ def test_a_backfill_runs_with_its_own_parameters(ui):
         assert manifest["parameters"] == {"since": "2025-06-01"}
 
 
+def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(ui):
+    api = DagsterApi(ui.dagster.port)
+    runs = api.backfill("for_acme", ["acme", "initech"])
+    assert [api.outcome(run_id) for run_id in runs.values()] == ["SUCCESS"] * 2
+    published = {
+        name: ui.service.get(f"/api/v1/query/{run}/results?tenant={name}").status for name, run in runs.items()
+    }
+    assert published == {"acme": 200, "initech": 404}
+
+
+def test_columns_say_where_they_come_from(page, snap):
+    page.goto("/assets/revenue/result")
+    expect(page.get_by_role("row", name="revenue decimal")).to_contain_text("shop.orders.amount")
+    page.get_by_role("row", name="revenue decimal").scroll_into_view_if_needed()
+    snap(page, "columns")
+    page.goto("/assets/source/shop/orders")
+    expect(page.get_by_role("row", name="ordered_on")).to_contain_text("revenue")
+    snap(page, "source-columns")
+
+
 def test_the_homes_settings_hold(ui):
     instance = DagsterApi(ui.dagster.port).ask("{instance {info}}")
-    assert "NoOpComputeLogManager" in instance["info"]
+    assert "telemetry:\n  enabled: false" in instance["info"]
+    assert " - DEBUG - " not in ui.log.read_text()
 
 
 def retype(page, editor, config):
@@ -169,3 +190,11 @@ def test_tenants_follow_the_config_without_a_restart(page, ui):
     page.goto("/assets/revenue/result?view=partitions")
     expect(page.get_by_text("hooli", exact=True).first).to_be_visible()
     assert ui.service.get("/api/v1/requests?tenant=hooli").json()["requests"] == []
+
+
+def test_an_erased_tenants_partition_is_missing_again(page, ui, snap):
+    assert cli(ui.project, "storage", "erase", "--tenant", "acme", "--yes").returncode == 0
+    page.goto("/assets/price_changes/result?view=partitions&partition=acme")
+    expect(page.get_by_text("Missing", exact=True).first).to_be_visible()
+    expect(page.get_by_text("Materialized", exact=True)).to_have_count(0)
+    snap(page, "missing")

@@ -1,10 +1,12 @@
 """The definitions as Dagster itself loads and runs them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import dagster as dg
 import pytest
+from dagster.components.testing import create_defs_folder_sandbox
 
 from nl2sql_assets import ResultNotFound, build_definitions
 from nl2sql_assets.orchestration.event_log import FoldingLog, events_of, failure_message
@@ -66,6 +68,10 @@ def test_assets_jobs_and_schedules(shop):
     assert [dep.asset_key.to_user_string() for dep in specs["p/names"].deps] == ["source/db/names"]
     assert (specs["p/names"].group_name, specs["p/names"].kinds) == ("p", {"sqlite", "parquet"})
     assert "SELECT n, name FROM names" in specs["p/names"].description
+    listed = specs["source/db/numbers"].metadata["dagster/column_schema"].columns
+    assert {column.name: column.description for column in listed} == dict.fromkeys(
+        ["n", "tenant"], "Read by `class`, `p`, `purge`"
+    )
     assert "plans/broken.yaml, line 1" in specs["broken_plans/broken/result"].description
     assert {"p", "adhoc", "purge", "_purge", "_class"} <= {job.name for job in definitions.resolve_all_job_defs()}
     purge = definitions.resolve_schedule_def("purge_schedule")
@@ -89,6 +95,15 @@ def test_the_schedule_and_the_sensor_follow_the_config(shop, instance):
     assert instance.get_dynamic_partitions("nl2sql_tenants") == ["acme", "newcomer"]
 
 
+def test_a_dg_project_adds_it_as_a_component(shop):
+    with create_defs_folder_sandbox() as sandbox:
+        folder = sandbox.defs_folder_path / "reports"
+        shutil.copytree(shop.folder, folder / "project")
+        (folder / "defs.yaml").write_text("type: nl2sql_assets.ProjectComponent\nattributes: {project_dir: project}\n")
+        with sandbox.build_all_defs() as definitions:
+            assert definitions.resolve_job_def("p").name == "p"
+
+
 def test_the_checkouts_dagster_settings_are_the_packaged_ones():
     assert (ROOT / "dagster.yaml").read_text() == (ROOT / "nl2sql_assets/orchestration/dagster.yaml").read_text()
 
@@ -105,6 +120,8 @@ def test_a_materialization_shows_references_checks_and_lineage(shop, materialize
     for node, upstream in (("names", "source/db/names"), ("result", "p/names")):
         [dep] = shown[node]["dagster/column_lineage"].value.deps_by_column["name"]
         assert (dep.asset_key.to_user_string(), dep.column_name) == (upstream, "name")
+    described = [column.description for column in shown["result"]["dagster/column_schema"].value.columns]
+    assert described == ["From ` db.names.n `, ` db.numbers.n `", "From ` db.names.name `"]
     assert shown["result"]["viewer"].value.startswith("http://127.0.0.1:8000/")
     failed = {
         (check.asset_key.path[-1], check.check_name)

@@ -8,9 +8,12 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from nl2sql_assets import Engine, build_definitions
+from nl2sql_assets import Engine, build_definitions, tenant_partitions
+from nl2sql_assets.orchestration.asset_status import move_links
 from nl2sql_assets.orchestration.home import open_instance
+from nl2sql_assets.orchestration.metadata import purge_metadata
 from nl2sql_assets.project.folder import Project
+from nl2sql_assets.storage.retention.purge import PurgeReport
 from tests.support.projects import cli
 
 
@@ -82,3 +85,48 @@ def test_runs_with_a_database_of_their_own_are_deleted_with_it(tmp_path):
     left = run_ids(project)
     assert len(left) == 2
     assert {path.stem for path in databases.glob("*.db")} == {"index", *left}
+
+
+def materialized(instance):
+    key = dg.AssetKey(["p", "result"])
+    latest = instance.get_latest_materialization_event(key)
+    states = instance.get_status_by_partition(key, ["acme", "globex"], tenant_partitions) or {}
+    checks = instance.event_log_storage.get_asset_check_execution_history(dg.AssetCheckKey(key, "no_warnings"), 10)
+    return [tenant for tenant, state in states.items() if state], latest and latest.run_id, len(checks)
+
+
+@pytest.mark.parametrize("shared_storage", [False, True])
+def test_a_purged_or_erased_partition_is_missing_and_the_purged_run_stays(request, shop, shared_storage):
+    execution = {"instance_url": request.getfixturevalue("postgres").url} if shared_storage else {}
+    shop.write(tenants={"acme": {"max_age_days": 0}, "globex": None}, execution=execution)
+    with shop.engine as engine, open_instance(Project(shop.folder)) as instance:
+        kept = engine.run("p", tenant="globex")
+        purged = engine.run("p", tenant="acme", request_id="june")
+        events = instance.all_logs(purged.run_id)
+        assert materialized(instance) == (["acme", "globex"], purged.run_id, 2)
+        size = engine.storage.usage()["acme"].bytes
+        result = build_definitions(shop.folder).resolve_job_def("purge").execute_in_process(instance=instance)
+        assert materialized(instance) == (["globex"], kept.run_id, 1)
+        assert instance.all_logs(purged.run_id) == events
+        [said] = [event.step_output_data.metadata for event in result.all_events if event.is_successful_output]
+        assert (said["files"].value, said["bytes"].value) == (4, size)
+        assert f"| `acme` | `june` | {size:,} |" in said["by request"].value
+        engine.storage.erase("globex")
+        assert materialized(instance) == ([], None, 0)
+
+
+def test_a_large_purge_still_fits_in_an_event():
+    report = PurgeReport(1, {("t" * 120 + str(n), "r" * 128): n for n in range(5000)})
+    assert len(dg.serialize_value(dg.AssetMaterialization("size", metadata=purge_metadata(report)))) < 7000
+
+
+def test_earlier_links_follow_the_viewer_to_another_port(shop):
+    shop.engine.run("p", tenant="acme", request_id="r")
+    key = dg.AssetKey(["p", "result"])
+    with open_instance(Project(shop.folder)) as instance:
+        move_links(instance, "http://127.0.0.1:8000", "http://127.0.0.1:9000")
+        shown = [
+            instance.get_latest_materialization_event(key).asset_materialization,
+            instance.fetch_materializations(key, 1).records[0].asset_materialization,
+        ]
+    assert {each.metadata["viewer"].value for each in shown} == {"http://127.0.0.1:9000/requests/r/named?tenant=acme"}

@@ -119,7 +119,7 @@ def test_a_signal_stops_a_combine(tmp_path, sqlite):
         stored = tmp_path / ".nl2sql" / "results" / "acme" / "r"
         wait_until(lambda: len(list(stored.glob("*.parquet"))) == 2 and leftovers(tmp_path), "the combine")
         running.send_signal(signal.SIGTERM)
-        assert (running.communicate(timeout=60)[1], running.returncode) == ("Interrupted.\n", 130)
+        assert (running.communicate(timeout=60)[1].strip(), running.returncode) == ("Interrupted.", 130)
     assert leftovers(tmp_path) == []
 
 

@@ -11,6 +11,9 @@ class History(list):
 
     erase = purge
 
+    def note_purged(self, run_ids):
+        pass
+
 
 def test_a_real_purge_deletes_history_if_an_age_is_set(tmp_path):
     history = History()

@@ -1,7 +1,6 @@
 """The launcher's side: sending steps to workers, and noticing when one dies."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import dagster as dg
@@ -18,6 +17,7 @@ from redis import RedisError
 
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.orchestration.celery.app import QUEUE, WORKER_PREFIX, app_arguments, step_lease
+from nl2sql_assets.orchestration.control import RunControl
 from nl2sql_assets.orchestration.failures import cleanly
 from nl2sql_assets.orchestration.internals import report_event
 from nl2sql_assets.orchestration.names import PLAN_TAG, SUB_QUERY_TAG
@@ -39,7 +39,7 @@ _STOP_SECONDS = 5
 _BROKER_ERRORS = (RedisError, OperationalError, RuntimeError)
 
 
-def run_on_workers(context: PlanOrchestrationContext, requests: RunRequests, is_stopped: Callable[[], bool]) -> Events:
+def run_on_workers(context: PlanOrchestrationContext, requests: RunRequests, control: RunControl) -> Events:
     cleanly(lambda: check_broker(requests.workspace))
 
     def run_step(step: ExecutionStep, known_state: KnownExecutionState) -> Events:
@@ -51,7 +51,7 @@ def run_on_workers(context: PlanOrchestrationContext, requests: RunRequests, is_
             raise Nl2sqlError(BROKER_DOWN) from None
 
     with make_app(app_arguments(requests.workspace.project)) as app:
-        yield from run_steps(context, run_step, MAX_NODES, is_stopped)
+        yield from run_steps(context, run_step, MAX_NODES, control)
 
 
 class RemoteStep:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
@@ -19,26 +20,35 @@ from nl2sql_assets.stores.guard import StoreUnavailable, store_errors
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
+@dataclass
+class PurgeReport:
+    files: int = 0
+    # By tenant and request id.
+    bytes_by_request: dict[tuple[str, str], int] = field(default_factory=dict)
+
+
 class Purge:
     """One pass. Ages are measured from the moment it is made."""
 
-    def __init__(self, workspace: Workspace, *, dry_run: bool) -> None:
+    def __init__(self, workspace: Workspace, on_purged: Callable[[list[str]], object], *, dry_run: bool) -> None:
+        """`on_purged` is told the runs of the requests whose files have gone."""
+        self._on_purged = on_purged
         self._workspace = workspace
         self._dry_run = dry_run
         self._now = datetime.now(UTC)
         self._cutoff = cache(self._cutoff_of)
-        self._files = 0
+        self._report = PurgeReport()
 
-    def run(self) -> int:
+    def run(self) -> PurgeReport:
         if self._dry_run:
             self._without_claims(Inventory(self._workspace, "A dry run of purge"), partial(running, self._workspace))
-            return self._files
+            return self._report
         try:
             self._purge()
         except DiskFull:
             self._make_room()
             self._purge()
-        return self._files
+        return self._report
 
     def _purge(self) -> None:
         now_running = partial(running, self._workspace)
@@ -67,9 +77,7 @@ class Purge:
         stored = inventory.requests()
         busy = now_running()
         old = [each for each in stored if self._may_go(each.tenant_id, each.request_id, each.written_at, busy)]
-        if not self._dry_run:
-            inventory.remove(old)
-        self._files += sum(len(request.files) for request in old)
+        self._remove_files(inventory, old)
 
     def _whole_requests(self, inventory: Inventory) -> None:
         failures = []
@@ -89,9 +97,21 @@ class Purge:
             # Look again: a resume may have come and gone between the first look and the claim.
             stored = inventory.requests(tenant_id)
             going = held & self._expired(stored, tenant_id)[tenant_id]
-            self._files += inventory.remove([request for request in stored if request.request_id in going])
-            self._workspace.requests.forget((tenant_id, request_id) for request_id in going)
+            self._remove_files(inventory, [request for request in stored if request.request_id in going])
             StoreIndex(self._workspace.state).remove(tenant_id, going)
+            self._forget(tenant_id, going)
+
+    def _remove_files(self, inventory: Inventory, requests: list[StoredRequest]) -> None:
+        if not self._dry_run:
+            inventory.remove(requests)
+        for request in requests:
+            self._report.files += len(request.files)
+            self._report.bytes_by_request[request.tenant_id, request.request_id] = request.bytes
+
+    def _forget(self, tenant_id: str, request_ids: set[str]) -> None:
+        # In this order, so that the next purge tells again if this one is interrupted.
+        self._on_purged(self._workspace.requests.run_ids(tenant_id, request_ids))
+        self._workspace.requests.forget((tenant_id, request_id) for request_id in request_ids)
 
     def _expired(self, stored: Iterable[StoredRequest], tenant_id: str | None = None) -> dict[str, set[str]]:
         """Request ids by tenant. A request's files give its age; one that left none is as old as its start."""
@@ -118,13 +138,12 @@ class Purge:
         self._files_older_than(cutoff)
         for tenant_id, request_ids in self._expired([]).items():
             with claimed(self._workspace, tenant_id, request_ids, "purge") as held:
-                going = held & self._expired([], tenant_id)[tenant_id]
-                requests.forget((tenant_id, request_id) for request_id in going)
+                self._forget(tenant_id, held & self._expired([], tenant_id)[tenant_id])
 
     def _files_older_than(self, cutoff: datetime) -> None:
         if cutoff != _NEVER:
             with store_errors("purge the store"):
-                self._files += self._workspace.results.purge(cutoff)
+                self._report.files += self._workspace.results.purge(cutoff)
 
     # Leftovers need no claim, as no later run uses an earlier one's. It is enough to look for runs after listing them.
 
@@ -137,7 +156,7 @@ class Purge:
             if owner and self._may_go(owner.tenant_id, owner.request_id, write.modified, busy):
                 if not self._dry_run:
                     discard([write])
-                self._files += 1
+                self._report.files += 1
 
     def _scratch(self, now_running: Callable[[], Running]) -> None:
         entries = scratch_entries(self._workspace.scratch)
@@ -146,7 +165,7 @@ class Purge:
             if entry.modified < self._cutoff(entry.tenant_id) and not entry.in_use(busy):
                 if not self._dry_run:
                     entry.remove()
-                self._files += entry.files
+                self._report.files += entry.files
 
     def _may_go(self, tenant_id: str, request_id: str, written_at: datetime, busy: Running) -> bool:
         return written_at < self._cutoff(tenant_id) and (tenant_id, request_id.lower()) not in busy

@@ -1,18 +1,24 @@
 """`engine.storage`: what an operator does to the store as a whole."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from nl2sql_assets.storage.retention.quota import Usage, usage_by_tenant
 from nl2sql_assets.storage.workspace import Workspace
 
+if TYPE_CHECKING:
+    from nl2sql_assets.storage.retention.purge import PurgeReport
+
 
 class History(Protocol):
-    """The orchestrator's record of this project's runs. Each method returns how many runs it deleted."""
+    """The orchestrator's record of this project's runs. `purge` and `erase` return how many they deleted."""
 
     def purge(self, older_than: datetime) -> int: ...
 
     def erase(self, tenant_id: str) -> int: ...
+
+    def note_purged(self, run_ids: Collection[str]) -> None: ...
 
 
 class Storage:
@@ -24,13 +30,7 @@ class Storage:
 
     def purge(self, *, dry_run: bool = False) -> int:
         """Remove what has outlived its max_age_days or history_days, and return how many files went, or would."""
-        from nl2sql_assets.storage.retention.purge import Purge
-
-        files = Purge(self._workspace, dry_run=dry_run).run()
-        days = self._workspace.project.config.storage.history_days
-        if self._history is not None and days is not None and not dry_run:
-            self._history.purge(datetime.now(UTC) - timedelta(days=days))
-        return files
+        return purge(self._workspace, self._history, dry_run=dry_run).files
 
     def usage(self) -> dict[str, Usage]:
         """What each tenant stores: the configured ones, and any other that still has files."""
@@ -44,3 +44,15 @@ class Storage:
         if self._history is not None:
             self._history.erase(tenant_id)
         return files
+
+
+def purge(workspace: Workspace, history: History | None, *, dry_run: bool = False) -> "PurgeReport":
+    from nl2sql_assets.storage.retention.purge import Purge
+
+    if history is None:
+        return Purge(workspace, lambda run_ids: None, dry_run=dry_run).run()
+    report = Purge(workspace, history.note_purged, dry_run=dry_run).run()
+    days = workspace.project.config.storage.history_days
+    if days is not None and not dry_run:
+        history.purge(datetime.now(UTC) - timedelta(days=days))
+    return report

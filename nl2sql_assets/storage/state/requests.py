@@ -1,7 +1,7 @@
 """What is remembered of each request, so that it has a status, can be resumed, and its artifacts can be borrowed."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
@@ -160,6 +160,11 @@ class Requests:
         if tenant_id:
             query = query.filter_by(tenant_id=tenant_id)
         return {(row.tenant_id, row.request_id): row.started_at for row in self._rows(query)}
+
+    def run_ids(self, tenant_id: str, request_ids: Container[str]) -> list[str]:
+        """The runs of all of these requests."""
+        rows = self._rows(sa.select(requests.c.request_id, requests.c.run_ids).filter_by(tenant_id=tenant_id))
+        return [run_id for row in rows if row.request_id in request_ids for run_id in row.run_ids]
 
     def forget(self, owners: Iterable[tuple[str, str]]) -> None:
         """Drop everything about these (tenant, request) pairs, variables included."""

@@ -58,7 +58,7 @@ def test_the_manuals_plans_and_queries(manual, postgres):
     run = cli_json(manual, "run", "mirror", "--tenant", "acme", "--request-id", "r1", "--json")
     queries = examples("events.md")
     with closing(sqlite3.connect(manual / ".nl2sql/dagster/history/runs/index.db")) as log:
-        log.execute(queries["On SQLite"])
+        log.execute(queries["On SQLite"].replace("RUN_ID", run["run_id"]))
         sizes, sinks, cases = (
             log.execute(queries[name]).fetchall() for name in ("Event sizes", "Sink events", "Case events")
         )
