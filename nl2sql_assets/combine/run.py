@@ -66,7 +66,8 @@ def steps_of(plan: Plan) -> list[Step]:
 
 
 def _preparations(steps: list[Step]) -> list[str]:
-    return sorted({f"{_GRAPH}:{'prepare_duckdb' if step.runs_in_duckdb else 'prepare_polars'}" for step in steps})
+    engines = {"prepare_duckdb" if step.runs_in_duckdb else "prepare_polars" for step in steps}
+    return [f"{_GRAPH}:{function}" for function in ("lower_priority", *sorted(engines))]
 
 
 def _in_worker(
