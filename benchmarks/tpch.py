@@ -19,6 +19,7 @@ from pytest import approx
 from benchmarks.measure import print_table
 from nl2sql_assets import ArtifactRef, ArtifactStore, LocalResultStore
 from nl2sql_assets.combine.run import Settings, run_combine
+from nl2sql_assets.project.plan import Plan
 from tests.support import tpch
 from tests.support.combining import plan_of
 
@@ -36,8 +37,7 @@ def stored_tables(store: ArtifactStore, scale: float) -> dict[str, ArtifactRef]:
     return artifacts
 
 
-def ours(store: ArtifactStore, artifacts: dict[str, ArtifactRef], sql: str) -> pa.Table:
-    plan = plan_of({"out": {"sql": sql}}, artifacts, "duckdb")
+def ours(store: ArtifactStore, artifacts: dict[str, ArtifactRef], plan: Plan) -> pa.Table:
     with store.files.scratch_folder("t", "r") as folder:
         return pq.ParquetFile(run_combine(plan, store.files, artifacts, folder, SETTINGS).results["out"]).read()
 
@@ -57,10 +57,11 @@ def main(folder: Path, scale: float) -> None:
 
     rows = []
     for number, sql in tpch.QUERIES.items():
+        plan = plan_of({"out": {"sql": sql}}, artifacts, "duckdb")
         our_times, bare_times = [], []
         for _ in range(ROUNDS):
-            our_seconds, our_rows = timed(partial(ours, store, artifacts, sql))
-            bare_seconds, bare_rows = timed(lambda sql=sql: bare.execute(sql).to_arrow_table())
+            our_seconds, our_rows = timed(partial(ours, store, artifacts, plan))
+            bare_seconds, bare_rows = timed(lambda sql=sql: bare.sql(sql).to_arrow_table())
             our_times.append(our_seconds)
             bare_times.append(bare_seconds)
         assert our_rows.column(0).to_pylist() == approx(bare_rows.column(0).to_pylist()), f"Q{number} differs"

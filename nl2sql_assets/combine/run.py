@@ -102,7 +102,8 @@ def _watcher(worker: Worker, most_mb: int | None, most_seconds: float | None) ->
 def _local_file(files: StoredFiles, ref: ArtifactRef, copy: Path) -> Path:
     """The worker gets a path, as a store may be an object that only this process has."""
     if local_path := getattr(files.results, "local_path", None):
-        with files.parquet(ref.uri, ref.bytes):
+        # Opening it checks its size.
+        with files.seekable(ref.uri, ref.bytes):
             return Path(local_path(ref.uri)).absolute()
     with store_errors("write to the scratch folder"), closing(files.chunks(ref.uri)) as chunks, copy.open("wb") as file:
         for chunk in chunks:

@@ -14,8 +14,7 @@ from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.sql.duckdb_tree import SEALED
 
 _MEANING: dict[str, Any] = {"default_null_order": "nulls_last_on_asc_first_on_desc", "ieee_floating_point_ops": False}
-# DuckDB counts only its buffers. The rest of a limit is for what it does not count, and for the encoder.
-_SHARE_OF_LIMIT = 0.6
+_UNCOUNTED_MB = 120
 _LEAST_MB = 64
 
 # Opening a database takes as long as a small query does, so the next one is opened ahead.
@@ -28,16 +27,23 @@ def open_ahead() -> None:
         _spare.append(_opener.submit(duckdb.connect, config=SEALED | _MEANING))
 
 
+def _buffers_within(limit_mb: int) -> int:
+    """DuckDB counts only its buffers. The rest of a limit is for what it does not count, and for the encoder."""
+    return max(min(limit_mb * 3 // 5, limit_mb - _UNCOUNTED_MB), limit_mb // 3, 1)
+
+
 class Database:
     def __init__(self, files: Iterable[Path], folder: Path, settings: Settings) -> None:
         open_ahead()
         self.connection = _spare.pop().result()
-        self._most_mb = settings.memory_limit_mb and max(int(settings.memory_limit_mb * _SHARE_OF_LIMIT), 1)
+        self._most_mb = settings.memory_limit_mb and _buffers_within(settings.memory_limit_mb)
         budget = settings.memory_budget_mb and max(settings.memory_budget_mb, _LEAST_MB)
         self._memory_mb = min(filter(None, (budget, self._most_mb)), default=None)
         self._has_one_thread = False
         if self._memory_mb:
             self._set("memory_limit", f"{self._memory_mb}MB")
+        # A file's footer is otherwise parsed again each time that a query is bound.
+        self._set("parquet_metadata_cache", True)
         self._set("TimeZone", settings.time_zone)
         self._set("temp_directory", str(folder / "duckdb"))
         self._set("allowed_paths", list(map(str, files)))
