@@ -14,8 +14,8 @@ OTHER_TABLES = "*"
 
 
 def _not_blank(where: str | None) -> str | None:
-    if where is not None and not where.strip():
-        raise ValueError("is empty. Write a condition, or remove the key to show every row.")
+    if not (where or "").strip():
+        raise ValueError('is empty. Write a condition, such as "1 = 1" for every row.')
     return where
 
 

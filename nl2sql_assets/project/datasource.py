@@ -11,6 +11,7 @@ from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig
 LOCATION_KEYS = ("url", "base_url", "files", "adapter")
 # These hold credentials for one address, and must not go to another.
 _CREDENTIAL_KEYS = ("headers", "oauth2")
+S3_SCHEME = "s3://"
 _POSTGRES = ("postgresql", "postgres")
 _GUARDED = (*_POSTGRES, "mysql", "mariadb", "sqlite")
 
@@ -27,6 +28,8 @@ class Datasource:
     tenant_parameters: Mapping[str, object] = field(default_factory=dict, repr=False)
     # None where neither the project nor the tenant sets one.
     time_zone: str | None = None
+    # For files under an S3 prefix: endpoint_url, region, key and secret, where the project's store has them.
+    s3_access: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> dict[str, Any]:
@@ -50,10 +53,12 @@ def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> di
 
 def _overlaid_tables(shared: dict[str, Any], own: dict[str, Any], has_own_address: bool) -> dict[str, Any]:
     """The tenant's list of tables, each with the keys of the shared entry that it does not set itself."""
-    by_folded = {name.casefold(): rule for name, rule in shared.items()}
+    # Orders and public.orders are taken for orders, so that another spelling does not lose the rule.
+    by_table = {name.rpartition(".")[2].casefold(): rule for name, rule in shared.items()}
     tables = {}
     for name, rule in own.items():
-        tables[name] = shared.get(name, by_folded.get(name.casefold(), {})) | rule
+        alike = by_table.get(name.rpartition(".")[2].casefold(), shared.get(OTHER_TABLES, {}))
+        tables[name] = shared.get(name, alike) | rule
     if OTHER_TABLES in own and not has_own_address:
         # In the shared database, "*" would otherwise lift the rules of the tables that the tenant does not name.
         named = {name.casefold() for name in own}

@@ -6,9 +6,10 @@ from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, OAuth2Config, TenantConfig
-from nl2sql_assets.project.datasource import LOCATION_KEYS, Datasource, locations_of, misplaced_key, overlay
+from nl2sql_assets.project.datasource import LOCATION_KEYS, S3_SCHEME, Datasource, locations_of, misplaced_key, overlay
 from nl2sql_assets.project.document import KeyPath, read_document
-from nl2sql_assets.project.environment import Environment
+from nl2sql_assets.project.environment import REFERENCE, Environment
+from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.ids import case_clash, check_name, check_token
 from nl2sql_assets.project.loading import read_plan
 from nl2sql_assets.project.model import parse_model
@@ -78,13 +79,17 @@ class Project:
         if settings.oauth2 is not None:
             at = self.setting_path(tenant_id, name, "oauth2")
             resolved["oauth2"] = OAuth2Config(**self.environment.resolve(settings.oauth2.model_dump(), at))
+        settings = settings.model_copy(update=resolved)
+        if settings.files is not None:
+            parse_model(FileOptions, settings.options, self.document, self.setting_path(tenant_id, name, "options"))
         return Datasource(
             name,
             self.folder,
-            settings.model_copy(update=resolved),
+            settings,
             tenant_id,
             self.tenant_parameters(tenant_id),
             self.time_zone(tenant_id),
+            self._s3_access() if (settings.files or "").startswith(S3_SCHEME) else {},
         )
 
     def time_zone(self, tenant_id: str) -> str | None:
@@ -124,6 +129,14 @@ class Project:
         except ConfigError as error:
             raise ConfigError(f"{origins[0]}: {error} Rename the file.") from None
         return read_plan(files[name][0], origins[0], name)
+
+    def _s3_access(self) -> dict[str, str]:
+        at = ("storage", "results")
+        store = self.config.storage.results.model_dump(exclude_none=True)
+        if self.environment.resolve(store["type"], (*at, "type")) != "s3":
+            return {}
+        access = {key: str(store[key]) for key in ("endpoint_url", "region", "key", "secret") if key in store}
+        return dict(self.environment.resolve(access, at))
 
     def _settings(self) -> Any:
         """The file's data, with the references that every command needs filled in."""
@@ -186,6 +199,8 @@ class Project:
             if locations and getattr(settings, key) and locations[0] not in kinds:
                 needs = " or ".join(kinds)
                 raise self.document.error((*at, key), f"applies only to a datasource with {needs}. Remove it.")
+        if settings.files is not None and not REFERENCE.search(repr(settings.options)):
+            parse_model(FileOptions, settings.options, self.document, (*at, "options"))
         if misplaced := misplaced_key(settings):
             raise self.document.error((*at, misplaced[0]), misplaced[1])
         for index, tenant_id in enumerate(settings.tenants or []):
