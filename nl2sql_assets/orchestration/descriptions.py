@@ -12,10 +12,14 @@ _KINDS = {"postgresql": "postgres", "mssql": "sqlserver"}
 
 
 def kind_of_datasource(project: Project, name: str) -> str:
+    shared = project.config.datasources[name]
+    if shared.files:
+        return "file"
     if backend := backend_of(project, None, name):
         return _KINDS.get(backend, backend)
-    shared = project.config.datasources[name]
-    return "api" if shared.base_url else "python" if shared.adapter else "sql"
+    if shared.base_url:
+        return "api"
+    return "python" if shared.adapter else "sql"
 
 
 def describe_sub_query(query: SubQuery) -> str:
@@ -40,13 +44,13 @@ def _describe_node(node: CombineNode) -> str:
     if pair := node.join or node.compare:
         keys = ", ".join(left if left == right else f"{left} = {right}" for left, right in pair.keys.items())
         action = f"{node.join.how} join" if node.join else "differences"
-        return f"{action} of `{pair.left}` and `{pair.right}` on {_inline(keys)}"
+        return f"{action} of `{pair.left}` and `{pair.right}` on {inline_code(keys)}"
     if node.union:
-        return f"union of {', '.join(map(_inline, node.union))}"
+        return f"union of {', '.join(map(inline_code, node.union))}"
     return f"\n\n{_code(node.sql or '', 'sql')}"
 
 
-def _inline(text: str) -> str:
+def inline_code(text: str) -> str:
     return f"{_fence(text, 1)} {' '.join(text.split())} {_fence(text, 1)}"
 
 

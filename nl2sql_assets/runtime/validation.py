@@ -44,7 +44,7 @@ def check_plan(project: Project, plan: Plan) -> None:
     for name, query in plan.sub_queries.items():
         if query.sql is not None:
             with _placed(plan.document, ("sub_queries", name, "sql")):
-                statement_of(query.sql, dialect_of(project, None, query.datasource))
+                _statement_for(project, None, query.datasource, query.sql)
     template = PathTemplate(project.config.results.path_template)
     keys = {template.result_key("t", "r", node_id).lower(): node_id for node_id in plan.terminals()}
     for name in plan.sub_queries:
@@ -66,8 +66,11 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
         if kind_of(settings) != wanted:
             raise error((*at, wanted), f"datasource '{query.datasource}' takes {kind_of(settings)} sub-queries.")
         if query.sql is not None:
-            _check_sql(plan, (*at, "sql"), query.sql, dialect_of(project, tenant_id, query.datasource), known)
-            _check_visibility(project, plan, tenant_id, query.datasource, (*at, "sql"), query.sql)
+            with _placed(plan.document, (*at, "sql")):
+                _check_parameters(
+                    _statement_for(project, tenant_id, query.datasource, query.sql), {*known, *query.inputs}
+                )
+                _check_visibility(project, tenant_id, query.datasource, query.sql)
             continue
         from nl2sql_assets.sources.http.checks import check_http
 
@@ -124,8 +127,9 @@ def dialect_of(project: Project, tenant_id: str | None, name: str) -> str | None
 
 
 def backend_of(project: Project, tenant_id: str | None, name: str) -> str | None:
-    if tenant_id is None:
-        tenant_id = next((each for each in project.config.tenants if project.datasource_settings(each, name)), "")
+    tenant_id = tenant_id or _first_user(project, name)
+    if _is_files(project, tenant_id, name):
+        return "duckdb"
     try:
         return datasource_url(project.datasource(tenant_id, name)).get_backend_name()
     except ConfigError:
@@ -143,9 +147,20 @@ def statement_of(sql: str, dialect: str | None) -> Statement:
     raise refusal
 
 
-def _check_sql(plan: Plan, at: KeyPath, sql: str, dialect: str | None, known: Collection[str]) -> None:
-    with _placed(plan.document, at):
-        _check_parameters(statement_of(sql, dialect), known)
+def _statement_for(project: Project, tenant_id: str | None, name: str, sql: str) -> Statement:
+    if _is_files(project, tenant_id, name):
+        return combine_statement(sql, "duckdb")
+    return statement_of(sql, dialect_of(project, tenant_id, name))
+
+
+def _is_files(project: Project, tenant_id: str | None, name: str) -> bool:
+    tenant_id = tenant_id or _first_user(project, name)
+    settings = project.datasource_settings(tenant_id, name) if tenant_id else project.config.datasources.get(name)
+    return settings is not None and settings.files is not None
+
+
+def _first_user(project: Project, name: str) -> str:
+    return next((each for each in project.config.tenants if project.datasource_settings(each, name)), "")
 
 
 def _check_parameters(statement: Statement, known: Collection[str]) -> None:
@@ -154,13 +169,14 @@ def _check_parameters(statement: Statement, known: Collection[str]) -> None:
             raise ConfigError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
 
 
-def _check_visibility(project: Project, plan: Plan, tenant_id: str, name: str, at: KeyPath, sql: str) -> None:
+def _check_visibility(project: Project, tenant_id: str, name: str, sql: str) -> None:
     try:
         datasource = project.datasource(tenant_id, name)
     except ConfigError:
         # Its secrets may be known only to the worker, which checks the SQL before it runs it.
         return
-    with _placed(plan.document, at):
+    # SQL over files needs no such check, as it is given only what the tenant may see.
+    if datasource.settings.files is None:
         check_sql(datasource, sql)
 
 
