@@ -23,7 +23,7 @@ def test_imports_point_down():
     rows = [re.findall(r"`(\w+)`", cell) for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)]
     level = {"__init__": -1, "__main__": -1} | {name: index for index, names in enumerate(rows) for name in names}
     edges = {(owner, name.split(".")[1]) for owner, name in imports() if name.startswith("nl2sql_assets.")}
-    apart = {"sources", "sinks", "combine"}
+    apart = {"sources", "sinks"}
     assert {(a, b) for a, b in edges if level[a] > level[b] or (a != b and {a, b} <= apart)} == set()
 
 

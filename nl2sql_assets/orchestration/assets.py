@@ -90,7 +90,7 @@ def _sub_query_asset(project: Project, plan: Plan, node_id: str) -> dg.AssetsDef
         plan,
         node_id,
         lambda context: sub_query_step(context, plan, node_id),
-        deps=_source_keys(project, query),
+        deps=[*_source_keys(project, query), *(sub_query_key(plan.name, name) for name in plan.inputs(node_id))],
         description=describe_sub_query(query),
         code_version=node_version(plan, node_id)[:12],
         kinds={kind_of_datasource(project, query.datasource), "parquet"},

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from nl2sql_assets.combine.lineage import result_lineage
-from nl2sql_assets.orchestration.descriptions import _inline as inline_code
+from nl2sql_assets.orchestration.descriptions import inline_code
 from nl2sql_assets.orchestration.event_log import shrunk
 from nl2sql_assets.orchestration.links import service_url, viewer_url
 from nl2sql_assets.orchestration.names import source_key, sub_query_key

@@ -19,6 +19,7 @@ from nl2sql_assets.project.loading import MAX_PLAN_BYTES, parse_plan
 from nl2sql_assets.project.parameters import as_json, check_declared, encode_parameters
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.watermarks import following_watermarks
 
 RequestConfig = Mapping[str, Any]
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -36,8 +37,8 @@ def config_of(run_config: Mapping[str, Any]) -> RequestConfig:
 def config_for(request: Request) -> dict[str, Any]:
     """The run config under which a copy of the run asks the same."""
     plan = request.plan
-    fixed = request.project.tenant(request.tenant_id).parameters
-    given = {name: value for name, value in request.parameters.items() if name not in fixed}
+    not_given = {*request.project.tenant(request.tenant_id).parameters, *following_watermarks(request)}
+    given = {name: value for name, value in request.parameters.items() if name not in not_given}
     # JSON keeps a value's type only where its default tells it.
     is_typed = all(_is_typed(plan.parameters.get(name), value) for name, value in given.items())
     config = {"parameters": as_json(given) if is_typed else encode_parameters(given)}
@@ -47,8 +48,9 @@ def config_for(request: Request) -> dict[str, Any]:
 
 
 def offered_parameters(project: Project, plan: Plan) -> dict[str, object]:
-    """The defaults for the Launchpad, without those that a tenant fixes. Numbers are quoted, to stay as typed."""
+    """The defaults for the Launchpad, but not what a tenant or watermark sets. Numbers are quoted, to stay as typed."""
     fixed = {name for tenant in project.config.tenants.values() for name in tenant.parameters}
+    fixed |= {incremental.parameter for incremental in plan.incrementals().values()}
     return {name: _quoted(as_json(value)) for name, value in plan.parameters.items() if name not in fixed}
 
 

@@ -17,6 +17,7 @@ from dagster._core.execution.plan.step import ExecutionStep
 from nl2sql_assets.orchestration.control import RunControl
 from nl2sql_assets.orchestration.failures import in_our_words
 from nl2sql_assets.orchestration.internals import RETRIES, step_failure
+from nl2sql_assets.orchestration.lineup import Lineup
 
 Events = Iterator[dg.DagsterEvent]
 # Runs one step, here or elsewhere, and yields its events once they are logged.
@@ -38,10 +39,11 @@ def run_steps(context: Context, run_step: RunStep, at_once: int, control: RunCon
             arrived.put(None)
 
     active = context.execution_plan.start(retry_mode=RETRIES)
+    lineup = Lineup(context, active)
     with active:
         while not active.is_complete or under_way:
             if not control.is_stopped():
-                for step in active.get_steps_to_execute(limit=at_once - under_way):
+                for step in lineup.take(at_once - under_way):
                     if reason := control.reason_to_skip(step):
                         yield from _skip(context, active, step, reason)
                         continue
@@ -59,7 +61,7 @@ def run_steps(context: Context, run_step: RunStep, at_once: int, control: RunCon
                 under_way -= 1
                 yield from active.plan_events_iterator(context)
             else:
-                active.handle_event(event)
+                lineup.note(event)
                 yield event
 
 

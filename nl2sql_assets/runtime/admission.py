@@ -14,6 +14,7 @@ from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.fingerprints import connections_fingerprint, plan_fingerprint
 from nl2sql_assets.runtime.request import Request, refusal, refuse_if_published, unknown_request
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
+from nl2sql_assets.runtime.watermarks import start_from_watermarks
 from nl2sql_assets.storage.retention.index import note_request
 from nl2sql_assets.storage.retention.listing import discard_request
 from nl2sql_assets.storage.retention.quota import check_quota
@@ -123,11 +124,12 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
     if earlier and ask.untrusted:
         # A client that retries must get the first attempt's status, and not a second attempt.
         raise ask.refusal("exists already. Ask for its status, or choose another request id")
-    parameters = encode_parameters(bind(workspace.project, ask))
+    parameters = bind(workspace.project, ask)
     check_quota(workspace, ask.tenant_id)
     if earlier:
         workspace.requests.forget([(ask.tenant_id, ask.request_id)])
         discard_request(workspace, ask.tenant_id, ask.request_id)
+    parameters |= start_from_watermarks(workspace, ask.plan, ask.key, given=ask.parameters)
     now = time.time()
     return RequestRecord(
         tenant_id=ask.tenant_id,
@@ -135,7 +137,7 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
         plan=ask.plan.name,
         adhoc_plan=ask.plan.document.text if ask.plan.is_adhoc else None,
         fingerprint=":".join(_fingerprints(workspace.project, ask).values()),
-        parameters=parameters,
+        parameters=encode_parameters(parameters),
         run_ids=[ask.run_id],
         started_at=now,
         created_at=now,
