@@ -89,7 +89,7 @@ def test_refusals(letters, sql, message):
     ids=["brackets", "cases", "arrays", "length", "joins", "tables"],
 )
 def test_huge_or_deep_sql_is_refused(sql):
-    with pytest.raises(ConfigError, match=r"more than 50 deep|longer than 200,000|more than 64 tables"):
+    with pytest.raises(ConfigError, match=r"more than 50 deep|longer than 100,000|more than 64 tables"):
         check("P", sql)
 
 

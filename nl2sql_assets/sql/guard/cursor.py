@@ -1,21 +1,23 @@
 """The parser's place in the tokens. Whatever it accepts, it adds to the checked statement."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.dialects import Dialect, Phrases
-from nl2sql_assets.sql.guard.tokens import Token, name_of, tokenize
+from nl2sql_assets.sql.guard.tokens import Token, fold, name_of, tokenize
 from nl2sql_assets.sql.guard.tree import Checked
 
 MAX_DEPTH = 50
 
 
 class Cursor:
-    def __init__(self, sql: str, dialect: Dialect) -> None:
+    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str]) -> None:
         self.sql = sql
         self.dialect = dialect
+        self.is_postgres = dialect.name == "postgres"
+        self.more_functions = set(map(fold, more_functions))
         self.tokens = tokenize(sql, dialect)
         self.index = 0
         self.depth = 0

@@ -8,10 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.sql.guard.cursor import Cursor
-from nl2sql_assets.sql.guard.dialects import POSTGRES_INTERVAL_FIELDS, TIME_UNITS, Dialect
+from nl2sql_assets.sql.guard.dialects import TIME_UNITS, Dialect
+from nl2sql_assets.sql.guard.literals import LiteralParser
 from nl2sql_assets.sql.guard.tokens import fold
-from nl2sql_assets.sql.guard.tree import Call, Column, Parameter
+from nl2sql_assets.sql.guard.tree import Call, Column
 
 _NEVER_A_COLUMN = ("SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "UNION", "TABLE", "AS", "DISTINCT")
 # Functions that need no brackets.
@@ -21,11 +21,9 @@ _QUERY_STARTS = ("SELECT", "WITH", "VALUES")
 _AFTER_A_QUERY = ("UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "FETCH", ")")
 
 
-class ExpressionParser(Cursor, ABC):
+class ExpressionParser(LiteralParser, ABC):
     def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str]) -> None:
-        super().__init__(sql, dialect)
-        self.is_postgres = dialect.name == "postgres"
-        self._more_functions = {fold(name) for name in more_functions}
+        super().__init__(sql, dialect, more_functions)
         self._closing = self.closing_brackets()
 
     @abstractmethod
@@ -102,7 +100,7 @@ class ExpressionParser(Cursor, ABC):
     def _members(self) -> None:
         # Never a bare name: in SQLite, `x IN name` reads that table.
         if self.peek().kind == "parameter":
-            self._value()
+            self.value()
         else:
             self.bracketed()
 
@@ -122,14 +120,14 @@ class ExpressionParser(Cursor, ABC):
         self._primary()
         while self.is_postgres and (suffix := self.accept("::", "[")):
             if suffix == "::":
-                self._type()
+                self.type_name()
             else:
                 self._subscripts()
 
     def _primary(self) -> None:
         token = self.peek()
         if token.kind in ("number", "string", "parameter"):
-            self._value()
+            self.value()
         elif token.key == "(":
             self.bracketed()
         elif token.key in _NEVER_A_COLUMN or token.kind in ("symbol", "end"):
@@ -141,7 +139,7 @@ class ExpressionParser(Cursor, ABC):
         elif self.accept(*self.dialect.constants):
             # In the author's letter case, which may name the column.
             self.parts[-1] = token.text
-            self._size()
+            self.size()
         elif token.key in _SESSION_WORDS or (self.is_postgres and token.key in _POSTGRES_SESSION_WORDS):
             self._session_word()
         elif self.is_postgres and self.accept("ARRAY ["):
@@ -152,15 +150,8 @@ class ExpressionParser(Cursor, ABC):
         elif self.is_call():
             self.call()
             self._after_call()
-        elif not self._typed_literal():
+        elif not self.typed_literal():
             self._column()
-
-    def _value(self) -> None:
-        token = self.take("string", "number", "parameter")
-        if token.kind == "parameter":
-            self.parts.append(Parameter(token.text[1:]))
-        else:
-            self.parts.append(token.text)
 
     def _column(self) -> None:
         double_quoted = self.peek().text.startswith('"')
@@ -199,65 +190,15 @@ class ExpressionParser(Cursor, ABC):
         self.parts.append("CAST(")
         self.expression()
         self.expect("AS")
-        self._type()
+        self.type_name()
         self.expect(")")
-
-    def _type(self) -> None:
-        name = self.accept(*self.dialect.types)
-        if name is None:
-            self._listed_type()
-        self._size()
-        if self.accept("CHARACTER SET", "CHARSET"):
-            self.name()
-        if name == "INTERVAL":
-            self._interval_fields()
-        self.accept("WITH TIME ZONE", "WITHOUT TIME ZONE")
-        while self.accept("[ ]"):
-            pass
-
-    def _listed_type(self) -> None:
-        name = self.take_name()
-        if fold(name) not in self._more_functions:
-            raise ConfigError(
-                f"a cast to '{name}' is not allowed on this datasource. Leave it out, or cast to one of: "
-                f"{', '.join(sorted(self.dialect.types)).lower()}."
-            )
-        self.parts.append(self.dialect.quoted(name))
-
-    def _size(self) -> None:
-        if self.accept("("):
-            if self.peek().key != ")":
-                self.listed(lambda: self.parts.append(self.take("number").text))
-            self.expect(")")
-
-    def _interval_fields(self) -> None:
-        if self.accept(*POSTGRES_INTERVAL_FIELDS) and self.accept("TO"):
-            self.expect(*POSTGRES_INTERVAL_FIELDS)
-
-    def _typed_literal(self) -> bool:
-        """DATE '2025-01-31' and the like. Without the value, the word is a column's name."""
-        index, length = self.index, len(self.parts)
-        name = None
-        if self.is_postgres:
-            name = self.accept(*self.dialect.types)
-        elif self.dialect.name == "mysql":
-            name = self.accept("DATE", "TIME", "TIMESTAMP")
-        self.accept("WITH TIME ZONE", "WITHOUT TIME ZONE")
-        if name is None or self.peek().kind not in ("string", "parameter"):
-            self.index = index
-            del self.parts[length:]
-            return False
-        self._value()
-        if name == "INTERVAL":
-            self._interval_fields()
-        return True
 
     def _session_word(self) -> None:
         word = self.take("word").key
-        if word.lower() not in self._more_functions:
+        if word.lower() not in self.more_functions:
             raise _not_allowed(word.lower())
         self.parts.append(word)
-        self._size()
+        self.size()
 
     def _function(self) -> Call:
         tokens = [self.take("word", "quoted")]
@@ -265,9 +206,9 @@ class ExpressionParser(Cursor, ABC):
             tokens.append(self.take("word", "quoted"))
         self.index += 1
         name = ".".join(fold(token.text) for token in tokens)
-        if name not in self.dialect.functions and name not in self._more_functions:
+        if name not in self.dialect.functions and name not in self.more_functions:
             raise _not_allowed(name)
-        return Call(name, is_built_in=name not in self._more_functions)
+        return Call(name, is_built_in=name not in self.more_functions)
 
     def _argument(self) -> None:
         if self.peek(1).key == "=>":
@@ -289,7 +230,7 @@ class ExpressionParser(Cursor, ABC):
         elif function == "convert":
             self.expression()
             if self.expect(",", "USING") == ",":
-                self._type()
+                self.type_name()
             else:
                 self.name()
         elif function == "group_concat":
@@ -297,7 +238,7 @@ class ExpressionParser(Cursor, ABC):
             self.listed(self.expression)
             self.order_by()
             if self.accept("SEPARATOR"):
-                self._value()
+                self.value()
         else:
             if function == "trim":
                 self.accept("BOTH", "LEADING", "TRAILING")
@@ -310,7 +251,7 @@ class ExpressionParser(Cursor, ABC):
         if not self.is_postgres:
             self.expect(*TIME_UNITS)
         elif self.peek().kind == "string":
-            self._value()
+            self.value()
         else:
             self.name()
         self.expect("FROM")

@@ -9,7 +9,7 @@ from functools import cache
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.dialects import Dialect
 
-MAX_CHARACTERS = 200_000
+MAX_CHARACTERS = 100_000
 _POSTGRES_NAME_BYTES = 63
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
