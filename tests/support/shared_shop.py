@@ -3,7 +3,6 @@
 import random
 import sqlite3
 import uuid
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -59,7 +58,7 @@ class Answer:
     rows: list
 
     def unordered(self):
-        return self.names, self.types, Counter(map(repr, self.rows))
+        return self.names, self.types, sorted(map(repr, self.rows))
 
 
 def new_sqlite(folder):
@@ -107,8 +106,8 @@ class SharedShop:
     def agree(self, got, expected):
         if not isinstance(expected, Answer):
             return False
-        got.names = [name.replace(schema_of(self.shared), schema_of(self.own)) for name in got.names]
-        return got.unordered() == expected.unordered()
+        # On MySQL the two schemas have different names, which a column's name or a string may hold.
+        return repr(got.unordered()).replace(schema_of(self.shared), schema_of(self.own)) == repr(expected.unordered())
 
 
 def _outcome(datasource, sql):
