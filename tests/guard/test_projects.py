@@ -30,6 +30,7 @@ def settings_with(folder, own, shared=SHARED):
         ({"tables": None}, {}),
         ({"tables": {"orders": None}}, {"orders": RULE}),
         ({"tables": {"Orders": {"hide": ["note"]}}}, {"Orders": RULE | {"hide": ["note"]}}),
+        ({"tables": {"public.orders": None}}, {"public.orders": RULE}),
         ({"tables": {"orders": {"where": "1 = 1"}}}, {"orders": RULE | {"where": "1 = 1"}}),
         ({"tables": {"*": None}}, {"*": {}, "orders": RULE, "genres": {}}),
         ({"tables": {"*": None}, "url": "postgresql://db/acme"}, {"*": {}}),
@@ -37,6 +38,11 @@ def settings_with(folder, own, shared=SHARED):
 )
 def test_a_tenant_drops_no_rule_by_accident(tmp_path, own, tables):
     assert settings_with(tmp_path, own).model_dump(exclude_defaults=True)["tables"] == tables
+
+
+def test_a_table_that_a_tenant_names_keeps_the_rule_of_the_star(tmp_path):
+    settings = settings_with(tmp_path, {"tables": {"orders": None}}, SHARED | {"tables": {"*": RULE}})
+    assert settings.tables["orders"].where == RULE["where"]
 
 
 def test_a_tenants_settings_are_added_to_the_shared_ones(tmp_path):
@@ -52,6 +58,7 @@ def test_a_tenants_settings_are_added_to_the_shared_ones(tmp_path):
         ({"url": "mysql://db/shop", "settings": {"a.b": "c"}}, "settings.*only to PostgreSQL"),
         ({"url": "sqlite:///a.db", "tables": {"a": {"were": "1"}}}, "Did you mean 'where'"),
         ({"url": "sqlite:///a.db", "tables": {"a": {"where": " "}}}, "is empty"),
+        ({"url": "sqlite:///a.db", "tables": {"a": {"where": None}}}, "is empty"),
         ({"url": "postgresql://db/shop", "functions": ["pg_catalog.SET_CONFIG"]}, "change the session's settings"),
         ({"url": "postgresql://db/shop", "functions": ["f(1)"]}, "must be a function's name"),
     ],
