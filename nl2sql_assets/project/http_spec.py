@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from nl2sql_assets.project.model import BlankIsEmpty, Count, Model
+from nl2sql_assets.project.model import BlankIsEmpty, Count, Model, Positive
 from nl2sql_assets.project.sink_spec import Name, PageSink
 
 TEMPLATE_NAMES = ("parameters", "tenant_id", "request_id", "vars", "response")
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+MAX_CONCURRENCY = 32
 _CLIENT_HEADERS = ("host", "content-length", "transfer-encoding")
 _PAGINATE_KEYS = {
     "page": {"param", "location", "start"},
@@ -45,6 +46,12 @@ def _header_names(headers: dict[str, Any]) -> dict[str, Any]:
     return headers
 
 
+def _concurrency(items: int) -> int:
+    if items > MAX_CONCURRENCY:
+        raise ValueError(f"at most {MAX_CONCURRENCY} items can be worked on at once. Lower it.")
+    return items
+
+
 def _upper(method: Any) -> Any:
     return method.upper() if isinstance(method, str) else method
 
@@ -64,22 +71,54 @@ class Loop(Model):
     """A list, or a template that gives one."""
     iterator: Annotated[str, AfterValidator(_iterator)] = "item"
     """The name that templates know the item by."""
+    column: Name | None = None
+    """A column to add to each record, holding the item."""
+    concurrency: Annotated[Positive, AfterValidator(_concurrency)] = 1
+    """How many items are worked on at once, up to 32. The rows keep the items' order."""
 
 
-class HttpCall(Model):
-    """The first call. Text in path, params, json and headers may hold templates."""
+class _WithBody(Model):
+    body: Any = Field(None, alias="json")
+    """A body, sent as JSON."""
+    form: dict[str, Any] | None = None
+    """A body, sent as a form. A list repeats its name, and null leaves it out."""
+
+    @property
+    def content(self) -> Any:
+        return self.body if self.form is None else self.form
+
+    @model_validator(mode="after")
+    def _check_one_body(self) -> Self:
+        if self.body is not None and self.form is not None:
+            raise ValueError("a call has one body. Keep one of json and form.")
+        return self
+
+
+class HttpCall(_WithBody):
+    """The first call. Text in path, params, json, form and headers may hold templates."""
 
     path: str
     """Added to the datasource's base_url. Values put in it are URL-escaped."""
     method: Annotated[Literal["GET", "POST"], BeforeValidator(_upper)] = "GET"
     params: Params = {}
     """The query string. A list repeats its name, and null leaves it out."""
-    body: Any = Field(None, alias="json")
-    """A body, sent as JSON."""
     headers: Headers = {}
     """Laid over the datasource's headers."""
     records: str | None = None
     """A JMESPath to the page's list of records. Default: the body."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _post_forms(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("form") is not None:
+            return {"method": "POST", **keys}
+        return keys
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        if self.form is not None and self.method == "GET":
+            raise ValueError("servers ignore a form that comes with GET. Use method: POST, or params.")
+        return self
 
 
 class Paginate(Model):
@@ -88,7 +127,7 @@ class Paginate(Model):
     type: Literal["page", "offset", "cursor", "next_url", "link"]
     param: Name | None = None
     """The parameter that takes the page number, the offset or the cursor."""
-    location: Literal["params", "json"] = "params"
+    location: Literal["params", "json", "form"] = "params"
     """Where param goes. In json, dots lead into nested objects."""
     start: Count | None = None
     """The first page number (default 1) or offset (default 0)."""
@@ -115,18 +154,17 @@ class Paginate(Model):
         return self
 
 
-class Retry(Model):
+class Retry(_WithBody):
     """Make another call: the last one, with these laid over it."""
 
     path: str | None = None
     params: Params = {}
-    body: Any = Field(None, alias="json")
     headers: Headers = {}
 
     @model_validator(mode="after")
     def _check_change(self) -> Self:
-        if self.path is None and self.body is None and not self.params and not self.headers:
-            raise ValueError("this would repeat the same call. Give params, json, headers or path.")
+        if self.path is None and self.body is None and not self.form and not self.params and not self.headers:
+            raise ValueError("this would repeat the same call. Give params, json, form, headers or path.")
         return self
 
 

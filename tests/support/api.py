@@ -42,6 +42,10 @@ class Asked:
     def query(self):
         return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
 
+    @property
+    def form(self):
+        return dict(parse_qsl(self.body.decode(), keep_blank_values=True))
+
 
 @dataclass
 class Reply:
@@ -92,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 class Api(ThreadingHTTPServer):
     """Set `answer` to a function of an Asked, or call `serve` with the replies in turn."""
+
+    request_queue_size = 64
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -149,8 +155,10 @@ class Reader:
         self.sink_url = None
         self.state = StateDatabase(sa.URL.create("sqlite", database=str(folder / "state.db")))
 
-    def __call__(self, *, parameters=None, batch_size=1000, tenant="acme", **keys):
+    def __call__(self, *, parameters=None, input_keys=None, batch_size=1000, tenant="acme", **keys):
+        """`input_keys` are the sub-query's inputs, each a Keys."""
         query = sub_query(**{**keys, "http": {"path": "/items", **keys.get("http", {})}})
+        query = query.model_copy(update={"inputs": {name: given.source for name, given in (input_keys or {}).items()}})
         assert list(check_http(query, parameters or {})) == []
         self.events, self.report = Events(), SourceReport()
         ids = {"tenant_id": tenant, "request_id": "r1"}
@@ -168,6 +176,7 @@ class Reader:
                 datasource=datasource("api", self.folder, **self.settings),
                 parameters={**(parameters or {}), "tenant_id": tenant},
                 batch_size=batch_size,
+                inputs=input_keys or {},
                 **ids,
             )
             variables = Variables(self.state, tenant, "r1", "items")

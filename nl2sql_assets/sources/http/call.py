@@ -22,6 +22,8 @@ class Call:
     body: Any = None
     # None withholds one of the datasource's.
     headers: Mapping[str, str | None] = field(default_factory=dict)
+    # The body is a form's fields, and not JSON.
+    is_form: bool = False
 
     @cached_property
     def url(self) -> str:
@@ -32,18 +34,20 @@ class Call:
             return address
         path, _, query = address.partition("?")
         kept = [pair for name, pair in query_pairs(query) if name not in self.params]
-        pairs = [
-            (name, to_text(item))
-            for name, value in self.params.items()
-            for item in (value if isinstance(value, list) else [value])
-            if item is not None
-        ]
-        query = "&".join(filter(None, [*kept, urlencode(pairs, errors="surrogatepass", quote_via=quote)]))
+        query = "&".join(filter(None, [*kept, _encoded(self.params)]))
         return f"{path}?{query}" if query else path
 
     @cached_property
     def content(self) -> bytes | None:
-        return None if self.body is None else to_json(self.body)
+        if self.body is None:
+            return None
+        return _encoded(self.body).encode() if self.is_form else to_json(self.body)
+
+    @property
+    def content_type(self) -> str | None:
+        if self.body is None:
+            return None
+        return "application/x-www-form-urlencoded" if self.is_form else "application/json"
 
     @cached_property
     def digest(self) -> bytes:
@@ -65,6 +69,7 @@ class Call:
             {**self.params, **(params or {})},
             self.body if body is None else _merged(self.body, body),
             laid_over(self.headers, header_texts(headers or {})),
+            self.is_form,
         )
 
     def at(self, url: str) -> "Call":
@@ -90,6 +95,17 @@ def header_texts(headers: Mapping[str, Any]) -> dict[str, str | None]:
 def laid_over(*layers: Mapping[str, str | None]) -> dict[str, str | None]:
     """Headers, a later one replacing an earlier one in any case. The spelling is kept: some servers mind it."""
     return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
+
+
+def _encoded(fields: Mapping[str, Any]) -> str:
+    """A list repeats its name, and None leaves it out."""
+    pairs = [
+        (name, to_text(item))
+        for name, value in fields.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    ]
+    return urlencode(pairs, errors="surrogatepass", quote_via=quote)
 
 
 def _merged(under: Any, over: Any) -> Any:

@@ -2,19 +2,22 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
-from nl2sql_assets.errors import ConnectionLost, nearest
+from nl2sql_assets.errors import ConnectionLost, SourceError, nearest
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.document import KeyPath
 from nl2sql_assets.project.http_spec import Action, HttpCall, Retry
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.sink_spec import has_template
+from nl2sql_assets.sources.http.access import api_of
+from nl2sql_assets.sources.http.items import input_names
 from nl2sql_assets.sources.http.json_path import JsonPath
-from nl2sql_assets.sources.http.origin import Origin
-from nl2sql_assets.sources.http.templates import template
-from nl2sql_assets.sources.http.transport import CONNECT_SECONDS, Transport
+from nl2sql_assets.sources.http.templates import names_read, template
+from nl2sql_assets.sources.http.transport import CONNECT_SECONDS, Transport, Unreachable
 from nl2sql_assets.sources.http.values import Problem
+from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 Findings = Iterator[tuple[KeyPath, str]]
 # The names that a template may read, each with its keys where those are known.
@@ -23,8 +26,18 @@ Names = Mapping[str, Collection[str] | None]
 
 def check_http(query: SubQuery, parameter_names: Collection[str]) -> Findings:
     """Each problem, with its key's path inside the sub-query."""
+    findings = list(_check_parts(query, parameter_names))
+    yield from findings
+    # These need templates that are valid.
+    if not findings:
+        yield from _check_bodies(query)
+        yield from _check_independence(query)
+        yield from _check_table_names(query)
+
+
+def _check_parts(query: SubQuery, parameter_names: Collection[str]) -> Findings:
     assert query.http is not None
-    names: Names = {"parameters": parameter_names, "tenant_id": None, "request_id": None}
+    names: Names = {"parameters": parameter_names, "tenant_id": None, "request_id": None, **dict.fromkeys(query.inputs)}
     if query.loop:
         items = query.loop.items
         yield from _check_templates(items, ("loop", "in"), names)
@@ -52,17 +65,79 @@ def check_http(query: SubQuery, parameter_names: Collection[str]) -> Findings:
 
 def check_datasource(datasource: Datasource, *, connect: bool) -> None:
     """With `connect`, any answer to a HEAD request will do: an API's root need not be one of its routes."""
-    origin = Origin(datasource)
+    settings = datasource.settings.model_copy(update={"max_attempts": 1, "timeout_seconds": None})
+    api = api_of(replace(datasource, settings=settings), silence=CONNECT_SECONDS)
     if not connect:
         return
+    origin = api.origin
     try:
-        with closing(Transport(origin.root, timeout=None, max_bytes=1, silence=CONNECT_SECONDS)) as transport:
+        transport = Transport(origin.root, started=api.started, timeout=None, max_bytes=1, silence=api.silence)
+        with closing(transport):
             transport.exchange("HEAD", origin.target(origin.address("")), {}, None)
     except Problem as problem:
         raise ConnectionLost(
             f"Cannot connect to datasource '{datasource.name}': {str(problem).rstrip('.')}. "
             "Check that the server is up and that its base_url is right."
         ) from None
+    try:
+        if api.login is not None:
+            api.login.header(raise_if_stopped)
+    except Problem as problem:
+        error = ConnectionLost if isinstance(problem, Unreachable) else SourceError
+        raise error(f"For datasource '{datasource.name}', {problem}") from None
+
+
+def _check_bodies(query: SubQuery) -> Findings:
+    """All calls of a sub-query have the same kind of body."""
+    assert query.http is not None
+    if query.http.form is None:
+        wrong, problem = "form", "the call has no form. Add http.form, which may be {}."
+    else:
+        wrong, problem = "json", "the call's body is a form. Write form here."
+    if query.paginate and query.paginate.location == wrong:
+        yield ("paginate", "location"), problem
+    for at, action in _actions(query):
+        if action.retry and _templated(action.retry)[wrong] is not None:
+            yield (*at, wrong), problem
+
+
+def _check_independence(query: SubQuery) -> Findings:
+    """Items can be worked on at once only if no item's calls depend on what an earlier one left in `vars`."""
+    assert query.http is not None
+    if query.loop is None or query.loop.concurrency == 1:
+        return
+    steering: dict[KeyPath, Any] = {("http",): _templated(query.http)}
+    steering |= {("case", index, "when"): rule.when for index, rule in enumerate(query.case)}
+    steering |= {at: _templated(action.retry) for at, action in _actions(query) if action.retry}
+    for at, value in steering.items():
+        if "vars" in names_read(value):
+            yield (
+                at,
+                "this reads vars, which pass from item to item. Read the response instead, or remove loop.concurrency.",
+            )
+
+
+def _check_table_names(query: SubQuery) -> Findings:
+    """A table's name shows in events, where the values of inputs must not."""
+    if not query.inputs:
+        return
+    for at, action in _actions(query):
+        table = action.sink.table if action.sink else ""
+        if has_template(table) and template(table).may_show_rows(input_names(query)):
+            yield (
+                (*at, "table"),
+                "beside inputs, a table cannot be named after row data. Use one table and loop.column.",
+            )
+
+
+def _actions(query: SubQuery) -> Iterator[tuple[KeyPath, Action]]:
+    for index, rule in enumerate(query.case):
+        for position, action in enumerate(rule.then):
+            yield ("case", index, "then", position, action.kind), action
+
+
+def _templated(call: HttpCall | Retry) -> dict[str, Any]:
+    return {"path": call.path, "params": call.params, "json": call.body, "form": call.form, "headers": call.headers}
 
 
 def _check_action(action: Action, at: KeyPath, names: Names) -> Findings:
@@ -77,7 +152,7 @@ def _check_action(action: Action, at: KeyPath, names: Names) -> Findings:
 
 
 def _check_call(call: HttpCall | Retry, at: KeyPath, names: Names) -> Findings:
-    for key, value in {"path": call.path, "params": call.params, "json": call.body, "headers": call.headers}.items():
+    for key, value in _templated(call).items():
         yield from _check_templates(value, (*at, key), names)
 
 

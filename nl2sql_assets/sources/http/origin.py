@@ -2,12 +2,12 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes, urljoin
 
 from urllib3.util import Url, parse_url
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.http_spec import HEADER_NAME
 from nl2sql_assets.sources.http.call import header_texts, laid_over, query_pairs
 from nl2sql_assets.sources.http.values import Problem
@@ -18,24 +18,25 @@ _DEFAULT_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip, defl
 
 
 class Origin:
-    def __init__(self, datasource: Datasource) -> None:
-        settings = datasource.settings
-        base = _parsed((settings.base_url or "").strip())
+    def __init__(self, datasource_name: str, key: str, url: str | None, headers: Mapping[str, str]) -> None:
+        """`key` is the setting that the URL comes from."""
+        self.key = key
+        base = _parsed((url or "").strip())
         if base is None or base.scheme not in _PORTS or not base.host:
             raise ConfigError(
-                f"The base_url of datasource '{datasource.name}' is not valid. Write it as https://host or "
+                f"The {key} of datasource '{datasource_name}' is not valid. Write it as https://host or "
                 "https://host:port/prefix."
             )
         self._base = base
         self.root = f"{base.scheme}://{base.netloc}"
         self._prefix = self.root + (base.path or "")
         try:
-            if not all(map(HEADER_NAME.fullmatch, settings.headers)):
+            if not all(map(HEADER_NAME.fullmatch, headers)):
                 raise Problem("a header's name is not valid. Use letters, digits and '-'.")
             login = {"Authorization": basic_login(base.auth)} if base.auth else {}
-            self.headers = laid_over(_DEFAULT_HEADERS, login, header_texts(settings.headers))
+            self.headers = laid_over(_DEFAULT_HEADERS, login, header_texts(headers))
         except Problem as problem:
-            raise ConfigError(f"In datasource '{datasource.name}', {problem}") from None
+            raise ConfigError(f"In datasource '{datasource_name}', {problem}") from None
 
     def address(self, path: str) -> str:
         """The URL of a plan's path."""
@@ -63,7 +64,7 @@ class Origin:
         if parsed is None or _origin(parsed) != _origin(self._base):
             raise Problem(
                 f"{what} leads away from the datasource's scheme, host and port, where its headers must not go. "
-                "Set base_url to the address that the API itself uses."
+                f"Set {self.key} to the address that the API itself uses."
             )
         return parsed.request_uri
 

@@ -32,7 +32,7 @@ class Pager:
     def first(self, call: Call) -> Call:
         if self._spec.type not in ("page", "offset"):
             return call
-        given = call.body if self._spec.location == "json" else call.params
+        given = call.params if self._spec.location == "params" else call.body
         for key in self._keys:
             given = given.get(key) if isinstance(given, dict) else None
         default = 1 if self._spec.type == "page" else 0

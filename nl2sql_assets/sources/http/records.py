@@ -14,19 +14,32 @@ _SCALAR_COLUMN = "value"
 _MAX_GATHERED_BYTES = 8 << 20
 
 
-def to_batch(records: list[Any]) -> pa.RecordBatch:
+def as_objects(records: list[Any]) -> list[dict[str, Any]]:
     """A record that is no object becomes the column `value`."""
     if set(map(type, records)) - {dict}:
-        records = [record if isinstance(record, dict) else {_SCALAR_COLUMN: record} for record in records]
+        return [record if isinstance(record, dict) else {_SCALAR_COLUMN: record} for record in records]
+    return records
+
+
+def to_batch(records: list[Any], known: pa.Field | None = None) -> pa.RecordBatch:
+    """`known` is a column whose type does not have to be told from its values."""
+    records = as_objects(records)
     keys = dict.fromkeys(chain.from_iterable(records))
     if not keys:
         return pa.RecordBatch.from_struct_array(pa.array(records, pa.struct([])))
-    names = [key.encode(errors="backslashreplace").decode() for key in keys]
-    return pa.RecordBatch.from_arrays([from_python(_column(records, key)) for key in keys], names)
+    fields, arrays = [], []
+    for key in keys:
+        if known is not None and key == known.name:
+            arrays.append(pa.array(_column(records, key), known.type))
+            fields.append(known)
+        else:
+            arrays.append(from_python(_column(records, key)))
+            fields.append(pa.field(key.encode(errors="backslashreplace").decode(), arrays[-1].type))
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
-def gathered(pages: Iterable[tuple[list[Any], int]], batch_size: int) -> Iterator[pa.RecordBatch]:
-    """Batches from pages, each given with its size in bytes. Small pages are joined: a batch has a fixed cost."""
+def gathered(pages: Iterable[tuple[list[Any], int]], batch_size: int) -> Iterator[list[Any]]:
+    """Each batch's records, from pages with their sizes in bytes. Small pages are joined: a batch has a fixed cost."""
     held: list[Any] = []
     held_bytes = 0
     for records, size in pages:
@@ -36,10 +49,10 @@ def gathered(pages: Iterable[tuple[list[Any], int]], batch_size: int) -> Iterato
             # A huge page is cut up, so that its text is not held once more as one batch.
             step = math.ceil(len(held) / max(held_bytes // _MAX_GATHERED_BYTES, 1))
             for start in range(0, len(held), step):
-                yield to_batch(held[start : start + step])
+                yield held[start : start + step]
             held, held_bytes = [], 0
     if held:
-        yield to_batch(held)
+        yield held
 
 
 def _column(records: list[dict[str, Any]], key: str) -> list[Any]:

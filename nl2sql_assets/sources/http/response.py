@@ -53,6 +53,10 @@ class Response:
         return self.status in _COME_BACK_LATER or self.status >= 500
 
     @property
+    def asks_to_slow_down(self) -> bool:
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or "retry-after" in self.headers
+
+    @property
     def status_line(self) -> str:
         """With the standard phrase: the server's own may say anything."""
         return f"{self.status}{_PHRASES.get(self.status, '')}"

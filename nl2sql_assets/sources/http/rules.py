@@ -7,9 +7,9 @@ from typing import Any
 from nl2sql_assets.project.http_spec import Action, Collect, Retry, Rule
 from nl2sql_assets.project.sink_spec import Sink, has_template
 from nl2sql_assets.sources.http.call import Call
+from nl2sql_assets.sources.http.items import ItemColumn, input_names
 from nl2sql_assets.sources.http.json_path import JsonPath
 from nl2sql_assets.sources.http.origin import Origin
-from nl2sql_assets.sources.http.records import to_batch
 from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
 from nl2sql_assets.sources.http.values import Problem, kind_of, to_text
@@ -37,12 +37,20 @@ class Turn:
         return is_graphql and self.response.lists_errors
 
 
+@dataclass(frozen=True)
+class Effects:
+    """Where a walk leaves its traces. A rehearsal has none."""
+
+    outlets: Outlets
+    variables: Vars
+    column: ItemColumn
+
+
 @dataclass
 class Rules:
     reading: Reading
-    outlets: Outlets
     origin: Origin
-    variables: Vars
+    effects: Effects | None
 
     def apply(self, turn: Turn, scope: Scope) -> None:
         if not self.reading.query.case:
@@ -67,7 +75,7 @@ class Rules:
             scope = _with_response(scope, response)
             for index, rule in enumerate(self.reading.query.case):
                 if self._matches(index, rule, response, scope):
-                    messages = [_shown(action.fail, scope) for action in rule.then if action.fail is not None]
+                    messages = [self._shown(action.fail, scope) for action in rule.then if action.fail is not None]
                     return Problem(f"rule case.{index}: {messages[0]}") if messages else None
         return None
 
@@ -83,44 +91,56 @@ class Rules:
             "matched": matched,
             "actions": [action.kind for action in rule.then] if matched else [],
         }
-        self.outlets.events.emit("case.evaluated", f"{self.reading.node_id}.case.{index}", result)
+        if self.effects is not None:
+            self.effects.outlets.events.emit("case.evaluated", f"{self.reading.node_id}.case.{index}", result)
         return matched
 
     def _run(self, action: Action, index: int, turn: Turn, scope: Scope) -> None:
-        if action.sink is not None:
-            self.outlets.sinks.write(_named(action.sink, scope), to_batch(turn.records), index)
+        if action.retry is not None:
+            turn.retry = self._retried(turn.retry or turn.call, action.retry, scope)
+        elif action.fail is not None:
+            raise Problem(self._shown(action.fail, scope))
+        elif self.effects is None:
+            return
+        elif action.sink is not None:
+            self.effects.outlets.sinks.write(
+                _named(action.sink, scope), self.effects.column.to_batch(turn.records), index
+            )
             turn.sunk = True
         elif action.vars is not None:
             for name, value in action.vars.items():
-                self.variables.set(name, render(value, scope))
-        elif action.retry is not None:
-            turn.retry = self._retried(turn.retry or turn.call, action.retry, scope)
+                self.effects.variables.set(name, render(value, scope))
         elif action.collect is not None:
-            self._collect(action.collect, scope["response"])
-        else:
-            raise Problem(_shown(str(action.fail), scope))
+            _collect(action.collect, scope["response"], self.effects.variables)
 
     def _retried(self, call: Call, retry: Retry, scope: Scope) -> Call:
         if retry.path is not None:
             call = replace(call, address=self.origin.address(render_path(retry.path, scope)))
         return call.overlaid(
-            params=render(retry.params, scope), body=render(retry.body, scope), headers=render(retry.headers, scope)
+            params=render(retry.params, scope), body=render(retry.content, scope), headers=render(retry.headers, scope)
         )
 
-    def _collect(self, collect: Collect, response: dict[str, Any]) -> None:
-        path = JsonPath("collect", collect.path)
-        value = path.search({**response, "response": response})
-        if collect.strategy == "replace":
-            self.variables.set(collect.into, value)
-        elif collect.strategy == "append":
-            self.variables.extend(collect.into, [value])
-        elif isinstance(value, list):
-            self.variables.extend(collect.into, value)
-        else:
-            raise Problem(
-                f"{path.label} gave {kind_of(value)}, and extend needs a list. "
-                "Correct the path, which starts at the response: data.items."
-            )
+    def _shown(self, message: str, scope: Scope) -> str:
+        """It goes to the event log, so a message that would quote row data stays as it was written."""
+        if not template(message).may_show_rows(input_names(self.reading.query)):
+            message = to_text(render(message, scope))
+        return message[:_MAX_QUOTED]
+
+
+def _collect(collect: Collect, response: dict[str, Any], variables: Vars) -> None:
+    path = JsonPath("collect", collect.path)
+    value = path.search({**response, "response": response})
+    if collect.strategy == "replace":
+        variables.set(collect.into, value)
+    elif collect.strategy == "append":
+        variables.extend(collect.into, [value])
+    elif isinstance(value, list):
+        variables.extend(collect.into, value)
+    else:
+        raise Problem(
+            f"{path.label} gave {kind_of(value)}, and extend needs a list. "
+            "Correct the path, which starts at the response: data.items."
+        )
 
 
 def _reads_errors(rule: Rule) -> bool:
@@ -132,13 +152,6 @@ def _reads_errors(rule: Rule) -> bool:
 
 def _with_response(scope: Scope, response: Response) -> Scope:
     return {**scope, "response": {"data": response.data, "status_code": response.status, "headers": response.headers}}
-
-
-def _shown(message: str, scope: Scope) -> str:
-    """It goes to the event log, so a message that would quote the response stays as it was written."""
-    if not template(message).may_show_rows:
-        message = to_text(render(message, scope))
-    return message[:_MAX_QUOTED]
 
 
 def _named(sink: Sink, scope: Scope) -> Sink:

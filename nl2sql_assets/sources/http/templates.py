@@ -1,6 +1,7 @@
 """Rendering the templates in a plan's values."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -38,9 +39,9 @@ class Template:
         self.reads = {read for read in tightener.reads if read[0] in free}
         self.unguarded = tightener.unguarded & self.reads
 
-    @property
-    def may_show_rows(self) -> bool:
-        return any(name in ("response", "vars") for name, _ in self.reads - {("response", "status_code")})
+    def may_show_rows(self, input_names: Collection[str]) -> bool:
+        row_data = {"response", "vars", *input_names}
+        return any(name in row_data for name, _ in self.reads - {("response", "status_code")})
 
     def render(self, scope: Scope) -> Any:
         try:
@@ -51,7 +52,8 @@ class Template:
             reason = str(problem)
         except UndefinedError as error:
             # A name that the template does not spell out came from the data.
-            name = f"'{error.message}'" if str(error.message) in self._source else "a value"
+            is_spelled = re.search(rf"(?<!\w){re.escape(str(error.message))}(?!\w)", self._source)
+            name = f"'{error.message}'" if is_spelled else "a value"
             reason = f"needs {name}, which is undefined. Correct the name, or guard it with default(…)."
         except SecurityError:
             reason = "uses something that templates may not. Keep to values, filters and tests."
@@ -73,6 +75,17 @@ def render(value: Any, scope: Scope) -> Any:
     if isinstance(value, dict):
         return {key: render(item, scope) for key, item in value.items()}
     return [render(item, scope) for item in value] if isinstance(value, list) else value
+
+
+def names_read(value: Any) -> set[str]:
+    """The names that the templates in a value read."""
+    if isinstance(value, str) and has_template(value):
+        return {name for name, _ in template(value).reads}
+    if isinstance(value, dict):
+        return names_read(list(value.values()))
+    if isinstance(value, list):
+        return {name for item in value for name in names_read(item)}
+    return set()
 
 
 def render_path(path: str, scope: Scope) -> str:

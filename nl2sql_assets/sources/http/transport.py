@@ -23,6 +23,7 @@ from nl2sql_assets.streaming.background import DeadlinePassed, produced
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 CONNECT_SECONDS = 10
+SILENCE_SECONDS = 300
 _LONGEST_SOCKET_TIMEOUT = 1_000_000
 _CHUNK_BYTES = 1 << 20
 _WATCH_SECONDS = 0.05
@@ -43,10 +44,10 @@ class Unreachable(Problem):
 
 
 class Transport:
-    def __init__(self, root: str, *, timeout: float | None, max_bytes: int, silence: float = 300) -> None:
-        """`silence` is how long the server may send nothing, where there is no `timeout`."""
+    def __init__(self, root: str, *, started: float, timeout: float | None, max_bytes: int, silence: float) -> None:
+        """The `timeout` counts from `started`. Without one, `silence` is how long the server may send nothing."""
         self._timeout, self._max_bytes, self._silence = timeout, max_bytes, silence
-        self._deadline = monotonic() + (timeout or 0)
+        self._deadline = started + (timeout or 0)
         manager = _manager(root)
         self._pool = cast(Any, manager.connection_from_url(root))
         # A proxy is asked for whole URLs, unless it only tunnels.

@@ -16,8 +16,9 @@ _SAVE_EVERY_SECONDS = 1.0
 class Vars:
     """Templates read `values`. The store gets changes once a second, since a commit costs more than a page."""
 
-    def __init__(self, store: VariableStore) -> None:
-        store.reset()
+    def __init__(self, store: VariableStore | None) -> None:
+        if store is not None:
+            store.reset()
         self.values: dict[str, Any] = {}
         self._store = store
         self._encoded: dict[str, bytearray] = {}
@@ -56,7 +57,7 @@ class Vars:
             self._changed(name)
 
     def _save(self) -> None:
-        if self._unsaved:
+        if self._unsaved and self._store is not None:
             self._store.save({name: self._encoded[name].decode() for name in self._unsaved})
             self._unsaved.clear()
         self._save_at = monotonic() + _SAVE_EVERY_SECONDS

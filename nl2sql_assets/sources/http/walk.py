@@ -1,20 +1,21 @@
 """Walking through an HTTP sub-query: each loop item, and each of its pages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.sources.http.call import Call
-from nl2sql_assets.sources.http.client import Client
+from nl2sql_assets.sources.http.client import Client, Send
+from nl2sql_assets.sources.http.items import input_names
 from nl2sql_assets.sources.http.json_path import JsonPath
 from nl2sql_assets.sources.http.paging import Pager
 from nl2sql_assets.sources.http.repeats import Repeats
 from nl2sql_assets.sources.http.response import Response
-from nl2sql_assets.sources.http.rules import Rules, Turn
+from nl2sql_assets.sources.http.rules import Effects, Rules, Turn
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
 from nl2sql_assets.sources.http.values import Problem, kind_of
-from nl2sql_assets.sources.http.variables import Vars
-from nl2sql_assets.sources.protocol import Outlets, Reading
+from nl2sql_assets.sources.protocol import Reading
+from nl2sql_assets.streaming.batches import SourceReport
 
 _MAX_WARNINGS = 20
 # How servers refuse a cursor that leads past the end.
@@ -22,18 +23,17 @@ _NO_SUCH_PAGE = (400, 404, 410, 416, 422)
 
 
 class Walk:
-    def __init__(self, reading: Reading, outlets: Outlets, client: Client, variables: Vars) -> None:
+    """Without `effects` it is a rehearsal, which makes the same calls and leaves no trace."""
+
+    def __init__(self, reading: Reading, scope: Scope, client: Client, effects: Effects | None = None) -> None:
         assert reading.query.http is not None
         self._query, self._http, self._cap = reading.query, reading.query.http, reading.cap
-        self._client, self._report = client, outlets.report
-        self._rules = Rules(reading, outlets, client.origin, variables)
+        self._scope, self._client, self._effects = scope, client, effects
+        self._send: Send = client.send
+        self._report = effects.outlets.report if effects else SourceReport()
+        self._rules = Rules(reading, client.origin, effects)
         self._records = JsonPath("records", self._http.records or "@")
-        self._scope = {
-            "parameters": {name: value for name, value in reading.parameters.items() if name != "tenant_id"},
-            "tenant_id": reading.tenant_id,
-            "request_id": reading.request_id,
-            "vars": variables.values,
-        }
+        self._input_names = input_names(self._query)
         self._capped = False
         self._repeats = Repeats()
         # The top-level keys of this loop item's pages that had the list of records.
@@ -50,9 +50,11 @@ class Walk:
         page = f", page {self._page}" if self._page else ""
         return f"{self._http.method} {self._path:.200}{self._item}{page}"
 
-    def turns(self) -> Iterator[Turn]:
-        for item_scope in self._item_scopes(self._scope):
-            yield from self._item_turns(item_scope)
+    def turns(self, items: list[Any], sender: Callable[[int], Send]) -> Iterator[Turn]:
+        for index, item in enumerate(items):
+            if self._query.loop:
+                self._path, self._item, self._page = self._http.path.partition("?")[0], f", loop item {index + 1}", 0
+            yield from self.item_turns(item, sender(index))
             if self._capped:
                 self._truncate(f"reading stopped at max_rows ({self._cap}) with more to come.")
                 break
@@ -71,19 +73,11 @@ class Walk:
             "headers": self._last.reported_headers() if self._last else {},
         }
 
-    def _item_scopes(self, scope: Scope) -> Iterator[Scope]:
-        loop = self._query.loop
-        if loop is None:
-            yield scope
-            return
-        items = render(loop.items, scope)
-        if not isinstance(items, list):
-            raise Problem(f"loop.in gave {kind_of(items)}, not a list. Correct it.")
-        for number, item in enumerate(items, 1):
-            self._path, self._item, self._page = self._http.path.partition("?")[0], f", loop item {number}", 0
-            yield {**scope, loop.iterator: item}
-
-    def _item_turns(self, scope: Scope) -> Iterator[Turn]:
+    def item_turns(self, item: Any, send: Send) -> Iterator[Turn]:
+        self._send = send
+        scope = self._scope
+        if self._query.loop:
+            scope = {**scope, self._query.loop.iterator: item}
         paginate = self._query.paginate
         pager = Pager(paginate, self._client.origin, self._warn) if paginate else None
         first = self._first_call(scope)
@@ -105,6 +99,8 @@ class Walk:
             is_blank = turn.response.succeeded and not turn.records and not turn.has_graphql_errors
             if not (at_total and is_blank):
                 turn.records = self._within_cap(turn.records)
+                if self._effects:
+                    turn.records = self._effects.column.added(item, turn.records, self._warn)
                 self._settle(turn, scope)
                 yield turn
             if self._capped:
@@ -116,15 +112,15 @@ class Walk:
     def _first_call(self, scope: Scope) -> Call:
         http = self._http
         path = render_path(http.path, scope)
-        if not template(http.path, True).may_show_rows:
+        if not template(http.path, True).may_show_rows(self._input_names):
             self._path = path.partition("?")[0]
-        return Call(http.method, self._client.origin.address(path)).overlaid(
-            params=render(http.params, scope), body=render(http.body, scope), headers=render(http.headers, scope)
+        return Call(http.method, self._client.origin.address(path), is_form=http.form is not None).overlaid(
+            params=render(http.params, scope), body=render(http.content, scope), headers=render(http.headers, scope)
         )
 
     def _fetch(self, call: Call, scope: Scope) -> Turn:
         self._repeats.check_call(call)
-        self._last = self._client.send(call)
+        self._last = self._send(call)
         self._pages += self._last.succeeded
         turn = Turn(call, self._last, [])
         if turn.response.is_page:
