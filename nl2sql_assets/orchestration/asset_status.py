@@ -16,7 +16,6 @@ from dagster._core.storage.event_log.schema import AssetEventTagsTable as event_
 from dagster._core.storage.event_log.schema import AssetKeyTable as assets
 from dagster._core.storage.event_log.schema import SqlEventLogStorageTable as events
 
-from nl2sql_assets.orchestration.names import op_name
 from nl2sql_assets.project.plan import ADHOC
 
 _MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION.value
@@ -54,7 +53,11 @@ def move_links(instance: dg.DagsterInstance, old_address: str, new_address: str)
 def _is_ours(stored_key: str, step_key: str | None) -> bool:
     """A run in a merged code location may have made the user's own assets too."""
     path = json.loads(stored_key)
-    return len(path) == 2 and (step_key == op_name(*path) or (path[0] == ADHOC and str(step_key).startswith(ADHOC)))
+    if len(path) != 2 or step_key is None:
+        return False
+    plan_name, _ = path
+    # Any step of a plan may report one of its sub-queries.
+    return step_key.startswith((f"{plan_name}__", f"_{plan_name}__")) or plan_name == ADHOC == step_key.split("_")[0]
 
 
 def _recount(connection: sa.Connection, key: str) -> None:

@@ -18,7 +18,7 @@ from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.storage.workspace import Workspace
 
-_FROM_FAILURE_TAG = "dagster/is_resume_retry"
+_FROM_FAILURE_TAGS = {"dagster/is_resume_retry", "dagster/is_asset_resume_retry"}
 # By run id. Dagster offers no way to hand an object from a launcher to an executor, or from there to a step.
 _in_this_process: dict[str, "RunRequests"] = {}
 
@@ -79,13 +79,20 @@ class RunRequests:
         tags = {**parent.tags, **run.tags} if parent else run.tags
         if PARTITION_TAG not in tags:
             raise ConfigError("This run has no tenant. Choose one as its partition.")
-        tagged_id = run.run_id if parent else tags.get(REQUEST_TAG, run.run_id)
+        tenant_id = tags[PARTITION_TAG]
+        tagged_id = tags.get(REQUEST_TAG, run.run_id)
         request_id = f"{tagged_id}-{plan.name}" if len(plans_in(job)) > 1 else tagged_id
-        ask = Ask(plan, tags[PARTITION_TAG], request_id, run.run_id, untrusted=UNTRUSTED_TAG in tags)
-        if parent and run.tags.get(_FROM_FAILURE_TAG) == "true":
-            failed_id = request_of(self.workspace, parent, ask.tenant_id, plan.name)
-            if failed_id is not None:
-                return replace(ask, request_id=failed_id, resuming=True), parent.tags[REQUEST_TAG]
+        ask = Ask(plan, tenant_id, request_id, run.run_id, untrusted=UNTRUSTED_TAG in tags)
+        if parent is not None and tagged_id == parent.tags.get(REQUEST_TAG):
+            earlier_id = request_of(self.workspace, parent, tenant_id, plan.name)
+            is_partial = bool(_FROM_FAILURE_TAGS & run.tags.keys() or run.step_keys_to_execute)
+            was_finished = earlier_id is not None and self.workspace.is_published(tenant_id, earlier_id)
+            if parent.is_success or (was_finished and not is_partial):
+                # The id is used up, so this is a new request.
+                ask = replace(ask, request_id=run.run_id + request_id.removeprefix(tagged_id))
+                tagged_id = run.run_id
+            elif is_partial and self.workspace.requests.get(tenant_id, earlier_id or request_id):
+                return replace(ask, request_id=earlier_id or request_id, resuming=True), tagged_id
         return replace(ask, parameters=read_parameters(config_of(run.run_config), plan)), tagged_id
 
     def _parent_of(self, run: dg.DagsterRun) -> dg.DagsterRun | None:

@@ -1,20 +1,23 @@
 """The bodies of the two kinds of step, shared by saved plans' assets and the ad-hoc job."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Container, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import dagster as dg
 
 from nl2sql_assets.errors import ConnectionLost, Stopped
 from nl2sql_assets.orchestration.event_log import FoldingLog, step_log
 from nl2sql_assets.orchestration.failures import cleanly, failure, in_our_words
+from nl2sql_assets.orchestration.metadata import result_metadata, sub_query_metadata
 from nl2sql_assets.orchestration.names import RESULT
 from nl2sql_assets.orchestration.runs import RunRequests
-from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.extraction import Extracted, extract, upstream_of
-from nl2sql_assets.runtime.publication import Results, make_results
-from nl2sql_assets.runtime.references import Reference
+from nl2sql_assets.project.plan import ADHOC, Plan
+from nl2sql_assets.runtime.extraction import Extracted, extract, store_extracted, upstream_of
+from nl2sql_assets.runtime.publication import Results, make_results, publish
+from nl2sql_assets.runtime.references import Reference, is_from_this_run, turn_at
 from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.storage.artifacts.models import ManifestWarning
 from nl2sql_assets.streaming.stopping import raise_if_stopped, stoppable
@@ -61,10 +64,6 @@ class StepOutput:
     truncated: bool
     warnings: Sequence[ManifestWarning]
 
-    def discard(self) -> None:
-        if not isinstance(self.rows, Reference):
-            self.rows.cleanup.close()
-
 
 def supervisor_of(context: dg.OpExecutionContext, plan: Plan | None) -> Supervisor:
     requests: RunRequests = context.resources.request
@@ -73,7 +72,65 @@ def supervisor_of(context: dg.OpExecutionContext, plan: Plan | None) -> Supervis
 
 def sub_query_step(context: dg.OpExecutionContext, plan: Plan | None, node_id: str) -> StepOutput:
     step = _step(context, plan, node_id)
+    _catch_up(context, step, step.supervisor.request.plan.upstream_sub_queries(node_id) - {node_id})
+    return _extract(context, step)
+
+
+def result_step(context: dg.OpExecutionContext, plan: Plan | None) -> StepOutput:
+    step = _step(context, plan, RESULT)
+    _catch_up(context, step, step.supervisor.request.plan.sub_queries)
+    results = step.do(lambda: make_results(step.supervisor, step.events, _earlier_request_id(context, step)))
+    return StepOutput(step, results, results.truncated, results.warnings)
+
+
+def store_output(output: StepOutput) -> dict[str, Any]:
+    """Move the rows to the store, and return what their materialization shows."""
+    step, rows = output.step, output.rows
     request = step.supervisor.request
+
+    def store() -> dict[str, Any]:
+        if isinstance(rows, Results):
+            return result_metadata(request, rows, publish(step.supervisor, rows, step.events))
+        return sub_query_metadata(request, step.name, store_extracted(step.supervisor, step.name, rows))
+
+    try:
+        return step.do(store)
+    finally:
+        # If the request was stopped before the rows could be stored, their scratch files are still there.
+        if not isinstance(rows, Reference):
+            rows.cleanup.close()
+
+
+def materialization(step: Step, metadata: dict[str, Any]) -> dg.AssetMaterialization:
+    request = step.supervisor.request
+    key = [request.plan.name, step.name]
+    if request.plan.is_adhoc and step.name != RESULT:
+        # One key for all sub-queries, or every ad-hoc name would stay in the catalog.
+        key = [ADHOC, "sub_queries"]
+    return dg.AssetMaterialization(key, metadata=metadata, partition=request.tenant_id)
+
+
+def _catch_up(context: dg.OpExecutionContext, step: Step, needed: Container[str]) -> None:
+    """A re-execution leaves out the steps that succeeded before. One whose sub-query has changed is made up here."""
+    request = step.supervisor.request
+    if not request.is_resumed:
+        return
+    for node_id in request.plan.sub_query_order():
+        if node_id not in needed:
+            continue
+        with ExitStack() as turn:
+            step.do(partial(turn.enter_context, turn_at(request, node_id)))
+            if step.do(partial(is_from_this_run, request, node_id)):
+                continue
+            output = _extract(context, replace(step, name=node_id))
+            metadata = store_output(output)
+        if isinstance(output.rows, Extracted):
+            context.log.info(f"Ran sub-query '{node_id}' again, as its artifact no longer fits the plan.")
+            context.log_event(materialization(output.step, metadata))
+
+
+def _extract(context: dg.OpExecutionContext, step: Step) -> StepOutput:
+    request, node_id = step.supervisor.request, step.name
     upstream: dict[str, Reference] = {}
     if request.plan.inputs(node_id):
         upstream = step.do(lambda: upstream_of(request, node_id, _earlier_request_id(context, step)))
@@ -82,12 +139,6 @@ def sub_query_step(context: dg.OpExecutionContext, plan: Plan | None, node_id: s
         return StepOutput(step, rows, rows.artifact.truncated, rows.artifact.warnings)
     warnings = [ManifestWarning(node_id=node_id, **warning._asdict()) for warning in rows.staged.warnings]
     return StepOutput(step, rows, rows.staged.truncated, warnings)
-
-
-def result_step(context: dg.OpExecutionContext, plan: Plan | None) -> StepOutput:
-    step = _step(context, plan, RESULT)
-    results = step.do(lambda: make_results(step.supervisor, step.events, _earlier_request_id(context, step)))
-    return StepOutput(step, results, results.truncated, results.warnings)
 
 
 def _earlier_request_id(context: dg.OpExecutionContext, step: Step) -> str | None:

@@ -11,7 +11,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters, resolve_parameters
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.fingerprints import connections_fingerprint, plan_fingerprint
+from nl2sql_assets.runtime.fingerprints import plan_fingerprint
 from nl2sql_assets.runtime.request import Request, refusal, refuse_if_published, unknown_request
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
 from nl2sql_assets.runtime.watermarks import start_from_watermarks
@@ -136,7 +136,7 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
         request_id=ask.request_id,
         plan=ask.plan.name,
         adhoc_plan=ask.plan.document.text if ask.plan.is_adhoc else None,
-        fingerprint=":".join(_fingerprints(workspace.project, ask).values()),
+        fingerprint=plan_fingerprint(workspace.project, ask.plan, ask.tenant_id),
         parameters=encode_parameters(parameters),
         run_ids=[ask.run_id],
         started_at=now,
@@ -149,15 +149,18 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
 def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> RequestRecord:
     if earlier is None:
         raise unknown_request(ask.tenant_id, ask.request_id)
+    if earlier.plan != ask.plan.name:
+        raise ask.refusal(f"is one of plan '{earlier.plan}'. Choose another request id")
     if earlier.untrusted:
         check_untrusted(workspace.project, ask.plan, ask.tenant_id)
-    _check_runnable(workspace.project, ask, decode_parameters(earlier.parameters))
-    fingerprints = _fingerprints(workspace.project, ask)
-    for (what, now), then in zip(fingerprints.items(), earlier.fingerprint.split(":"), strict=True):
-        if then != now:
-            raise ask.refusal(f"cannot be resumed, as its {what} has changed. Undo that, or run the plan anew")
+    # The plan may have been corrected since. Each sub-query's step finds out whether its artifact still holds.
+    fixed = workspace.project.tenant_parameters(ask.tenant_id)
+    parameters = {**ask.plan.parameters, **decode_parameters(earlier.parameters), **fixed}
+    _check_runnable(workspace.project, ask, parameters)
     return replace(
         earlier,
+        fingerprint=plan_fingerprint(workspace.project, ask.plan, ask.tenant_id),
+        parameters=encode_parameters(parameters),
         run_ids=[*earlier.run_ids, ask.run_id],
         started_at=time.time(),
         state="running",
@@ -165,13 +168,6 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
         stop_requested_at=None,
         errors=[],
     )
-
-
-def _fingerprints(project: Project, ask: Ask) -> dict[str, str]:
-    return {
-        "plan": plan_fingerprint(project, ask.plan, ask.tenant_id),
-        "connection": connections_fingerprint(project, ask.plan, ask.tenant_id),
-    }
 
 
 def _check_runnable(project: Project, ask: Ask, parameters: Mapping[str, object]) -> None:

@@ -36,10 +36,6 @@ def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
     )
 
 
-def connections_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
-    return _digest({name: _connection(project, tenant_id, name) for name in plan.datasources()})
-
-
 def sub_query_fingerprint(
     project: Project,
     plan: Plan,
@@ -60,6 +56,14 @@ def sub_query_fingerprint(
     cap = lowest_cap(query.max_rows, settings.max_rows)
     connection = _connection(project, tenant_id, query.datasource)
     return _digest(tenant_id, connection, reading, cap, dict(parameters), *_if_set(upstream=upstream))
+
+
+def sinks_fingerprint(project: Project, plan: Plan, node_id: str, tenant_id: str) -> str | None:
+    """The tables that a sub-query writes to, if any."""
+    sinks = [sink for at, sink in plan.sinks() if at[:2] == ("sub_queries", node_id)]
+    if not sinks:
+        return None
+    return _digest([(sink.model_dump(), _connection(project, tenant_id, sink.datasource)) for sink in sinks])
 
 
 def _connection(project: Project, tenant_id: str, name: str) -> tuple[object, ...] | None:

@@ -3,10 +3,11 @@
 import time
 import uuid
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from typing import Any
 
 from nl2sql_assets.errors import CombineError, ResultNotFound
-from nl2sql_assets.runtime.fingerprints import sub_query_fingerprint
+from nl2sql_assets.runtime.fingerprints import sinks_fingerprint, sub_query_fingerprint
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.storage.artifacts.models import ArtifactRef, Record
 from nl2sql_assets.storage.artifacts.template import sub_query_metadata
@@ -33,7 +34,11 @@ def record(request: Request, node_id: str, reference: Reference) -> None:
             plan=None if request.plan.is_adhoc else request.plan.name,
             fingerprint=_fingerprint(request, node_id),
             extracted_at=reference.extracted_at,
-            reference={**reference.model_dump(mode="json"), "run_id": request.run_id},
+            reference={
+                **reference.model_dump(mode="json"),
+                "run_id": request.run_id,
+                "sinks": sinks_fingerprint(request.project, request.plan, node_id, request.tenant_id),
+            },
         )
     )
 
@@ -41,7 +46,7 @@ def record(request: Request, node_id: str, reference: Reference) -> None:
 def kept(request: Request, node_id: str) -> Reference | None:
     """The sub-query's artifact, if this request already has it."""
     found = request.workspace.requests.artifact(request.tenant_id, request.request_id, node_id)
-    if found is None or _has_other_inputs(request, found):
+    if found is None or _has_changed(request, found):
         return None
     reference = _if_intact(request, found)
     if reference is not None:
@@ -88,19 +93,27 @@ def _own(request: Request, found: ArtifactRecord) -> Reference:
     # What this very run wrote or checked need not be read again.
     if found.reference.get("run_id") == request.run_id:
         return Reference.model_validate(found.reference)
-    if _has_other_inputs(request, found):
-        raise _Stale("made with other inputs")
+    if _has_changed(request, found):
+        raise _Stale("made with other inputs, SQL or connection")
     if reference := _if_intact(request, found):
         return reference
     raise _Stale("purged or damaged")
 
 
-def _borrowed_once(request: Request, node_id: str, earlier_request_id: str | None) -> Reference:
+def turn_at(request: Request, node_id: str) -> AbstractContextManager[None]:
     """Steps that run side by side may need the same artifact, and must all get the same rows."""
-    workspace = request.workspace
-    turn = f"borrow/{request.tenant_id}/{request.request_id}/{node_id}"
-    with workspace.leases.slot(turn, 1, str(uuid.uuid4()), lambda: None):
-        if found := workspace.requests.artifact(request.tenant_id, request.request_id, node_id):
+    pool = f"turn/{request.tenant_id}/{request.request_id}/{node_id}"
+    return request.workspace.leases.slot(pool, 1, str(uuid.uuid4()), lambda: None)
+
+
+def is_from_this_run(request: Request, node_id: str) -> bool:
+    found = request.workspace.requests.artifact(request.tenant_id, request.request_id, node_id)
+    return found is not None and found.reference.get("run_id") == request.run_id
+
+
+def _borrowed_once(request: Request, node_id: str, earlier_request_id: str | None) -> Reference:
+    with turn_at(request, node_id):
+        if found := request.workspace.requests.artifact(request.tenant_id, request.request_id, node_id):
             return _own(request, found)
         return _from_another(request, node_id, earlier_request_id)
 
@@ -142,10 +155,15 @@ def _if_intact(request: Request, found: ArtifactRecord) -> Reference | None:
     return reference if stored_hash == reference.artifact.content_hash else None
 
 
-def _has_other_inputs(request: Request, found: ArtifactRecord) -> bool:
-    """Whether a sub-query that it depends on has been read again since, with other rows."""
+def _has_changed(request: Request, found: ArtifactRecord) -> bool:
+    """Whether the sub-query would now read other rows, or put them somewhere else."""
     node_id = found.sub_query_id
-    return bool(request.plan.inputs(node_id)) and found.fingerprint != _fingerprint(request, node_id)
+    metadata = sub_query_metadata(request.tenant_id, request.request_id, request.plan, node_id)
+    return (
+        found.fingerprint != _fingerprint(request, node_id)
+        or found.reference["artifact"]["uri"] != request.workspace.artifacts.template.render(metadata)
+        or found.reference.get("sinks") != sinks_fingerprint(request.project, request.plan, node_id, request.tenant_id)
+    )
 
 
 def _fingerprint(request: Request, node_id: str) -> str:

@@ -26,6 +26,7 @@ class Request:
     started_at: float
     # Whether it was asked for a tenant, over HTTP, MCP or `submit`, and not run by an operator.
     untrusted: bool
+    is_resumed: bool = False
 
     @classmethod
     def from_record(cls, workspace: Workspace, plan: Plan, record: RequestRecord) -> Self:
@@ -38,6 +39,7 @@ class Request:
             parameters=decode_parameters(record.parameters),
             started_at=record.started_at,
             untrusted=bool(record.untrusted),
+            is_resumed=len(record.run_ids) > 1,
         )
 
     @property

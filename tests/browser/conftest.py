@@ -8,18 +8,27 @@ from tests.support.browser import Ui, browser, new_page  # noqa: F401
 from tests.support.projects import cli
 
 PATIENCE_MS = 90_000
+MORE_PLANS = {
+    "typo": "sub_queries:\n  q: {datasource: shop, sqll: SELECT 1}\n",
+    "for_acme": "tenants: [acme]\nsub_queries:\n  q: {datasource: shop, sql: SELECT 1}\n",
+    "mended": """
+        sub_queries:
+          good: {datasource: shop, sql: "SELECT 'old' AS word"}
+          bad: {datasource: shop, sql: "SELECT 'mended' AS word FROM nowhere"}
+        combine:
+          both: {union: [good, bad]}
+    """,
+}
 
 
 @pytest.fixture(scope="module")
 def ui(tmp_path_factory, browser):  # noqa: F811
-    """The demo with a broken plan and one for a single tenant, in a folder whose name looks like a glob pattern."""
+    """The demo and a few more plans, in a folder whose name looks like a glob pattern."""
     folder = tmp_path_factory.mktemp("ui") / "demo [2025]"
     done = cli(folder.parent, "demo", folder)
     assert done.returncode == 0, done.stderr
-    (folder / "plans" / "typo.yaml").write_text("sub_queries:\n  q: {datasource: shop, sqll: SELECT 1}\n")
-    (folder / "plans" / "for_acme.yaml").write_text(
-        "tenants: [acme]\nsub_queries:\n  q: {datasource: shop, sql: SELECT 1}\n"
-    )
+    for name, text in MORE_PLANS.items():
+        (folder / "plans" / f"{name}.yaml").write_text(text)
     with Ui(folder) as running:
         yield running
 

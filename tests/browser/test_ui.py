@@ -1,6 +1,7 @@
 """`nl2sql-assets ui` on the demo, as an operator uses it."""
 
 import csv
+import json
 import re
 from contextlib import suppress
 
@@ -103,6 +104,27 @@ def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(ui):
         name: ui.service.get(f"/api/v1/query/{run}/results?tenant={name}").status for name, run in runs.items()
     }
     assert published == {"acme": 200, "initech": 404}
+
+
+def test_every_reexecution_of_a_failed_request_keeps_its_id_and_runs_what_has_changed(ui):
+    api, file = DagsterApi(ui.dagster.port), ui.project / "plans" / "mended.yaml"
+    broken = file.read_text()
+
+    def failed(request_id):
+        file.write_text(broken)
+        assert cli(ui.project, "run", "mended", "--tenant", "acme", "--request-id", request_id).returncode == 1
+        return json.loads(cli(ui.project, "events", request_id, "--tenant", "acme", "--json").stdout.split("\n")[0])
+
+    for strategy, was_refused in (("FROM_FAILURE", True), ("FROM_ASSET_FAILURE", False), ("ALL_STEPS", False)):
+        run_id = failed(strategy)["run_id"]
+        if was_refused:
+            file.write_text(broken.replace("nowhere", "genres WHERE id = :unknown"))
+            run_id = api.reexecute(run_id, strategy)
+            assert api.outcome(run_id) == "FAILURE"
+        file.write_text(broken.replace("nowhere", "genres LIMIT 1").replace("'old'", "'new'"))
+        assert api.outcome(api.reexecute(run_id, strategy)) == "SUCCESS"
+        page = ui.service.get(f"/api/v1/query/{strategy}/results/both?tenant=acme").json()
+        assert page["rows"] == [["new"], ["mended"]]
 
 
 def test_columns_say_where_they_come_from(page, snap):

@@ -16,6 +16,7 @@ from tests.support.relay import Relay
 from tests.support.stores import FourMethodStore
 
 CHINOOK = Path(__file__).parents[3] / "shared" / "data" / "chinook.sqlite"
+VERSIONED = "<tenant_id>/<request_id>/<schema_version>/<sub_query_id>.parquet"
 
 
 def stored(shop):
@@ -167,18 +168,42 @@ def test_resume_keeps_finished_sub_queries_and_the_parameters(shop, adhoc):
     assert (shop.read("r"), outcome.manifest.parameters) == ([[2, "two"]], {"least": 2})
 
 
-def test_resume_is_refused_after_a_change_and_a_new_run_starts_afresh(shop):
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"names": {"max_rows": 9}}, [[1, "one"], [2, "two"]]),
+        ({"plan": {"combine": {"named": {"union": ["numbers"]}}}}, [[1], [2]]),
+        ({"numbers": {"sql": "SELECT 2 + :least AS n"}}, [[3, "three"]]),
+        ({"numbers": {"schema_version": "v2"}, "results": {"path_template": VERSIONED}}, []),
+        ({"db": {"url": "sqlite:///../source.db"}}, []),
+    ],
+)
+def test_resume_runs_again_what_has_changed_and_keeps_the_rest(shop, changes, expected):
     shop.break_names()
     with pytest.raises(RunFailed):
         shop.engine.run("p", tenant="acme", request_id="r")
     shop.mend_names_and_change_numbers()
-    for changes, what in (({"names": {"max_rows": 9}}, "plan"), ({"db": {"url": "sqlite:///other.db"}}, "connection")):
-        shop.write(**changes)
-        with pytest.raises(ConfigError, match=f"its {what} has changed"):
-            shop.engine.resume("r", tenant="acme")
+    shop.write(**changes)
+    assert shop.engine.resume("r", tenant="acme").terminal_results["named"].rows == expected
+
+
+def test_resume_writes_to_a_sink_that_was_added_since(shop):
+    shop.break_names()
+    with pytest.raises(RunFailed):
+        shop.engine.run("p", tenant="acme", request_id="r")
+    shop.database.run("ALTER TABLE hidden RENAME TO names")
+    shop.write(db={"writable": True}, numbers={"sink": {"datasource": "db", "table": "copied"}})
+    shop.engine.resume("r", tenant="acme")
+    assert shop.database.run("SELECT n FROM copied") == [(1,), (2,)]
+
+
+def test_a_new_run_under_a_failed_id_starts_afresh(shop):
+    shop.break_names()
+    with pytest.raises(RunFailed):
+        shop.engine.run("p", tenant="acme", request_id="r")
+    shop.mend_names_and_change_numbers()
     with pytest.raises(ResultNotFound):
         shop.engine.resume("r", tenant="globex")
-    shop.write()
     assert shop.engine.run("p", tenant="acme", request_id="r").terminal_results["named"].rows == []
 
 
