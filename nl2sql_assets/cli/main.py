@@ -9,11 +9,12 @@ from pathlib import Path
 
 import click
 
+from nl2sql_assets.cli.asking import cancel, catalog, status
 from nl2sql_assets.cli.output import complain
 from nl2sql_assets.cli.projects import check, demo, init
 from nl2sql_assets.cli.results import results
 from nl2sql_assets.cli.runs import events, resume, run
-from nl2sql_assets.cli.servers import serve, ui, worker
+from nl2sql_assets.cli.servers import mcp, serve, ui, worker
 from nl2sql_assets.cli.storage import storage
 from nl2sql_assets.errors import Nl2sqlError
 
@@ -21,7 +22,23 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[init, demo, check, run, resume, events, results, storage, ui, serve, worker],
+    commands=[
+        init,
+        demo,
+        check,
+        run,
+        resume,
+        status,
+        cancel,
+        events,
+        catalog,
+        results,
+        storage,
+        ui,
+        serve,
+        mcp,
+        worker,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.option(
@@ -44,17 +61,17 @@ def main() -> None:
     # A terminated run must also stop its queries and remove its scratch files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status = cli.main(prog_name="nl2sql-assets", standalone_mode=False)
+        exit_status = cli.main(prog_name="nl2sql-assets", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
-        status = error.exit_code
+        exit_status = error.exit_code
     except Nl2sqlError as error:
         complain(error)
-        status = error.exit_status
+        exit_status = error.exit_status
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)
-        status = _INTERRUPTED
+        exit_status = _INTERRUPTED
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             complain(
@@ -62,5 +79,5 @@ def main() -> None:
             )
         # Or Python would try to flush the same output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 1
-    sys.exit(status)
+        exit_status = 1
+    sys.exit(exit_status)

@@ -1,10 +1,13 @@
-"""ui, serve and worker: the commands that run until they are stopped."""
+"""ui, serve, mcp and worker: the commands that run until they are stopped."""
+
+from importlib.util import find_spec
 
 import click
 
-from nl2sql_assets.cli.options import workspace
+from nl2sql_assets.cli.options import tenant_option, workspace
 from nl2sql_assets.cli.output import tell
 from nl2sql_assets.demo.project import demo_api_for
+from nl2sql_assets.errors import ConfigError
 
 _PORT = click.IntRange(1, 65535)
 
@@ -25,10 +28,26 @@ def ui(port: int, service_port: int) -> None:
 @click.option("--host", default="127.0.0.1", show_default=True, help="Other than loopback only with tokens.")
 @click.option("--port", type=_PORT, default=8000, show_default=True, help="The port to listen on.")
 def serve(host: str, port: int) -> None:
-    """Serve results over HTTP, with a viewer."""
+    """Serve results over HTTP, with a viewer, and take plans if service.runs allows."""
     from nl2sql_assets.service.server import serve as serve_results
 
-    serve_results(workspace().project.folder, host, port)
+    folder = workspace().project.folder
+    with demo_api_for(folder):
+        serve_results(folder, host, port)
+
+
+@click.command()
+@tenant_option
+def mcp(tenant: str) -> None:
+    """Serve one tenant's tools to an MCP client, over standard input and output."""
+    if not find_spec("mcp"):
+        raise ConfigError("This command needs the extra 'mcp'. Install it with: pip install 'nl2sql-assets[mcp]'")
+    project = workspace().project
+    project.tenant(tenant)
+    from nl2sql_assets.service.mcp_stdio import serve_stdio
+
+    with demo_api_for(project.folder):
+        serve_stdio(project.folder, tenant)
 
 
 @click.command()

@@ -101,12 +101,12 @@ class Engine:
 
     def _asking(self) -> "Asking":
         from nl2sql_assets.engine.asking import Asking
-        from nl2sql_assets.engine.queue import RequestQueue, worker_count
+        from nl2sql_assets.engine.queue import RequestQueue, ThreadWorker, worker_count
 
         workspace = self._runner.workspace
         with self._lock:
             if self._queue is None:
-                self._queue = RequestQueue([self._runner.execute] * worker_count(workspace.project))
+                self._queue = RequestQueue(lambda: ThreadWorker(self._runner.execute), worker_count(workspace.project))
             return Asking(workspace, self._runner.plans, self._queue)
 
 

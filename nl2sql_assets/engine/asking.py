@@ -3,12 +3,13 @@
 `Engine`, the HTTP routes and the MCP tools all come through here, so the same rules hold for each.
 """
 
+import json
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pyarrow as pa
 
@@ -33,6 +34,8 @@ from nl2sql_assets.streaming.stopping import Stop, stoppable
 # A saved plan's name, or a plan. Never a path.
 AskedPlan = str | Mapping[str, object]
 POLL_SECONDS = 0.1
+# For a request of this process, whose end wakes those who wait.
+SLOW_POLL_SECONDS = 1
 CANCEL_SECONDS = 3
 _CHECK_SECONDS = 30
 # How long a retry waits for the attempt before it to be recorded.
@@ -81,41 +84,41 @@ class Asking:
         """Waits up to this long for the request to end."""
         give_up = time.monotonic() + wait_seconds
         while True:
+            ended = self._queue.end_of(tenant_id, request_id)
             status = status_of(self._workspace, tenant_id, request_id)
-            left = give_up - time.monotonic()
-            if status.has_ended or left <= 0:
+            if status.has_ended:
+                # Another process may have cancelled it while it waited here.
+                self._queue.drop(tenant_id, request_id)
                 return status
-            if ended := self._queue.end_of(tenant_id, request_id):
-                wait([ended], min(left, 1))
+            left = give_up - time.monotonic()
+            if left <= 0:
+                return status
+            if ended:
+                wait([ended], min(left, SLOW_POLL_SECONDS))
             else:
                 time.sleep(min(left, POLL_SECONDS))
 
     def cancel(self, tenant_id: str, request_id: str, wait_seconds: float = CANCEL_SECONDS) -> Status:
         ask_to_cancel(self._workspace, tenant_id, request_id)
-        self._queue.drop(tenant_id, request_id)
         return self.status(tenant_id, request_id, wait_seconds)
 
     def check(self, plan: AskedPlan, tenant_id: str, parameters: Mapping[str, object] | None) -> CheckReport:
         self._project.tenant(tenant_id)
-        stop = Stop()
-        too_slow = LimitExceeded(f"The check took longer than {_CHECK_SECONDS} seconds. Simplify the plan.")
-        timer = threading.Timer(_CHECK_SECONDS, stop.set, [too_slow])
-        timer.start()
         try:
-            with stoppable(stop):
+            with _in_time(f"The check took longer than {_CHECK_SECONDS} seconds. Simplify the plan."):
                 schemas, errors = known_columns(self._unclaimed(self._ask(plan, tenant_id, parameters, None)))
         except (ConfigError, LimitExceeded) as error:
             return CheckReport(ok=False, errors=[error.detail()])
-        finally:
-            timer.cancel()
         columns = {node_id: [_column(field) for field in schema] for node_id, schema in schemas.items()}
         return CheckReport(ok=not errors, errors=[error.detail() for error in errors], columns=columns)
 
     def catalog(self, tenant_id: str, *, with_datasources: bool = True) -> Catalog:
         self._project.tenant(tenant_id)
         plans = self._saved_plans(tenant_id)
+        with _in_time(f"The tables were not listed within {_CHECK_SECONDS} seconds. Check the server."):
+            datasources = describe_datasources(self._project, tenant_id) if with_datasources else {}
         return Catalog(
-            datasources=describe_datasources(self._project, tenant_id) if with_datasources else {},
+            datasources=datasources,
             plans={name: describe_plan(self._project, plan, tenant_id) for name, plan in plans.items()},
         )
 
@@ -162,9 +165,9 @@ class Asking:
             return False
         is_same = record.request_id == ask.request_id and record.plan == ask.plan.name
         if is_same and ask.plan.is_adhoc:
-            is_same = self._plans.of_record(record).document.data == ask.plan.document.data
+            is_same = _are_equal(self._plans.of_record(record).document.data, ask.plan.document.data)
         if is_same:
-            is_same = as_json(decode_parameters(record.parameters)) == as_json(self._unclaimed(ask).parameters)
+            is_same = _are_equal(decode_parameters(record.parameters), self._unclaimed(ask).parameters)
         if not is_same:
             raise ask.refusal("is taken by another plan or other parameters. Choose another request id")
         return True
@@ -174,6 +177,24 @@ class Asking:
         check_ask(self._project, ask)
         parameters = decode_parameters(encode_parameters(bind(self._project, ask)))
         return Request(self._workspace, ask.plan, *ask.key, parameters, time.time(), untrusted=True)
+
+
+@contextmanager
+def _in_time(complaint: str) -> Iterator[None]:
+    stop = Stop()
+    timer = threading.Timer(_CHECK_SECONDS, stop.set, [LimitExceeded(complaint)])
+    timer.daemon = True
+    timer.start()
+    try:
+        with stoppable(stop):
+            yield
+    finally:
+        timer.cancel()
+
+
+def _are_equal(first: object, second: object) -> bool:
+    """As JSON, because to Python 1, 1.0 and true are one value."""
+    return json.dumps(as_json(first), sort_keys=True) == json.dumps(as_json(second), sort_keys=True)
 
 
 def _column(field: pa.Field) -> ColumnSummary:

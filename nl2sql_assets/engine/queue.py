@@ -1,22 +1,51 @@
 """Admitted requests that wait for a worker. Tenants take turns."""
 
-import concurrent.futures.thread  # noqa: F401 (its exit hook must be registered before ours, to run after it)
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401 (their exit hooks must be registered before ours, to run after it)
 import logging
 import os
 import threading
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from nl2sql_assets.errors import Nl2sqlError, Stopped, TooManyWaiting
+from nl2sql_assets.errors import Nl2sqlError, Stopped, StoreError, TooManyWaiting
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.runtime.request import Request
 
 log = logging.getLogger(__name__)
-# Runs one request to its end. If it raises, that is why the request failed.
-Worker = Callable[[Request], None]
+# How often a worker with nothing to do is looked after.
+_IDLE_SECONDS = 0.5
+
+
+class Worker(Protocol):
+    def get_ready(self) -> None:
+        """Called before each request and while idle, so that no request's time goes on starting a worker."""
+
+    def run(self, request: Request) -> None:
+        """Returns when the request has ended. If it raises, that is why the request failed."""
+
+    def close(self) -> None: ...
+
+
+class ThreadWorker:
+    """Runs requests in this process."""
+
+    def __init__(self, execute: Callable[[Request], None]) -> None:
+        self._execute = execute
+
+    def get_ready(self) -> None:
+        pass
+
+    def run(self, request: Request) -> None:
+        self._execute(request)
+
+    def close(self) -> None:
+        pass
 
 
 def worker_count(project: Project) -> int:
@@ -32,16 +61,30 @@ class _Entry:
 
 
 class RequestQueue:
-    def __init__(self, workers: Sequence[Worker]) -> None:
-        # By tenant, in the order of their turns.
+    """Each worker has a thread. They start with the first request, or with `resize`."""
+
+    def __init__(self, new_worker: Callable[[], Worker], size: int, *, has_one_tenant: bool = False) -> None:
+        self._new_worker = new_worker
+        self._size = size
+        self._has_one_tenant = has_one_tenant
         self._waiting: dict[str, deque[_Entry]] = {}
         self._arriving: Counter[str] = Counter()
         self._running: Counter[str] = Counter()
+        self._last_turn: dict[str, float] = {}
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._is_closed = False
+        self._stop_reason: Stopped | None = None
         self._changed = threading.Condition()
-        self._workers = workers
         self._threads: list[threading.Thread] = []
+        # A program that ends without closing us still sees its requests through. `atexit` would come too late:
+        # by then Python has shut down the thread pools that stores use.
+        threading._register_atexit(self.close)  # type: ignore[attr-defined]
+
+    def resize(self, size: int) -> None:
+        """Workers beyond this many end when they are idle, but the last one stays until no request waits."""
+        with self._changed:
+            self._size = size
+            self._start_threads()
 
     @contextmanager
     def place_for(self, tenant_id: str, most_waiting: int) -> Iterator[None]:
@@ -65,10 +108,9 @@ class RequestQueue:
         # So that a caller who stops waiting cannot cancel it for the others.
         entry.ended.set_running_or_notify_cancel()
         with self._changed:
-            if not self._threads:
-                self._start()
             self._entries[request.tenant_id, request.request_id] = entry
             self._waiting.setdefault(request.tenant_id, deque()).append(entry)
+            self._start_threads()
             self._changed.notify_all()
 
     def end_of(self, tenant_id: str, request_id: str) -> Future[None] | None:
@@ -82,85 +124,119 @@ class RequestQueue:
             entry = self._entries.get((tenant_id, request_id))
             if entry is None or entry not in self._waiting.get(tenant_id, ()):
                 return
-            self._waiting[tenant_id].remove(entry)
-            if not self._waiting[tenant_id]:
-                del self._waiting[tenant_id]
+            self._leave_the_line(entry)
         self._end(entry)
 
     def stop_all(self, reason: Stopped) -> None:
-        for entry in list(self._entries.values()):
-            entry.request.workspace.requests.ask_to_stop(entry.request.key, reason.detail())
+        """Take no more, and tell those that were taken to stop."""
+        with self._changed:
+            self._is_closed = True
+            self._stop_reason = reason
+            requests = [entry.request for entry in self._entries.values()]
+        for request in requests:
+            with suppress(StoreError):
+                request.workspace.requests.ask_to_stop(request.key, reason.detail())
+            self.drop(request.tenant_id, request.request_id)
 
     def close(self) -> None:
         """Take no more, and wait for those that were taken."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
-        for thread in self._threads:
+            self._changed.wait_for(lambda: not self._arriving.total() and not self._entries)
+            threads = list(self._threads)
+        for thread in threads:
             thread.join()
 
-    def _start(self) -> None:
-        for worker in self._workers:
-            self._threads.append(threading.Thread(target=self._serve, args=[worker], name="nl2sql-queue", daemon=True))
+    def _threads_wanted(self) -> int:
+        if self._waiting:
+            return max(self._size, 1)
+        return 0 if self._is_closed else self._size
+
+    def _start_threads(self) -> None:
+        while len(self._threads) < self._threads_wanted():
+            self._threads.append(threading.Thread(target=self._serve, name="nl2sql-queue", daemon=True))
             self._threads[-1].start()
-        # A program that ends without closing us still sees its requests through. `atexit` would come too late:
-        # by then Python has shut down the thread pools that stores use.
-        threading._register_atexit(self.close)  # type: ignore[attr-defined]
 
-    def _serve(self, worker: Worker) -> None:
-        while entry := self._take():
-            request = entry.request
-            try:
-                self._run(worker, request)
-            except Exception as error:
-                log.error("Request %s of tenant %s could not be run: %s", request.request_id, request.tenant_id, error)
-            finally:
-                self._end(entry)
-                with self._changed:
-                    self._running[request.tenant_id] -= 1
-                    self._changed.notify_all()
+    def _serve(self) -> None:
+        with closing(self._new_worker()) as worker:
+            while not self._retires():
+                worker.get_ready()
+                if entry := self._take():
+                    self._see_through(worker, entry)
 
-    def _run(self, worker: Worker, request: Request) -> None:
-        requests = request.workspace.requests
-        started_at = requests.start(request.key)
-        if started_at is None:
-            return
-        try:
-            worker(replace(request, started_at=started_at))
-        except Nl2sqlError as error:
-            requests.add_error(request.key, error.detail())
+    def _retires(self) -> bool:
+        with self._changed:
+            if len(self._threads) <= self._threads_wanted():
+                return False
+            self._threads.remove(threading.current_thread())
+            return True
 
     def _take(self) -> _Entry | None:
         with self._changed:
-            while (tenant_id := self._whose_turn()) is None:
-                if self._is_closed and not self._waiting and not self._arriving.total():
-                    return None
-                self._changed.wait()
-            waiting = self._waiting.pop(tenant_id)
-            entry = waiting.popleft()
-            if waiting:
-                self._waiting[tenant_id] = waiting
+            self._changed.wait_for(
+                lambda: self._whose_turn() or len(self._threads) > self._threads_wanted(), _IDLE_SECONDS
+            )
+            tenant_id = self._whose_turn()
+            if tenant_id is None:
+                return None
+            entry = self._waiting[tenant_id][0]
+            self._leave_the_line(entry)
             self._running[tenant_id] += 1
+            self._last_turn[tenant_id] = time.monotonic()
             return entry
 
+    def _leave_the_line(self, entry: _Entry) -> None:
+        tenant_id = entry.request.tenant_id
+        self._waiting[tenant_id].remove(entry)
+        if not self._waiting[tenant_id]:
+            del self._waiting[tenant_id]
+
     def _whose_turn(self) -> str | None:
-        """Of the tenants with the fewest requests running, the one that has waited longest."""
+        """Of the tenants with the fewest requests running, the one whose last turn is longest ago."""
         ready = [tenant for tenant, waiting in self._waiting.items() if self._running[tenant] < self._share(waiting[0])]
-        return min(ready, key=self._running.__getitem__, default=None)
+        return min(ready, key=lambda tenant: (self._running[tenant], self._last_turn.get(tenant, 0)), default=None)
 
     def _share(self, entry: _Entry) -> int:
         """How many workers one tenant may hold. One is kept free for the others."""
         config = entry.request.project.config
-        share = len(self._workers)
-        if share > 1 and len(config.tenants) > 1:
+        share = max(self._size, 1)
+        if share > 1 and len(config.tenants) > 1 and not self._has_one_tenant:
             share -= 1
         return min(share, config.execution.max_runs_per_tenant or share)
 
-    def _end(self, entry: _Entry) -> None:
-        key = entry.request.tenant_id, entry.request.request_id
+    def _see_through(self, worker: Worker, entry: _Entry) -> None:
+        request = entry.request
         try:
-            entry.claim.close()
+            self._run(worker, request)
+        except Exception:
+            log.exception("Request %s of tenant %s could not be run.", request.request_id, request.tenant_id)
         finally:
             with self._changed:
-                self._entries.pop(key, None)
-            entry.ended.set_result(None)
+                self._running[request.tenant_id] -= 1
+            self._end(entry)
+
+    def _run(self, worker: Worker, request: Request) -> None:
+        requests = request.workspace.requests
+        if self._stop_reason:
+            # It was still being admitted when the others were told.
+            requests.ask_to_stop(request.key, self._stop_reason.detail())
+        worker.get_ready()
+        started_at = requests.start(request.key)
+        if started_at is None:
+            return
+        try:
+            worker.run(replace(request, started_at=started_at))
+        except Nl2sqlError as error:
+            requests.add_error(request.key, error.detail())
+
+    def _end(self, entry: _Entry) -> None:
+        request = entry.request
+        try:
+            entry.claim.close()
+        except Exception:
+            log.exception("The end of request %s of tenant %s was not recorded.", request.request_id, request.tenant_id)
+        with self._changed:
+            self._entries.pop((request.tenant_id, request.request_id), None)
+            self._changed.notify_all()
+        entry.ended.set_result(None)

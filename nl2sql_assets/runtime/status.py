@@ -6,9 +6,11 @@ from nl2sql_assets.errors import Cancelled, ErrorDetail, ResultNotFound, Stopped
 from nl2sql_assets.project.ids import is_token
 from nl2sql_assets.runtime.request import unknown_request
 from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning, Page, Record
+from nl2sql_assets.storage.artifacts.reader import MAX_PAGE_BYTES, ResultReader
 from nl2sql_assets.storage.state.requests import NodeProgress, NodeState, RequestRecord, RunKey, State, claim_name
 from nl2sql_assets.storage.workspace import Workspace
 
+_FIRST_PAGE_ROWS = 100
 _PROCESS_GONE = ErrorDetail(
     Stopped.code, None, "The process that had this request is gone. Resume it, or ask again under a new id."
 )
@@ -73,7 +75,6 @@ def _record(workspace: Workspace, tenant_id: str, request_id: str) -> RequestRec
 
 
 def _published(workspace: Workspace, tenant_id: str, manifest: Manifest, record: RequestRecord | None) -> Status:
-    reader = workspace.reader(tenant_id)
     progress = workspace.requests.progress(tenant_id, manifest.request_id)
     rows = {node_id: node.rows for node_id, node in progress.items()}
     rows |= {query.sub_query_id: query.row_count for query in manifest.sub_queries}
@@ -87,8 +88,19 @@ def _published(workspace: Workspace, tenant_id: str, manifest: Manifest, record:
         finished_at=manifest.created_at,
         nodes={node_id: NodeStatus(state="done", rows=count) for node_id, count in rows.items()},
         warnings=manifest.warnings,
-        results={result.node_id: reader.page(manifest.request_id, result.node_id) for result in manifest.results},
+        results=_first_pages(workspace.reader(tenant_id), manifest),
     )
+
+
+def _first_pages(reader: ResultReader, manifest: Manifest) -> dict[str, Page]:
+    """Once they hold as much as one page may, the rest have no rows: a plan can have hundreds of huge results."""
+    pages = {}
+    room = MAX_PAGE_BYTES
+    for result in manifest.results:
+        page = reader.page(manifest.request_id, result.node_id, limit=_FIRST_PAGE_ROWS if room > 0 else 0)
+        room -= len(page.model_dump_json())
+        pages[result.node_id] = page
+    return pages
 
 
 def _unpublished(workspace: Workspace, record: RequestRecord, *, is_held: bool) -> Status:

@@ -1,6 +1,9 @@
 """The results service as an ASGI application."""
 
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -8,8 +11,9 @@ from pydantic import BaseModel
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nl2sql_assets.service import api, viewer
+from nl2sql_assets.service import api, asking_api, viewer
 from nl2sql_assets.service.access import admitted
+from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.problems import handle_problems
 from nl2sql_assets.service.rendering import render
@@ -44,25 +48,43 @@ def get_openapi(request: Request) -> dict[str, Any]:
 # FastAPI's own page loads its scripts from a CDN.
 @_public.get("/docs", include_in_schema=False)
 def docs_page(request: Request) -> Response:
-    return render(request, "docs.html", None, paths=request.app.openapi()["paths"])
+    paths = {path: methods for path, methods in request.app.openapi()["paths"].items() if "get" in methods}
+    return render(request, "docs.html", None, paths=paths)
 
 
 def create_app(project: LiveProject, *, loopback_only: bool) -> FastAPI:
     app = FastAPI(
         title="nl2sql-assets results",
-        description="Reads one tenant's published results.",
+        description="Runs one tenant's plans, and reads its published results.",
         version=version("nl2sql-assets"),
         openapi_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
+        lifespan=_lifespan,
     )
     app.state.project = project
     app.state.loopback_only = loopback_only
-    for router in (api.router, viewer.router, _public):
+    app.state.gateway = Gateway(project)
+    app.state.mcp = None
+    for router in (api.router, asking_api.router, viewer.router, _public):
         app.include_router(router)
+    if find_spec("mcp"):
+        from nl2sql_assets.service.mcp_http import McpEndpoint
+
+        app.state.mcp = McpEndpoint(app.state.gateway)
+        app.add_route("/mcp", app.state.mcp, methods=["POST"], include_in_schema=False)
     handle_problems(app)
     app.add_middleware(_WithHeaders)
     return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(app.state.gateway.running())
+        if app.state.mcp:
+            await stack.enter_async_context(app.state.mcp.running())
+        yield
 
 
 class _WithHeaders:

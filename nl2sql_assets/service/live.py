@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from nl2sql_assets.errors import Nl2sqlError
+from nl2sql_assets.errors import ConfigError, Nl2sqlError
 from nl2sql_assets.project.folder import CONFIG_FILE, Project
 from nl2sql_assets.service.tokens import Tokens
 from nl2sql_assets.storage.workspace import Workspace
@@ -22,13 +22,14 @@ class Snapshot:
 class LiveProject:
     """Refuses a faulty config at first. Later, a config that does not load leaves the last good one in force."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.expanduser().resolve()
+    def __init__(self, folder: Path, *, uses_tokens: bool = True) -> None:
+        self._uses_tokens = uses_tokens
+        self.folder = folder.expanduser().resolve()
         self._lock = threading.Lock()
         self._seen = self._file_versions()
         self._snapshot = self._load()
         self.is_stale = False
-        if problems := self._snapshot.tokens.problems:
+        if problems := self._token_problems():
             raise problems[0]
 
     def current(self) -> Snapshot:
@@ -46,18 +47,21 @@ class LiveProject:
             log.error("%s The previous tenants and tokens stay in force.", error)
             return
         self.is_stale = False
-        for problem in self._snapshot.tokens.problems:
+        for problem in self._token_problems():
             log.error("%s Until then, that token is refused.", problem)
 
+    def _token_problems(self) -> list[ConfigError]:
+        return self._snapshot.tokens.problems if self._uses_tokens else []
+
     def _load(self) -> Snapshot:
-        project = Project(self._folder)
+        project = Project(self.folder)
         workspace = Workspace(project)
         # Built now, so that wrong store settings are a fault of the config and not of some later call.
         _ = workspace.artifacts
         return Snapshot(workspace, Tokens(project))
 
     def _file_versions(self) -> list[tuple[int, ...]]:
-        return [_version(self._folder / name) for name in (CONFIG_FILE, ".env")]
+        return [_version(self.folder / name) for name in (CONFIG_FILE, ".env")]
 
 
 def _version(path: Path) -> tuple[int, ...]:

@@ -8,19 +8,27 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from nl2sql_assets.errors import ConfigError, Nl2sqlError, ResultNotFound
+from nl2sql_assets.errors import ConfigError, ErrorDetail, Nl2sqlError, ResultNotFound
 from nl2sql_assets.service.access import Caller, TenantNotNamed, Unauthorized, identify
+from nl2sql_assets.service.refusals import NOT_FOUND, Refusal, RefusalBody
 from nl2sql_assets.service.rendering import render
 
 log = logging.getLogger(__name__)
 _EXPECTED = (Unauthorized, TenantNotNamed, RequestValidationError, HTTPException, Nl2sqlError)
-_NOT_FOUND = "Result not found: this tenant has no such request or result, or it was purged. Check the ids."
 _NO_TOKEN = "A valid token is needed. Send it as 'Authorization: Bearer TOKEN', or in a browser as the password."
+_CODES = {401: "unauthorized", 404: ResultNotFound.code}
 
 
 def handle_problems(app: FastAPI) -> None:
+    app.add_exception_handler(Refusal, _refuse)
     for kind in _EXPECTED:
         app.add_exception_handler(kind, _answer)
+
+
+def _refuse(_: Request, refusal: Exception) -> Response:
+    assert isinstance(refusal, Refusal)
+    headers = {"Retry-After": "1"} if refusal.status == 429 else None
+    return JSONResponse(refusal.body.model_dump(), refusal.status, headers)
 
 
 def _answer(request: Request, error: Exception) -> Response:
@@ -44,6 +52,9 @@ def _answer(request: Request, error: Exception) -> Response:
 
 def _response(request: Request, error: Exception, caller: Caller | None) -> Response:
     status, message = _describe(error)
+    if _is_asking(request):
+        reason = ErrorDetail(_CODES.get(status, "invalid_call"), None, message)
+        return JSONResponse(RefusalBody(detail=message, errors=[reason]).model_dump(), status)
     if request.scope["path"].startswith(("/api/", "/health", "/openapi.json")):
         return JSONResponse({"detail": message}, status)
     if isinstance(error, TenantNotNamed):
@@ -52,11 +63,15 @@ def _response(request: Request, error: Exception, caller: Caller | None) -> Resp
     return render(request, "problem.html", caller, status, title=HTTPStatus(status).phrase, message=message)
 
 
+def _is_asking(request: Request) -> bool:
+    return request.scope["path"] == "/mcp" or "asking" in getattr(request.scope.get("route"), "tags", ())
+
+
 def _describe(error: Exception) -> tuple[int, str]:
     if isinstance(error, Unauthorized):
         return 401, _NO_TOKEN
     if isinstance(error, ResultNotFound):
-        return 404, _NOT_FOUND
+        return 404, NOT_FOUND
     if isinstance(error, TenantNotNamed):
         return 400, "No tenant is named. Add ?tenant=ID to the address."
     if isinstance(error, HTTPException):

@@ -10,10 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import uvicorn
+from anyio import to_thread
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.service.app import create_app
 from nl2sql_assets.service.downloads import PIECE_BYTES, STALL_SECONDS
+from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.purging import purging
 
@@ -26,6 +28,7 @@ _LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "loggers": {
         "nl2sql_assets.service": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
+        "nl2sql_assets.engine": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
         "uvicorn": {"handlers": ["stderr"], "level": "WARNING", "propagate": False},
     },
 }
@@ -40,8 +43,9 @@ def serve(folder: Path, host: str, port: int) -> None:
             f"No tenant has a token, so anyone who reaches {host} could read every result. "
             "Set tenants.<id>.token in nl2sql.yaml, or serve on 127.0.0.1."
         )
+    app = create_app(project, loopback_only=loopback_only)
     config = uvicorn.Config(
-        create_app(project, loopback_only=loopback_only),
+        app,
         log_config=_LOGGING,
         access_log=False,
         server_header=False,
@@ -51,7 +55,18 @@ def serve(folder: Path, host: str, port: int) -> None:
     # uvicorn raises the signal again once it has shut down.
     with _listen(family, address, port) as listener, suppress(KeyboardInterrupt), purging(project):
         log.info("Serving results at http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-        uvicorn.Server(config).run([listener])
+        _Server(config, app.state.gateway).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, gateway: Gateway) -> None:
+        super().__init__(config)
+        self._gateway = gateway
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # First, so that those who wait for a request are told of its end before their connections close.
+        await to_thread.run_sync(self._gateway.stop)
+        await super().shutdown(sockets)
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, str]:

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import psutil
 import uvicorn
 
 from nl2sql_assets.project.folder import Project
@@ -58,17 +59,23 @@ class Client:
         self.url = f"http://127.0.0.1:{port}"
 
     @contextmanager
-    def open(self, path, token=None, method="GET", **headers):
+    def open(self, path, token=None, method="GET", body=None, **headers):
         if token is not None:
             headers["Authorization"] = f"Bearer {token}".encode()
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
-            connection.request(method, path, headers=headers)
+            connection.request(method, path, body, headers)
             with connection.getresponse() as response:
                 yield response
 
     def get(self, path, token=None, **options):
         with self.open(path, token, **options) as response:
             return Answer(response.status, response.headers, response.read())
+
+    def post(self, path, body=b"", token=None, content_type="application/json"):
+        """A dict is sent as JSON, bytes as they are, and a list of bytes in chunks."""
+        body = json.dumps(body).encode() if isinstance(body, dict) else body
+        headers = {"Content-Type": content_type} if content_type else {}
+        return self.get(path, token, method="POST", body=body, **headers)
 
 
 @contextmanager
@@ -96,3 +103,9 @@ class ServeCommand(Server):
 
     def command(self):
         return [COMMAND, "--project", str(self.project), "serve", "--port", str(self.port)]
+
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
+
+    def log(self):
+        return (self.folder / "server.log").read_text()

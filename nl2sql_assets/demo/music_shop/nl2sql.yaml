@@ -8,13 +8,27 @@ datasources:
   shop:
     url: sqlite:///shop.db
     timeout_seconds: 60
+    # Whatever SQL a tenant sends, it sees these tables, and of the orders only its own.
+    tables:
+      orders: {where: "tenant = :tenant_id", description: One row an order of an album.}
+      albums: {description: The albums on sale. genre_id is a genre's id.}
+      genres:
+      last_month_prices: {description: Each album's price a month ago.}
   help_desk:
     url: sqlite:///help_desk.db
+    tables:
+      tickets: {where: "tenant = :tenant_id", description: Questions about the shop's orders. status is open or closed.}
   # The commands serve this made-up API themselves while they run in the demo's folder.
   carriers:
     base_url: http://127.0.0.1:8765
 
+service:
+  # `serve` and `mcp` run the plans that they are sent.
+  runs: adhoc
+  workers: 2
+
 storage:
+  history_days: 30
   results:
     type: local
     max_age_days: 7

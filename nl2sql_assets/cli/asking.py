@@ -1,0 +1,73 @@
+"""status, cancel and catalog."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from nl2sql_assets.cli.options import json_option, tenant_option, workspace
+from nl2sql_assets.cli.output import print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from nl2sql_assets.engine import Engine
+    from nl2sql_assets.runtime.status import Status
+
+
+@click.command()
+@click.argument("request")
+@tenant_option
+@click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait this long for its end.")
+@json_option
+def status(request: str, tenant: str, wait: float, as_json: bool) -> None:
+    """Show what has become of a request, however it was started."""
+    _show(_engine().status(request, tenant=tenant, wait_seconds=wait), as_json)
+
+
+@click.command()
+@click.argument("request")
+@tenant_option
+@json_option
+def cancel(request: str, tenant: str, as_json: bool) -> None:
+    """Stop a queued or running request, in whichever process it is."""
+    _show(_engine().cancel(request, tenant=tenant), as_json)
+
+
+@click.command()
+@tenant_option
+@json_option
+def catalog(tenant: str, as_json: bool) -> None:
+    """Show the tables and saved plans that a tenant's own plans may use."""
+    found = _engine().catalog(tenant)
+    if as_json:
+        print_json(found)
+        return
+    tables = [
+        [name, table_name, ", ".join(column.name for column in table.columns), table.description or ""]
+        for name, datasource in found.datasources.items()
+        for table_name, table in datasource.tables.items()
+    ]
+    print_table(["datasource", "table", "columns", "description"], tables)
+    for name, datasource in found.datasources.items():
+        if datasource.error:
+            click.echo(printable(f"{name}: {datasource.error}"))
+    click.echo()
+    plans = [[name, ", ".join(plan.parameters), plan.description or ""] for name, plan in found.plans.items()]
+    print_table(["plan", "parameters", "description"], plans)
+
+
+def _engine() -> "Engine":
+    from nl2sql_assets.engine import Engine
+
+    return click.get_current_context().with_resource(Engine(workspace()))
+
+
+def _show(found: "Status", as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    click.echo(f"Request {found.request_id} of tenant {found.tenant_id}: {found.state}.\n")
+    nodes = [[node_id, node.state, "" if node.rows is None else node.rows] for node_id, node in found.nodes.items()]
+    print_table(["node", "state", "rows"], nodes, [False, False, True])
+    for error in found.errors:
+        click.echo(printable(f"{error.code}: {error.message}"))
+    for warning in found.warnings:
+        click.echo(printable(f"Warning: {warning}"))

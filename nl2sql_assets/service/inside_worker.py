@@ -1,0 +1,74 @@
+"""What runs inside one of the service's worker processes. The service itself never imports this."""
+
+import gc
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import pyarrow as pa
+
+from nl2sql_assets.combine.run import Settings, bind_combine
+from nl2sql_assets.engine.runner import Runner
+from nl2sql_assets.project.from_mapping import plan_from_mapping
+from nl2sql_assets.runtime.admission import load
+from nl2sql_assets.runtime.request import unknown_request
+from nl2sql_assets.service.live import LiveProject
+from nl2sql_assets.storage.state.requests import RunKey
+
+# What a first request would otherwise import.
+_MODULES = (
+    "nl2sql_assets.sources.sql.source",
+    "nl2sql_assets.databases.postgres.reader",
+    "nl2sql_assets.databases.mysql.reader",
+    "nl2sql_assets.databases.sqlite.reader",
+    "sqlglot.dialects.postgres",
+    "sqlglot.dialects.mysql",
+    "sqlglot.dialects.sqlite",
+)
+_SAMPLE_PLAN = {
+    "dialect": "duckdb",
+    "sub_queries": {"numbers": {"datasource": "none", "sql": "SELECT 1 AS n"}},
+    "combine": {"stacked": {"union": ["numbers"]}, "total": {"sql": "SELECT sum(n) AS n FROM stacked"}},
+}
+
+
+def warm_up(folder: Path, dead_runs: list[str]) -> None:
+    runner = _runners(folder).current()
+    for run_id in dead_runs:
+        runner.launcher.history.close(run_id)
+    runner.launcher.history.close_dead_runs()
+    runner.launcher.job(None).get_job_snapshot_id()
+    for module in _MODULES:
+        import_module(module)
+    if runner.workspace.project.config.execution.executor == "in_process":
+        bind_combine(plan_from_mapping(_SAMPLE_PLAN), {"numbers": pa.schema({"n": pa.int64()})}, Settings({}))
+    # What is loaded by now lives to the end, so the collector need not go over it during each request.
+    gc.collect()
+    gc.freeze()
+
+
+def run(folder: Path, key: RunKey) -> None:
+    runner = _runners(folder).current()
+    record = runner.workspace.requests.of_run(key)
+    request = load(runner.workspace, runner.plans.of_record(record), key) if record else None
+    if request is None:
+        raise unknown_request(key.tenant_id, key.request_id)
+    runner.execute(request)
+
+
+class _Runners:
+    """One runner for as long as the config stays as it is."""
+
+    def __init__(self, folder: Path) -> None:
+        self._project = LiveProject(folder, uses_tokens=False)
+        self._runner = Runner(self._project.current().workspace)
+
+    def current(self) -> Runner:
+        workspace = self._project.current().workspace
+        if workspace is not self._runner.workspace:
+            self._runner.close()
+            self._runner = Runner(workspace)
+        return self._runner
+
+
+_runners = cache(_Runners)

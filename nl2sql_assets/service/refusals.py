@@ -1,0 +1,85 @@
+"""Errors as a tenant may read them. The operator's paths, hosts, variables and config go to the log instead."""
+
+import logging
+import re
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from nl2sql_assets import errors
+from nl2sql_assets.errors import ErrorDetail, Nl2sqlError
+from nl2sql_assets.project.folder import Project
+
+log = logging.getLogger(__name__)
+NOT_FOUND = "Result not found: this tenant has no such request or result, or it was purged. Check the ids."
+_IN_THE_LOG = "The operator finds the cause in the log."
+_GENERIC_WORDS = {
+    errors.StoreError.code: f"Storage failed, and the plan is not at fault. Try again later. {_IN_THE_LOG}",
+    errors.ConnectionLost.code: f"A datasource cannot be reached, and the plan is not at fault. Try again later. "
+    f"{_IN_THE_LOG}",
+    errors.SinkError.code: f"Rows could not be written to their table. {_IN_THE_LOG}",
+    errors.QuotaExceeded.code: "This tenant has stored as much as its quota allows. "
+    "Ask again when older results have expired, or have the operator raise the quota.",
+    Nl2sqlError.code: f"The service failed, or is not set up for this. The plan is not at fault. {_IN_THE_LOG}",
+}
+# These come with the code of a plan's own mistakes, but are about how the operator has set a datasource up.
+_ABOUT_THE_SETUP = re.compile(
+    r"nl2sql\.yaml(, line \d+)?: |The (URL|file) of |the URL of datasource |No driver for |refused a setting: "
+    r"|The setting |the entry '.*' in the datasource's tables "
+)
+_STATUSES = {
+    errors.ConfigError.code: 422,
+    errors.QuotaExceeded.code: 422,
+    errors.RequestRefused.code: 409,
+    errors.TooManyWaiting.code: 429,
+}
+
+
+class RefusalBody(BaseModel):
+    detail: str
+    errors: list[ErrorDetail] = []
+
+
+class Refusal(Exception):
+    """A call that is not carried out, with its HTTP status and words that its tenant may read."""
+
+    def __init__(self, status: int, code: str, message: str, node_id: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = RefusalBody(detail=message, errors=[ErrorDetail(code, node_id, message)])
+
+
+def refusal_for(error: Exception, project: Project, tenant_id: str) -> Refusal:
+    if isinstance(error, errors.ResultNotFound):
+        return Refusal(404, error.code, NOT_FOUND)
+    if isinstance(error, RecursionError):
+        return Refusal(422, errors.ConfigError.code, "The plan or a parameter is nested too deeply. Flatten it.")
+    if not isinstance(error, Nl2sqlError):
+        log.error("A call of tenant %s failed.", tenant_id, exc_info=error)
+        return Refusal(500, Nl2sqlError.code, _GENERIC_WORDS[Nl2sqlError.code])
+    told = for_tenant(error.detail(), project, f"Tenant {tenant_id}")
+    return Refusal(_STATUSES.get(told.code, 503), told.code, told.message, told.node_id)
+
+
+def for_tenant(error: ErrorDetail, project: Project, subject: str, *, is_operators: bool = False) -> ErrorDetail:
+    """`subject` starts the line in the log. `is_operators` says that the tenant did not ask for the request."""
+    told = _reworded(error, project, is_operators)
+    if told != error:
+        log.error("%s: %s", subject, error.message)
+    return told
+
+
+def catalog_error(message: str, subject: str) -> str:
+    log.error("%s: %s", subject, message)
+    return f"Its tables cannot be listed just now. Try again later. {_IN_THE_LOG}"
+
+
+def _reworded(error: ErrorDetail, project: Project, is_operators: bool) -> ErrorDetail:
+    if error.code in _GENERIC_WORDS:
+        return replace(error, message=_GENERIC_WORDS[error.code])
+    folders = (f"{project.folder}/", f"{project.storage_path}/")
+    if _ABOUT_THE_SETUP.search(error.message) or any(folder in error.message for folder in folders):
+        return ErrorDetail(Nl2sqlError.code, error.node_id, _GENERIC_WORDS[Nl2sqlError.code])
+    if is_operators and error.code in (errors.SourceError.code, errors.ConfigError.code):
+        return replace(error, message=f"A step of the operator's plan failed. {_IN_THE_LOG}")
+    return error
