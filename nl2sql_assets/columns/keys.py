@@ -1,5 +1,6 @@
 """The values that one sub-query hands to another. They are row data, and belong in no message."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -30,3 +31,7 @@ class Keys:
             # Python has no type for these.
             values = as_text(values)
         return list(values.to_pylist())
+
+
+def with_keys_as_lists(parameters: Mapping[str, object]) -> dict[str, object]:
+    return {name: value.as_list() if isinstance(value, Keys) else value for name, value in parameters.items()}

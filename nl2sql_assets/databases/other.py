@@ -1,4 +1,4 @@
-"""object other database that SQLAlchemy has a dialect for. Columns are typed from their values."""
+"""Any other database that SQLAlchemy has a dialect for. Columns are typed from their values."""
 
 from collections.abc import Iterator
 from uuid import UUID
@@ -7,6 +7,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from nl2sql_assets.columns.intake import from_python
+from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.databases.connections import create_engine
 from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of, marked_batch
@@ -28,7 +29,8 @@ class OtherReader(Reader):
             values[name := f"p{len(values)}"] = value
             return f" :{name} "
 
-        text = self.query.statement.bind(self.query.parameters, mark, lambda part: part.replace(":", r"\:"))
+        parameters = with_keys_as_lists(self.query.parameters)
+        text = self.query.statement.bind(parameters, mark, lambda part: part.replace(":", r"\:"))
         streaming = self.connection.execution_options(stream_results=True)
         self.result = streaming.execute(sa.text(text).bindparams(**values))
 

@@ -1,7 +1,7 @@
 """What the readers of all databases share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -12,10 +12,12 @@ from typing import TypeAlias
 import pyarrow as pa
 import sqlalchemy as sa
 
+from nl2sql_assets.columns.keys import Keys
+from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.sql.statement import Statement
+from nl2sql_assets.sql.statement import Placeholder, Statement
 from nl2sql_assets.streaming.batches import SourceReport
 
 Put: TypeAlias = Callable[[pa.RecordBatch], None]
@@ -27,6 +29,10 @@ CHUNK_ROWS = 1000
 BATCH_BYTES = 4 << 20
 # Weighing every row would slow all reading, so one in this many is weighed. A prime keeps out of step with patterns.
 _SAMPLE_EVERY = 31
+# Each use of an input puts all of its values into the statement.
+_MOST_KEY_USES = 100
+_MOST_KEYS = 4_000_000
+_MOST_KEY_BYTES = 256_000_000
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,33 @@ class Query:
     datasource: Datasource
     url: sa.URL
     statement: Statement
+    # With the inputs, as Keys.
     parameters: Mapping[str, object]
     batch_size: int
     cap: int | None
     report: SourceReport
+    # The parameters that are lower bounds, for which a value that is too low loses no row.
+    watermarks: Collection[str] = ()
+
+    def key_uses(self) -> dict[Placeholder, Keys]:
+        """The places where the statement names an input."""
+        values = {placeholder: self.parameters.get(placeholder.name) for placeholder in self.statement.placeholders}
+        uses = {placeholder: keys for placeholder, keys in values.items() if isinstance(keys, Keys)}
+        count = sum(len(keys.values) for keys in uses.values())
+        size = sum(keys.values.nbytes for keys in uses.values())
+        if len(uses) > _MOST_KEY_USES or count > _MOST_KEYS or size > _MOST_KEY_BYTES:
+            raise SourceError(
+                f"The SQL names its inputs too often: the limits are {_MOST_KEY_USES} times, {_MOST_KEYS:,} values "
+                f"and {_MOST_KEY_BYTES // 10**6} MB in all. Filter once, in a CTE."
+            )
+        return uses
+
+    def without_keys(self) -> dict[str, object]:
+        """The parameters with each input empty, for a statement whose errors and column names may be shown."""
+        return {name: [] if isinstance(value, Keys) else value for name, value in self.parameters.items()}
+
+    def warn(self, warnings: Iterable[ColumnWarning]) -> None:
+        self.report.warnings += [warning for warning in warnings if warning not in self.report.warnings]
 
     @property
     def row_limit(self) -> int | None:

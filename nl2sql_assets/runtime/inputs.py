@@ -15,13 +15,17 @@ from nl2sql_assets.storage.artifacts.models import ArtifactRef
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 MAX_VALUES = 1_000_000
+# For all inputs of one sub-query.
 MAX_BYTES = 128_000_000
 _NARROW_IT = "Narrow that sub-query, or read both whole and join them."
 
 
 def read_inputs(files: StoredFiles, query: SubQuery, upstream: Mapping[str, Reference]) -> dict[str, Keys]:
     sources = query.input_columns()
-    keys = {source: _keys(files, source, upstream[source.node_id].artifact) for source in set(sources.values())}
+    keys: dict[InputColumn, Keys] = {}
+    for source in dict.fromkeys(sources.values()):
+        room = MAX_BYTES - sum(each.values.nbytes for each in keys.values())
+        keys[source] = _keys(files, source, upstream[source.node_id].artifact, room)
     return {name: keys[source] for name, source in sources.items()}
 
 
@@ -37,7 +41,7 @@ def check_input_column(source: InputColumn, names: Collection[str]) -> None:
         )
 
 
-def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef) -> Keys:
+def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef, room: int) -> Keys:
     # An API that gave no record has shown none of its columns.
     if artifact.row_count == 0 and not artifact.columns:
         return Keys(str(source))
@@ -49,11 +53,11 @@ def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef) -> Key
         if pa.types.is_list(field.type):
             raise SourceError(f"The input {source} is a {type_name(field.type)}. Select its items as rows.")
         arrays = (batch.column(source.column) for batch in file.batches(columns=[source.column]))
-        values = _distinct(arrays, field.type, source)
+        values = _distinct(arrays, field.type, source, room)
     return Keys(str(source), values.sort(), origin_of(field))
 
 
-def _distinct(arrays: Iterable[pa.Array], kind: pa.DataType, source: InputColumn) -> pa.Array:
+def _distinct(arrays: Iterable[pa.Array], kind: pa.DataType, source: InputColumn, room: int) -> pa.Array:
     """Holds at most twice the limits, however many rows there are."""
     found = pa.array([], kind)
     pending: list[pa.Array] = []
@@ -64,15 +68,15 @@ def _distinct(arrays: Iterable[pa.Array], kind: pa.DataType, source: InputColumn
         rows += len(pending[-1])
         size += pending[-1].nbytes
         if rows > MAX_VALUES or size > MAX_BYTES:
-            found = _merged([found, *pending], source)
+            found = _merged([found, *pending], source, room)
             pending, rows, size = [], 0, 0
-    return _merged([found, *pending], source)
+    return _merged([found, *pending], source, room)
 
 
-def _merged(arrays: list[pa.Array], source: InputColumn) -> pa.Array:
+def _merged(arrays: list[pa.Array], source: InputColumn, room: int) -> pa.Array:
     values = pa.chunked_array(arrays).unique()
     if len(values) > MAX_VALUES:
         raise SourceError(f"The input {source} has more than {MAX_VALUES:,} distinct values. {_NARROW_IT}")
-    if values.nbytes > MAX_BYTES:
-        raise SourceError(f"The values of the input {source} take more than {MAX_BYTES // 10**6} MB. {_NARROW_IT}")
+    if values.nbytes > room:
+        raise SourceError(f"With {source}, the inputs take more than {MAX_BYTES // 10**6} MB. {_NARROW_IT}")
     return values

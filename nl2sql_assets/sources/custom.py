@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 import pyarrow as pa
 
 from nl2sql_assets.columns.intake import as_batches
+from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.databases.reader import Put
 from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SourceError
 from nl2sql_assets.project.datasource import Datasource
@@ -45,9 +46,9 @@ def read_custom(datasource: Datasource, sql: str, parameters: Mapping[str, objec
     def results(adapter: object) -> Iterator[object]:
         try:
             if hasattr(adapter, "execute_batches"):
-                yield from adapter.execute_batches(sql, dict(parameters), batch_size)
+                yield from adapter.execute_batches(sql, with_keys_as_lists(parameters), batch_size)
             elif hasattr(adapter, "execute"):
-                yield adapter.execute(sql, dict(parameters))
+                yield adapter.execute(sql, with_keys_as_lists(parameters))
         except Nl2sqlError:
             raise
         except Exception as error:

@@ -90,8 +90,17 @@ class Statement:
     def without_parameters(self) -> str:
         return self.bind(dict.fromkeys(self.parameter_names), lambda value: "NULL")
 
-    def bind(self, values: Mapping[str, Any], mark: Callable[[Any], str], literal: Callable[[str], str] = str) -> str:
-        """The text with `mark(value)`, a driver's marker, for each value, and `literal` applied to the rest."""
+    def bind(
+        self,
+        values: Mapping[str, Any],
+        mark: Callable[[Any], str],
+        literal: Callable[[str], str] = str,
+        written: Mapping[Placeholder, str] | None = None,
+    ) -> str:
+        """The text with `mark(value)`, a driver's marker, for each value, and `literal` applied to the rest.
+
+        `written` has finished SQL for some placeholders. It takes the place of their `[NOT] IN` too.
+        """
         parts, position = [], 0
         for placeholder in self.placeholders:
             if placeholder.name not in values:
@@ -99,9 +108,11 @@ class Statement:
             value = values[placeholder.name]
             start, end = placeholder.membership or (placeholder.start, placeholder.end)
             parts.append(literal(self.text[position:start]))
-            if placeholder.membership:
+            if written and placeholder in written:
+                parts.append(written[placeholder])
+            elif placeholder.membership:
                 items = value if isinstance(value, list | tuple) else [value]
-                parts.append(self._membership([mark(item) for item in items], placeholder.negated))
+                parts.append(self.membership([mark(item) for item in items], placeholder.negated))
             else:
                 parts.append(mark(value))
             position = end
@@ -115,7 +126,7 @@ class Statement:
     def _is_parameter(self, before: Token, colon: Token) -> bool:
         return True
 
-    def _membership(self, marks: list[str], negated: bool) -> str:
+    def membership(self, marks: list[str], negated: bool) -> str:
         operator = "NOT IN" if negated else "IN"
         if marks or self.dialect == "sqlite":
             return f"{operator} ({', '.join(marks)})"

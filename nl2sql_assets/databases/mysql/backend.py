@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pymysql
 import sqlalchemy as sa
+from pymysql.constants import ER
 from sqlalchemy.util import coerce_kw_type
 
 from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
@@ -29,8 +30,21 @@ class MySqlBackend(Backend):
 
 
 def open_connection(url: sa.URL) -> pymysql.Connection:
+    """The server compares a password's bytes. Its own clients send UTF-8, and PyMySQL's other users Latin-1."""
+    password = url.password or url_option(url, "password") or ""
+    try:
+        return _connect(url, "utf-8")
+    except pymysql.OperationalError as error:
+        differs_in_latin_1 = not password.isascii() and max(password) <= "\xff"
+        if error.args[0] != ER.ACCESS_DENIED_ERROR or not differs_in_latin_1:
+            raise
+    return _connect(url, "latin-1")
+
+
+def _connect(url: sa.URL, password_encoding: str) -> pymysql.Connection:
     tls_options = {name: value for name in tls.OPTIONS if (value := url_option(url, name))}
     arguments = _arguments(url.difference_update_query([*tls.OPTIONS, "timezone"]))
+    arguments["password"] = str(arguments.get("password", "")).encode(password_encoding)
     if tls.switch(tls_options, "ssl_disabled"):
         connection = pymysql.Connection(**arguments, ssl_disabled=True)
     elif tls_options.keys() - {"ssl_disabled"}:
@@ -52,8 +66,6 @@ def open_connection(url: sa.URL) -> pymysql.Connection:
 def _arguments(url: sa.URL) -> dict[str, object]:
     _, given = url.get_dialect()(dbapi=pymysql).create_connect_args(url)  # type: ignore[call-arg]
     arguments = {"connect_timeout": CONNECT_SECONDS, **given, "charset": "utf8mb4", "defer_connect": True}
-    # The driver would send Latin-1, where the server's own clients send UTF-8.
-    arguments["password"] = arguments.get("password", "").encode()
     coerce_kw_type(arguments, "autocommit", bool)
     coerce_kw_type(arguments, "max_allowed_packet", int)
     return arguments

@@ -1,6 +1,6 @@
 """MySQL and MariaDB through an unbuffered cursor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import pyarrow as pa
@@ -13,11 +13,13 @@ from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.databases.mysql.backend import open_connection
 from nl2sql_assets.databases.mysql.instants import NO_LIMIT, with_instants_in_utc
+from nl2sql_assets.databases.mysql.keys import KeyLists
 from nl2sql_assets.databases.mysql.killing import SessionKiller
 from nl2sql_assets.databases.mysql.types import decode, is_instant, known_type, origin, warnings_for
 from nl2sql_assets.databases.mysql.zones import session_zone
 from nl2sql_assets.databases.reader import Put, Query, Reader, Row, columns_of, marked_batch
 from nl2sql_assets.errors import SourceError
+from nl2sql_assets.sql.statement import Placeholder
 
 _CONNECTION_KILLED = 1927
 _LOST = (0, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST, ER.SERVER_SHUTDOWN, _CONNECTION_KILLED)
@@ -47,6 +49,7 @@ _MAY_BE_EARLY = (
     "MySQL computes in local time, so an instant in the hour that the zone repeats may be an hour early. "
     "Compute on UNIX_TIMESTAMP(…), or set time_zone to UTC."
 )
+_READ_AGAIN = "MySQL compares local times, and '{}' is in an hour that the zone repeats. That hour is read again."
 
 
 class MySqlReader(Reader):
@@ -58,6 +61,7 @@ class MySqlReader(Reader):
         self._killer = SessionKiller(query.url, self.driver)
         self._is_mariadb = "MariaDB" in self.driver.get_server_info()
         self._rows_decoded = 0
+        self._holds_keys = False
         # The places of instants that the server has worked out by way of local time.
         self._computed_instants: list[int] = []
 
@@ -69,11 +73,17 @@ class MySqlReader(Reader):
     def start(self) -> None:
         self._prepare_session()
         sql = self._bound()
-        described = [] if self.zone.is_utc else self._describe(sql)
-        if any(map(is_instant, described)):
+        has_inputs = bool(self.query.key_uses())
+        described = self._describe(sql) if has_inputs or not self.zone.is_utc else []
+        if has_inputs:
+            sql = self._with_keys()
+        if not self.zone.is_utc and any(map(is_instant, described)):
             self._execute_in_utc(sql, described)
         else:
             self._execute(sql)
+        # The server names a column after its SQL, and that may now hold an input's values.
+        for field, original in zip(self.fields, described, strict=False):
+            field.name = original.name
         self.query.report.warnings += warnings_for(self.fields)
 
     def read(self, put: Put) -> None:
@@ -115,7 +125,7 @@ class MySqlReader(Reader):
             return self.failed_on_a_row(type(error).__name__)
         if code in _LOST:
             return self.lost()
-        if code in _ABOUT_THE_SQL:
+        if code in _ABOUT_THE_SQL and not self._holds_keys:
             return self.refused(" ".join(str(error.args[1]).split()))
         if code == ER.UNKNOWN_TIME_ZONE:
             return SourceError(
@@ -137,7 +147,6 @@ class MySqlReader(Reader):
     def _execute_in_utc(self, sql: str, described: list[FieldDescriptorPacket]) -> None:
         self._execute(with_instants_in_utc(sql, self.query, described, self._is_mariadb))
         for place, (field, original) in enumerate(zip(self.fields, described, strict=True)):
-            field.name = original.name
             if is_instant(original):
                 field.type_code = original.type_code
                 if not self._is_mariadb and not original.org_table:
@@ -150,7 +159,16 @@ class MySqlReader(Reader):
                 self._computed_instants.remove(place)
                 self.query.report.warnings.append(ColumnWarning(self.fields[place].name, _MAY_BE_EARLY))
 
-    def _bound(self) -> str:
+    def _with_keys(self) -> str:
+        lists = KeyLists(self.query, self.driver, self.zone, self._describe)
+        sql = self._bound(lists.written())
+        lists.make_room(sql)
+        self._holds_keys = True
+        return sql
+
+    def _bound(self, key_lists: Mapping[Placeholder, str] | None = None) -> str:
+        """Without `key_lists`, each input is empty."""
+
         def literal(value: object) -> str:
             if isinstance(value, dict | list):
                 value = json_text(value)
@@ -158,7 +176,13 @@ class MySqlReader(Reader):
                 value = self.zone.parameter(value)
             return f" {self.driver.escape(value)}"
 
-        return self.query.statement.bind(self.query.parameters, literal)
+        parameters = self.query.without_keys()
+        for name in set(self.query.watermarks) & set(self.query.statement.parameter_names):
+            mark = parameters.get(name)
+            if isinstance(mark, datetime) and mark.tzinfo and self.zone.repeats(mark):
+                parameters[name] = self.zone.before_repeat(mark)
+                self.query.warn([ColumnWarning(None, _READ_AGAIN.format(name))])
+        return self.query.statement.bind(parameters, literal, written=key_lists)
 
     def _describe(self, sql: str) -> list[FieldDescriptorPacket]:
         """Preparing a statement tells its columns and runs nothing. The driver has no call for it."""

@@ -30,6 +30,14 @@ class SessionZone:
         local = local_time(instant, self.rules)
         return self.rules.utcoffset(local.replace(fold=0)) != self.rules.utcoffset(local.replace(fold=1))
 
+    def before_repeat(self, instant: datetime) -> datetime:
+        """For an instant whose time the clock shows twice: the start of the last minute before all such times."""
+        first = local_time(instant, self.rules).replace(tzinfo=self.rules, fold=0, second=0, microsecond=0)
+        earlier = first.astimezone(UTC)
+        while self.repeats(earlier):
+            earlier -= timedelta(minutes=1)
+        return earlier
+
     def parameter(self, instant: datetime) -> datetime:
         """A zoned parameter, as the server must be given it."""
         if self.repeats(instant):

@@ -1,7 +1,7 @@
 """PostgreSQL through a server-side cursor."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import psycopg2
 import pyarrow as pa
@@ -11,6 +11,7 @@ from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.databases.postgres.backend import open_connection
 from nl2sql_assets.databases.postgres.cancelling import canceller
+from nl2sql_assets.databases.postgres.keys import KeyArrays
 from nl2sql_assets.databases.postgres.session import begin, choose_encoding, session_zone
 from nl2sql_assets.databases.postgres.types import describe
 from nl2sql_assets.databases.reader import (
@@ -25,6 +26,7 @@ from nl2sql_assets.databases.reader import (
     weight,
 )
 from nl2sql_assets.errors import SourceError
+from nl2sql_assets.sql.statement import Placeholder
 
 # SQLSTATEs whose messages are about the session or the server, never about a row.
 _NOT_ABOUT_ROWS = ("25", "42501", "53", "55", "57", "58")
@@ -37,7 +39,8 @@ _FIRST_FETCH_ROWS = 100
 
 class PostgresReader(Reader):
     _sql = b""
-    _planned = False
+    # Whether the server's messages may quote a row, or an input's value.
+    _may_quote_rows = False
 
     def __init__(self, query: Query) -> None:
         self.query = query
@@ -63,11 +66,15 @@ class PostgresReader(Reader):
         choose_encoding(self.driver, self.query.datasource)
         self.encoding = encodings[self.driver.encoding]
         # Before the settings change: the driver quotes by those that the connection began with.
-        self._sql = self._bound()
+        arrays = KeyArrays(self.query)
+        self._sql = self._bound(arrays.gaps())
         begin(self.cursor, self.query)
+        if uses := self.query.key_uses():
+            self._sql = arrays.fill(self.cursor, self._sql)
+            self._may_quote_rows = any(len(keys.values) for keys in uses.values())
         # Plans the query and describes its columns, but does not run it.
         self.cursor.execute(b"DECLARE nl2sql NO SCROLL CURSOR FOR " + self._sql + b"\n; FETCH 0 FROM nl2sql")
-        self._planned = True
+        self._may_quote_rows = True
         if not self.cursor.description:
             raise self.refused("it selects no column")
         oids = [column.type_code for column in self.cursor.description]
@@ -110,7 +117,7 @@ class PostgresReader(Reader):
             return self.conflicted(f"{condition} (SQLSTATE {code})")
         if code == _NOT_IN_ENCODING and self._server_encoding == "SQL_ASCII":
             return self._wrong_encoding()
-        if code.startswith(_NOT_ABOUT_ROWS) or (not self._planned and self._is_about_the_sql(code, message)):
+        if code.startswith(_NOT_ABOUT_ROWS) or (not self._may_quote_rows and self._is_about_the_sql(code, message)):
             hint = error.diag.message_hint if code.startswith("42") else None
             return self.refused(f"{message} ({hint.rstrip('.')})" if hint else message)
         return self.failed_on_a_row(f"{condition} (SQLSTATE {code})")
@@ -130,7 +137,7 @@ class PostgresReader(Reader):
         quoted = re.search(r'"(.+)"', message, re.DOTALL)
         return not code.startswith(_ABOUT_VALUES) or bool(quoted and f"'{quoted[1]}'".encode() in self._sql)
 
-    def _bound(self) -> bytes:
+    def _bound(self, gaps: Mapping[Placeholder, str]) -> bytes:
         values = []
 
         def mark(value: object) -> str:
@@ -138,7 +145,7 @@ class PostgresReader(Reader):
             # Without brackets, -1::text would cast before it negates.
             return " %s" if isinstance(value, str) else " (%s)"
 
-        text = self.query.statement.bind(self.query.parameters, mark, lambda part: part.replace("%", "%%"))
+        text = self.query.statement.bind(self.query.parameters, mark, lambda part: part.replace("%", "%%"), gaps)
         try:
             return bytes(self.cursor.mogrify(text, values) if values else text.replace("%%", "%").encode(self.encoding))
         except UnicodeEncodeError:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from nl2sql_assets.columns.intake import from_text
 from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
-from nl2sql_assets.columns.origins import Origin
+from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.columns.variants import NUMBER, SPELLING, UNFIT, variant, with_items
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
@@ -123,6 +123,12 @@ def describe(cursor: psycopg2.extensions.cursor, zone: str) -> list[PostgresColu
         has_local_times = declared == TIMESTAMPTZ and zone != "UTC"
         columns.append(PostgresColumn(column.name, declared, is_array, has_local_times, _ORIGINS.get(column.type_code)))
     return columns
+
+
+def field_of(oid: int, numeric: pa.DataType) -> pa.Field:
+    """A column of this type, of which no more is known."""
+    kind = numeric if oid == _NUMERIC else _BY_OID.get(oid, pa.string())
+    return marked(pa.field("value", kind), _ORIGINS.get(oid))
 
 
 def _with_readable_instants(text: pa.Array) -> pa.Array:

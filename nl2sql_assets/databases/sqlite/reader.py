@@ -10,28 +10,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import cached_property
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.intake import from_python
+from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.columns.origins import Origin, marked
+from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of, local_time, marked_batch
 from nl2sql_assets.databases.sqlite.backend import open_connection
+from nl2sql_assets.databases.sqlite.declarations import declarations, declared_origin, stored_type
+from nl2sql_assets.databases.sqlite.keys import key_tables
 from nl2sql_assets.errors import SourceError
+from nl2sql_assets.sql.statement import Placeholder
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 # Behind pragma_table_info() and the like, and what full-text search asks for.
 _READING_PRAGMAS = re.compile(r"data_version|page_size|(table|index)_(x?info|list)|foreign_key_list")
-# What a column's values would be stored as, by the first word that its declaration holds.
-_DECLARATIONS = (
-    ("INT|BOOL", pa.int64()),
-    ("CHAR|CLOB|TEXT|DATE|TIME|JSON|UUID|STRING", pa.string()),
-    ("BLOB", pa.binary()),
-    (".", pa.float64()),
-)
-_ORIGINS = {"BOOL": Origin.BOOLEAN, "BOOLEAN": Origin.BOOLEAN, "UUID": Origin.UUID, "GUID": Origin.UUID}
 # A view cannot have parameters. This stands in for them, and can be found again in a column's name.
 _STAND_IN = "'nl2sql parameter'"
 _MACHINE_ZONE = "'localtime' is the zone of the machine that runs the query, as SQLite has no time_zone of its own."
@@ -45,19 +42,19 @@ class SqliteReader(Reader):
         self.driver = open_connection(query.url, writable=False)
 
     def columns(self) -> pa.Schema | None:
-        declarations = self._declarations()
+        declared = self._declarations()
         self._prepare()
-        if not declarations:
+        if not declared:
             return None
-        return pa.schema([marked(pa.field(name, pa.null()), _origin(declared)) for name, declared in declarations])
+        return pa.schema([marked(pa.field(name, pa.null()), declared_origin(kind)) for name, kind in declared])
 
     def start(self) -> None:
-        declarations = [declared for _, declared in self._declarations()]
+        declared = [kind for _, kind in self._declarations()]
         self.cursor = self.driver.execute(*self._prepare())
         self.names = [column[0] for column in self.cursor.description]
-        declarations = declarations or [""] * len(self.names)
-        self.declared = list(map(_stored_type, declarations))
-        self.labels = list(zip(self.names, map(_origin, declarations), strict=True))
+        declared = declared or [""] * len(self.names)
+        self.declared = list(map(stored_type, declared))
+        self.labels = list(zip(self.names, map(declared_origin, declared), strict=True))
         if "'localtime'" in self.query.statement.text.lower():
             self.query.report.warnings.append(ColumnWarning(None, _MACHINE_ZONE))
 
@@ -93,6 +90,10 @@ class SqliteReader(Reader):
         # A value, where there is one, follows a quote or a colon.
         return self.failed_on_a_row(re.split("['\":]", str(error))[0].strip())
 
+    @cached_property
+    def _key_tables(self) -> dict[Placeholder, str]:
+        return key_tables(self.query, self.driver)
+
     def _prepare(self) -> tuple[str, list[object]]:
         """The SQL and its values, checked but not run."""
         values = []
@@ -101,7 +102,7 @@ class SqliteReader(Reader):
             values.append(_bindable(value))
             return " ?"
 
-        text = self.query.statement.bind(self.query.parameters, mark)
+        text = self.query.statement.bind(self.query.parameters, mark, written=self._key_tables)
         # Opening the file read-only does not stop ATTACH or VACUUM INTO.
         self.driver.set_authorizer(_allow_reads)
         self.driver.execute(f"EXPLAIN {text}", values).close()
@@ -109,26 +110,8 @@ class SqliteReader(Reader):
         return text, values
 
     def _declarations(self) -> list[tuple[str, str]]:
-        """Each column's name and declared type. The module hides them, but a view's can be looked up unrun."""
-        text = self.query.statement.bind(self.query.parameters, lambda value: f" {_STAND_IN}")
-        try:
-            self.driver.execute(f"CREATE TEMP VIEW nl2sql_declared AS {text}")
-            columns = self.driver.execute("PRAGMA temp.table_info(nl2sql_declared)").fetchall()
-            self.driver.execute("DROP VIEW temp.nl2sql_declared")
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT):
-                raise
-            return []
-        declarations = []
-        seen = set()
-        for _, name, declaration, *_ in columns:
-            # A view numbers its repeated names, as id:1.
-            unnumbered = re.sub(r":\d+$", "", name)
-            if unnumbered.lower() in seen:
-                name = unnumbered
-            seen.add(name.lower())
-            declarations.append((name.replace(_STAND_IN, "?"), declaration))
-        return declarations
+        text = self.query.statement.bind(self.query.parameters, lambda _: f" {_STAND_IN}", written=self._key_tables)
+        return [(name.replace(_STAND_IN, "?"), declared) for name, declared in declarations(self.driver, text)]
 
 
 class SqliteBulkReader(SqliteReader):
@@ -143,15 +126,6 @@ class SqliteBulkReader(SqliteReader):
         return from_python(values, declared)
 
 
-def _stored_type(declaration: str) -> pa.DataType | None:
-    return next((kind for words, kind in _DECLARATIONS if re.search(words, declaration, re.IGNORECASE)), None)
-
-
-def _origin(declaration: str) -> Origin | None:
-    # SQLite pads no CHAR(n), so trailing spaces there are the value's own.
-    return _ORIGINS.get(declaration.upper())
-
-
 def _allow_reads(action: int, subject: str | None, *_: str | None) -> int:
     allowed = (
         action in _READING
@@ -164,6 +138,8 @@ def _allow_reads(action: int, subject: str | None, *_: str | None) -> int:
 
 def _bindable(value: object) -> object:
     """The value as SQLite's own functions write one of its type."""
+    if isinstance(value, Keys):
+        return json_text(value.as_list())
     if isinstance(value, datetime):
         return local_time(value, UTC).isoformat(" ")
     if isinstance(value, date):

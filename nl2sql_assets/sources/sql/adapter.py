@@ -1,7 +1,7 @@
 """The SQLAlchemy adapter: one read-only statement, streamed as Arrow batches."""
 
 import threading
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import closing, suppress
 from typing import TypeVar
 
@@ -25,11 +25,18 @@ _PATIENCE_SECONDS = 1
 
 
 class SqlAlchemyAdapter:
-    def __init__(self, datasource: Datasource, cap: int | None = None, report: SourceReport | None = None) -> None:
+    def __init__(
+        self,
+        datasource: Datasource,
+        cap: int | None = None,
+        report: SourceReport | None = None,
+        watermarks: Collection[str] = (),
+    ) -> None:
         """With a cap it reads at most one row more, for the caller to cut off."""
         self._datasource = datasource
         self._cap = cap
         self._report = report or SourceReport()
+        self._watermarks = watermarks
 
     def execute(self, sql: str, parameters: Mapping[str, object]) -> pa.Table:
         """The whole result in memory, with the type rule applied."""
@@ -78,7 +85,9 @@ class SqlAlchemyAdapter:
                 f"Datasource '{self._datasource.name}' has settings, which only PostgreSQL takes. Remove them."
             )
         statement = Statement(sql, parser_dialect(scheme))
-        return Query(self._datasource, url, statement, parameters, batch_size, self._cap, self._report)
+        return Query(
+            self._datasource, url, statement, parameters, batch_size, self._cap, self._report, self._watermarks
+        )
 
 
 def _on_own_thread(query: Query, work: Callable[[Reader, Callable[[T], None]], None]) -> Generator[T, None, None]:

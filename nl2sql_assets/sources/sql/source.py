@@ -1,6 +1,6 @@
 """A SQL sub-query's rows, from whichever adapter its datasource has."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -19,13 +19,14 @@ from nl2sql_assets.streaming.batches import Batches, SourceReport, capped, lowes
 class SqlSource:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
+        self._parameters = {**reading.parameters, **reading.inputs}
 
     def columns(self) -> pa.Schema | None:
         reading, datasource = self._reading, self._reading.datasource
         if datasource.settings.adapter:
             return None
-        with within_timeout(datasource), guarded(datasource, reading.query.sql or "", reading.parameters) as query:
-            schema = SqlAlchemyAdapter(datasource).columns(query.sql, query.parameters)
+        with within_timeout(datasource), guarded(datasource, reading.query.sql or "", self._parameters) as query:
+            schema = SqlAlchemyAdapter(datasource, watermarks=reading.watermarks).columns(query.sql, query.parameters)
         if schema is None:
             return None
         return _with_types(schema, reading.query.types)
@@ -34,11 +35,12 @@ class SqlSource:
         reading = self._reading
         return read_sql(
             reading.query.sql or "",
-            reading.parameters,
+            self._parameters,
             reading.datasource,
             max_rows=reading.query.max_rows,
             batch_size=reading.batch_size,
             report=outlets.report,
+            watermarks=reading.watermarks,
         )
 
 
@@ -50,13 +52,14 @@ def read_sql(
     max_rows: int | None,
     batch_size: int,
     report: SourceReport,
+    watermarks: Collection[str] = (),
 ) -> Batches:
     cap = lowest_cap(max_rows, datasource.settings.max_rows)
     with within_timeout(datasource), guarded(datasource, sql, parameters) as query:
         if datasource.settings.adapter:
             batches = read_custom(datasource, query.sql, query.parameters, batch_size)
         else:
-            adapter = SqlAlchemyAdapter(datasource, cap, report)
+            adapter = SqlAlchemyAdapter(datasource, cap, report, watermarks)
             batches = adapter.execute_batches(query.sql, query.parameters, batch_size)
         yield from capped(batches, cap, report)
 

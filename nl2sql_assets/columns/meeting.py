@@ -1,0 +1,132 @@
+"""Keys as values of the column that a database will compare them with, so that they match what a join would match.
+
+Left to itself, one database refuses 'x' for an integer, another takes it for 0, and most take '07' for 7.
+"""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nl2sql_assets.columns.casts import cast_exact
+from nl2sql_assets.columns.keys import Keys
+from nl2sql_assets.columns.names import ColumnWarning, type_name
+from nl2sql_assets.columns.origins import Origin, origin_of
+from nl2sql_assets.columns.spelling import as_text, json_strings, shortest_floats
+
+# The type of a column that takes numbers of any size and scale.
+ANY_NUMBER = pa.decimal256(76, 38)
+_UUID = r"(?i)^\{?([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})\}?$"
+
+
+class Met(NamedTuple):
+    values: pa.Array
+    warnings: list[ColumnWarning]
+
+
+def meet(keys: Keys, column: pa.Field) -> Met:
+    """The values to look for in the column. Keys that cannot equal any of its values are left out."""
+    values, target = keys.plain(), column.type
+    if len(values) == 0 or pa.types.is_null(target):
+        return Met(values, [])
+    wanted = type_name(target)
+    if origin_of(column) == Origin.UUID:
+        fitted, wanted = _uuids(values), "uuid"
+    elif target == pa.string() and values.type != pa.binary():
+        return Met(text_spellings(keys), [])
+    elif target == pa.binary() and keys.origin == Origin.UUID:
+        fitted = _uuid_bytes(_uuids(values))
+    elif target == pa.string():
+        fitted = pa.nulls(len(values), target)
+    else:
+        fitted = _fitted(values, target)
+    if target == ANY_NUMBER:
+        wanted = "a number"
+    return Met(fitted.drop_null(), _warnings(keys, target, wanted, fitted.null_count))
+
+
+def text_spellings(keys: Keys) -> pa.Array:
+    """The usual ways in which a text column holds the keys."""
+    values = keys.plain()
+    text = as_text(values)
+    spellings = [text]
+    if keys.origin == Origin.UUID:
+        spellings.append(uuid_spellings(_uuids(values).drop_null()))
+    elif keys.origin == Origin.PADDED:
+        # The column may be a copy, padding and all.
+        spellings.append(as_text(keys.values))
+    elif pa.types.is_decimal(values.type):
+        spellings.append(without_trailing_zeros(text))
+    elif pa.types.is_floating(values.type):
+        spellings.append(pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0"))
+    elif pa.types.is_boolean(values.type):
+        spellings += [as_text(values.cast(pa.int64())), pc.utf8_slice_codeunits(text, 0, 1)]
+    elif pa.types.is_timestamp(values.type):
+        iso = json_strings(values)
+        for written in (iso, pc.replace_substring(iso, "T", " ")):
+            spellings += [written, *(pc.replace_substring(written, "+00:00", zone) for zone in ("Z", ""))]
+    return pa.chunked_array(spellings).unique()
+
+
+def uuid_spellings(uuids: pa.Array) -> pa.Array:
+    """With and without dashes, in either letter case."""
+    lower = pa.concat_arrays([uuids, pc.replace_substring(uuids, "-", "")])
+    return pa.chunked_array([lower, pc.ascii_upper(lower)]).unique()
+
+
+def without_trailing_zeros(numbers: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(numbers, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+
+
+def _fitted(values: pa.Array, target: pa.DataType) -> pa.Array:
+    """NULL where a value does not fit exactly."""
+    if target == ANY_NUMBER and _is_number(values.type):
+        return values
+    if target == pa.float32():
+        wide = cast_exact(values, pa.float64())
+        narrow = wide.cast(target, safe=False)
+        return pc.if_else(pc.or_(pc.equal(shortest_floats(narrow), wide), pc.is_nan(wide)), narrow, None)
+    if _has_zone(values.type) and not _has_zone(target):
+        values = values.cast(pa.timestamp(values.type.unit))
+    if not pa.types.is_integer(target):
+        return cast_exact(values, target)
+    whole = cast_exact(values, pa.decimal128(20, 0) if target == pa.uint64() else pa.int64())
+    if values.type != pa.string():
+        return whole
+    # '007' and '7' are two keys, so only the second is the number.
+    return pc.if_else(pc.equal(as_text(whole), values), whole, None)
+
+
+def _uuids(values: pa.Array) -> pa.Array:
+    """In their usual spelling, and NULL for any other value."""
+    if values.type == pa.binary():
+        values = pa.array([value.hex() for value in values.to_pylist()], pa.string())
+    if values.type != pa.string():
+        return pa.nulls(len(values), pa.string())
+    usual = pc.ascii_lower(pc.replace_substring_regex(values, _UUID, r"\1-\2-\3-\4-\5"))
+    return pc.if_else(pc.match_substring_regex(values, _UUID), usual, None)
+
+
+def _uuid_bytes(uuids: pa.Array) -> pa.Array:
+    return pa.array([text and bytes.fromhex(text.replace("-", "")) for text in uuids.to_pylist()], pa.binary())
+
+
+def _warnings(keys: Keys, target: pa.DataType, wanted: str, left_out: int) -> list[ColumnWarning]:
+    source = keys.values.type
+    both_temporal = pa.types.is_temporal(source) and pa.types.is_temporal(target)
+    if both_temporal and _has_zone(source) != _has_zone(target):
+        message = f"The input {keys.source} meets a column of {wanted}. The side with no time zone was taken as UTC."
+        return [ColumnWarning(None, message)]
+    # 1.5 is simply not among the integers, as a join would find without a word.
+    if not left_out or both_temporal or (_is_number(source) and _is_number(target)):
+        return []
+    count = "1 value" if left_out == 1 else f"{left_out} values"
+    return [ColumnWarning(None, f"{count} of the input {keys.source} cannot be {wanted}, so matched nothing.")]
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _has_zone(kind: pa.DataType) -> bool:
+    return bool(getattr(kind, "tz", None))
