@@ -78,7 +78,7 @@ class PolarsNodes:
 @contextmanager
 def polars_nodes(folder: Path, settings: Settings) -> Iterator[PolarsNodes]:
     # polars holds several times its budget.
-    budgets = [settings.memory_budget_mb, settings.memory_limit_mb and max(settings.memory_limit_mb // 5, 1)]
+    budgets = [settings.memory_budget_mb, settings.memory_limit_mb and max(settings.memory_limit_mb // 4, 1)]
     with memory_budget(min(filter(None, budgets), default=None), folder) as budget:
         yield PolarsNodes(folder, settings.parameters, budget)
 

@@ -5,10 +5,10 @@ Both happen in a worker process, as neither polars nor DuckDB can always be inte
 
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import pyarrow as pa
 
@@ -39,8 +39,14 @@ def run_combine(
     paths = {
         name: _local_file(files, ref, folder / f"{name}.parquet") for name, ref in artifacts.items() if name in read
     }
-    combined: Combined = _in_worker("run", steps, settings, paths, folder)
-    return combined
+    with _prepared_worker(steps) as worker:
+        watch = _watcher(worker, settings)
+        try:
+            return cast(Combined, worker.call(f"{_GRAPH}:run", steps, settings, paths, folder, watch=watch))
+        finally:
+            # polars spills into a folder named after its process, and would use this request's for ever.
+            if (folder / str(worker.pid)).exists():
+                worker.kill()
 
 
 def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: Settings) -> dict[str, pa.Schema]:
@@ -52,7 +58,9 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
     known = {name: schema for name, schema in schemas.items() if schema is not None}
     if not any(known.keys() >= set(step.inputs) for step in steps):
         return {}
-    return dict(_in_worker("bind", steps, settings, known, most_seconds=_MOST_BINDING_SECONDS))
+    with _prepared_worker(steps) as worker:
+        watch = _watcher(worker, settings, _MOST_BINDING_SECONDS)
+        return dict(worker.call(f"{_GRAPH}:bind", steps, settings, known, watch=watch))
 
 
 def warm_up(plan: Plan) -> None:
@@ -70,24 +78,23 @@ def _preparations(steps: list[Step]) -> list[str]:
     return [f"{_GRAPH}:{function}" for function in ("lower_priority", *sorted(engines))]
 
 
-def _in_worker(
-    function: str, steps: list[Step], settings: Settings, *arguments: object, most_seconds: float | None = None
-) -> Any:
+@contextmanager
+def _prepared_worker(steps: list[Step]) -> Iterator[Worker]:
     try:
         with _workers.worker() as worker:
             for preparation in _preparations(steps):
                 worker.prepare(preparation)
-            # What the libraries themselves take is not counted against the request.
+            # Waits for those, so that the libraries' own memory is not counted against the request.
             worker.call("os:getpid")
-            watch = _watcher(worker, settings.memory_limit_mb, most_seconds)
-            return worker.call(f"{_GRAPH}:{function}", steps, settings, *arguments, watch=watch)
+            yield worker
     except WorkerFailed as failure:
         raise CombineError(
             f"The combine failed: {failure}. If the machine ran out of memory, set limits.memory_mb."
         ) from None
 
 
-def _watcher(worker: Worker, most_mb: int | None, most_seconds: float | None) -> Callable[[], None]:
+def _watcher(worker: Worker, settings: Settings, most_seconds: float | None = None) -> Callable[[], None]:
+    most_mb = settings.memory_limit_mb
     held_before, started = worker.held_bytes(), time.monotonic()
 
     def watch() -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from sqlglot.tokens import Token, TokenType
 
@@ -60,11 +60,18 @@ class DuckDbStatement(Statement):
             raise ConfigError("the SQL is empty. Write one SELECT.")
         if any(token.text.lower() == "getvariable" and token.token_type != TokenType.STRING for token in self.tokens):
             raise out_of_reach("getvariable()")
-        self._tables = tables_read(parse(self.runnable).tree)
+        # To be read, not changed.
+        self.parsed = parse(self.runnable)
+        self._tables = tables_read(self.parsed.tree)
 
     def _is_parameter(self, before: Token, colon: Token) -> bool:
         # Not in {key:value}, `lambda x:x + 1` or `SELECT alias:value`.
         return not (before.token_type in _NAMES and before.end + 1 == colon.start)
+
+
+@lru_cache(maxsize=64)
+def duckdb_statement(sql: str) -> DuckDbStatement:
+    return DuckDbStatement(sql)
 
 
 def _variable(placeholder: Placeholder) -> str:

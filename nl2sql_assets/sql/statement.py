@@ -149,9 +149,9 @@ def combine_statement(sql: str, dialect: str) -> Statement:
     """A combine node's SQL, in the plan's dialect."""
     if dialect == "duckdb":
         # Imported here because only such a plan needs DuckDB.
-        from nl2sql_assets.sql.duckdb_statement import DuckDbStatement
+        from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 
-        return DuckDbStatement(sql)
+        return duckdb_statement(sql)
     # The parser does not know polars' dialect. DuckDB's is the closest.
     return Statement(sql, "duckdb")
 

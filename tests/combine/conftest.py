@@ -1,5 +1,6 @@
 from contextlib import nullcontext
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,7 +19,8 @@ def combined(folders, request, monkeypatch):
     """Runs one combine node over named inputs, and returns what is stored and the node's warnings."""
     if getattr(request, "param", None) == "spilled":
         # In this process, for a budget far below the megabyte that can be configured.
-        monkeypatch.setattr(run, "_in_worker", lambda _, *arguments: graph.run(*arguments))
+        worker = SimpleNamespace(pid=0, held_bytes=int, call=lambda _, *arguments, watch: graph.run(*arguments))
+        monkeypatch.setattr(run, "_prepared_worker", lambda _: nullcontext(worker))
         monkeypatch.setattr(polars_nodes, "memory_budget", lambda _, folder: nullcontext(Budget(40, folder)))
 
     def one_node(node, parameters=None, **inputs):

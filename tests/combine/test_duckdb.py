@@ -19,6 +19,7 @@ from tests.support.combining import combine, plan_of, result_of
 
 BIG = 2**63 - 1
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+RECURSION = "WITH RECURSIVE r(i, v) AS (SELECT 0, {} UNION SELECT i + 1, {} FROM r WHERE i < 3) SELECT max(v) FROM r"
 T = pa.table(
     {
         "g": [1, 1, 2],
@@ -74,6 +75,15 @@ def select(run):
             [D("1.675"), D("3.35")],
         ),
         ("SELECT coalesce((wide * 0.5)::decimal(38,1), wide) FROM t LIMIT 1", "decimal(38,2)", [D("0.6")]),
+        ("SELECT avg(g)::numeric + max(ratio::text)::numeric FROM t WHERE g = 1", "decimal(38,1)", [D("1.2")]),
+        ("SELECT round(avg(ratio)::numeric, 1) FROM t WHERE g = 1", "decimal(38,1)", [D("0.2")]),
+        ("SELECT round(ratio::numeric) FROM t GROUP BY ratio::numeric LIMIT 1", "decimal(38,0)", [0]),
+        ("SELECT (g > 1)::numeric FROM t LIMIT 1", "decimal(1,0)", [0]),
+        ("SELECT x FROM (VALUES (1.5::decimal(38,1)), (1.125)) v(x)", "decimal(38,3)", [D("1.5"), D("1.125")]),
+        ("SELECT lag(wide, 1, 0.125) OVER (ORDER BY g) FROM t LIMIT 1", "decimal(38,3)", [D("0.125")]),
+        (RECURSION.format("0::numeric", "v + 0.25"), "decimal(38,2)", [D("0.75")]),
+        (RECURSION.format("0", "v + 0.25"), "decimal(38,2)", [D("0.75")]),
+        (RECURSION.format("1000::numeric", "v * 1.05"), "decimal(38,18)", [D("1157.625")]),
         ("SELECT day + g FROM t GROUP BY day + g ORDER BY 1 LIMIT 1", "date", [date(2025, 1, 2)]),
         ("SELECT round(ratio, g) FROM t LIMIT 1", "float", [0.1]),
         ("SELECT {'a':g, 'b': [wide], 'c': INTERVAL 1 DAY} FROM t LIMIT 1", "text", ['{"a":1,"b":[1.10],"c":"P1D"}']),
@@ -95,9 +105,20 @@ def test_a_change_to_the_sql_changes_no_name(select):
     assert select("SELECT ratio::numeric, g, g FROM t").table.column_names == ["CAST(ratio AS DECIMAL)", "g", "g_2"]
 
 
-def test_rounding_that_cannot_be_prevented_is_warned_of(select):
-    stored = select("SELECT * FROM (SELECT wide FROM t) UNION ALL SELECT * FROM (SELECT wide * 0.5 FROM t)")
-    assert "may round" in stored.notes[0].message
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM (SELECT wide FROM t) UNION ALL SELECT * FROM (SELECT wide * 0.5 FROM t)",
+        "SELECT wide FROM t FULL JOIN (SELECT 0.125 AS wide) USING (wide)",
+        RECURSION.format("1.0", "v * 1.05"),
+    ],
+)
+def test_rounding_that_cannot_be_prevented_is_warned_of(select, sql):
+    assert "may round" in select(sql).notes[0].message
+
+
+def test_an_input_with_no_columns_has_no_rows(run):
+    assert run({"out": "SELECT count(*) FROM t"}, {"t": pa.table({})}).values == [0]
 
 
 def test_days_are_those_of_the_requests_time_zone(run):
@@ -121,6 +142,7 @@ def test_days_are_those_of_the_requests_time_zone(run):
         ("SELECT strptime(name, '%Y') FROM t", "does not fit its format"),
         ("SELECT error(name) FROM t", "refused one of its arguments"),
         ("PIVOT t ON name::int USING sum(g)", "does not fit a CAST"),
+        ("SELECT g FROM t WHERE day > '2025-13-01'", "the text '2025-13-01' does not fit"),
         ("SELECT (SELECT name FROM t)", "several rows"),
         ("SELECT nmae FROM t", 'Referenced column "nmae" not found.*"name"'),
         ("SELECT lower(g, big) FROM t", r"lower\(BIGINT, BIGINT\)"),

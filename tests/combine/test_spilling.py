@@ -54,3 +54,10 @@ def test_combines_at_once_keep_their_own_budgets_and_store_the_same_files(tmp_pa
         (spilled, bounded), (also_spilled, free) = threads.map(run, [1, None])
     assert (spilled, also_spilled) == (True, False)
     assert bounded == free
+
+
+def test_each_request_spills_into_its_own_folder(tmp_path):
+    rows = {"a": {"k": pl.int_range(1_000_000, eager=True).hash().cast(pl.String)}}
+    for request in ("first", "second"):
+        combine(tmp_path / request, {"out": {"sql": "SELECT * FROM a ORDER BY k"}}, rows, memory_budget_mb=1)
+        assert any((tmp_path / request / "combine").glob("[0-9]*"))

@@ -11,8 +11,8 @@ from nl2sql_assets.combine.duckdb_sql.query import Query
 from nl2sql_assets.combine.duckdb_sql.views import create_view, lasting_marks, nulls_like
 from nl2sql_assets.combine.job import Settings, Step
 from nl2sql_assets.combine.marks import marks_handed_on
-from nl2sql_assets.sql.duckdb_statement import DuckDbStatement
-from nl2sql_assets.sql.duckdb_tree import empty_database, parse, quoted
+from nl2sql_assets.sql.duckdb_statement import DuckDbStatement, duckdb_statement
+from nl2sql_assets.sql.duckdb_tree import empty_database, quoted
 
 _STAND_INS = (pa.null(), pa.float64(), pa.string(), pa.date32())
 # As text, these would be refused by SQL that can use them once they are DuckDB's own.
@@ -21,9 +21,9 @@ _STORED_AS_TEXT = ("INTERVAL", "STRUCT", "TUPLE", "MAP", "UNION", "VARIANT", "BI
 
 def bind(step: Step, schemas: Mapping[str, pa.Schema], settings: Settings) -> pa.Schema | None:
     """None if only the rows can tell."""
-    statement = DuckDbStatement(step.node.sql or "")
+    statement = duckdb_statement(step.node.sql or "")
     inputs = {name: schemas[name] for name in step.inputs}
-    if parse(statement.runnable).pivots_on_rows:
+    if statement.parsed.pivots_on_rows or not all(schema.names for schema in inputs.values()):
         return None
     if not any(pa.null() in schema.types for schema in inputs.values()):
         try:

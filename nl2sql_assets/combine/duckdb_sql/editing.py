@@ -1,12 +1,35 @@
-"""Changing the tree of a query in place."""
+"""Reading and changing the tree of a query, and reading its bound plan."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from typing import NamedTuple
 
 from nl2sql_assets.sql.duckdb_tree import Tree, parse_expression, walk
 
 _PLACE = ("query_location", "query_location_length")
+
+
+class BoundCast(NamedTuple):
+    """A cast in a plan, written or not. Integers have no places, and what is not exact has None."""
+
+    location: int
+    source: str
+    source_places: int | None
+    target_places: int | None
+
+
+def bound_casts(plan: Tree) -> Iterator[BoundCast]:
+    for node in walk(plan):
+        if node.get("type") == "OPERATOR_CAST" and "arguments" in node:
+            source = node["arguments"][0]
+            yield BoundCast(node["query_location"], source["id"], _places(source), _places(node["return_type"]))
+
+
+def _places(kind: Tree) -> int | None:
+    if kind["id"] == "DECIMAL":
+        return int(kind["type_info"].get("scale", 0))
+    return 0 if kind["id"].endswith(("INT", "INTEGER")) else None
 
 
 def substitute(node: Tree, template: str, operand: Tree | None = None) -> None:
@@ -23,7 +46,7 @@ def substitute(node: Tree, template: str, operand: Tree | None = None) -> None:
 
 
 def arguments_of(function: Tree) -> list[Tree]:
-    return [argument["expression"] for argument in function["arguments"]]
+    return [argument["expression"] for argument in function.get("arguments", [])]
 
 
 def literal_kind(node: Tree) -> str | None:

@@ -1,6 +1,7 @@
 """DuckDB's errors as ours. Its words go on only where no row can be in them."""
 
 import re
+from collections.abc import Sequence
 
 import duckdb
 import pyarrow as pa
@@ -46,7 +47,14 @@ def in_duckdbs_words(error: Exception) -> CombineError:
     return CombineError(f"{words[:500].rstrip('.')}{'…' if len(words) > 500 else ''}")
 
 
-def in_our_words(error: Exception) -> CombineError:
+def in_our_words(error: Exception, texts: Sequence[str] = ()) -> CombineError:
+    """`texts` are those that stand in the SQL, and so may be quoted."""
+    first_line = str(error).partition("\n")[0]
+    for text in texts if first_line.startswith("Conversion Error") else ():
+        if f'"{text}"' in first_line or f"'{text}'" in first_line:
+            return CombineError(
+                f"the text '{text[:100]}' does not fit a CAST, or what it is compared with. Correct it."
+            )
     for pattern, condition in _CONDITIONS:
         if re.match(pattern, str(error)):
             return CombineError(f"{condition}.")

@@ -19,7 +19,7 @@ from nl2sql_assets.combine.duckdb_sql.query import Query
 from nl2sql_assets.combine.duckdb_sql.views import create_view, distinct_in_any_case, lasting_marks
 from nl2sql_assets.combine.job import FEW_ROWS, NodeFile, Settings, Step, Store, past_memory_limit
 from nl2sql_assets.combine.marks import Marks, marks_handed_on
-from nl2sql_assets.sql.duckdb_statement import DuckDbStatement
+from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.sql.duckdb_tree import quoted
 from nl2sql_assets.storage.artifacts.row_groups import ROW_GROUP_ROWS
 
@@ -28,7 +28,7 @@ _NOT_FROM_ROWS = (duckdb.BinderException, duckdb.CatalogException, duckdb.Parser
 
 def prepare() -> None:
     open_ahead()
-    DuckDbStatement("SELECT 1")
+    duckdb_statement("SELECT 1")
 
 
 class DuckDbNodes:
@@ -54,7 +54,7 @@ class DuckDbNodes:
 
     def run(self, step: Step, readers: list[Step], store: Store | None, warnings: list[ColumnWarning]) -> list[str]:
         """Keeps the node for its `readers`, and gives it to `store`. Returns its columns' names."""
-        statement = DuckDbStatement(step.node.sql or "")
+        statement = duckdb_statement(step.node.sql or "")
         query = Query(self._connection, statement, self._settings.parameters)
         while True:
             try:
@@ -88,7 +88,7 @@ class DuckDbNodes:
             return
         if is_out_of_memory(error) and self._settings.memory_limit_mb:
             raise past_memory_limit(self._settings.memory_limit_mb) from None
-        raise in_our_words(error) from None
+        raise in_our_words(error, query.texts) from None
 
 
 @contextmanager

@@ -5,10 +5,16 @@ and is run again with more when a value needs them.
 """
 
 import re
+from collections import defaultdict
 
-import duckdb
-
-from nl2sql_assets.combine.duckdb_sql.editing import arguments_of, literal_kind, shape, substitute
+from nl2sql_assets.combine.duckdb_sql.editing import (
+    BoundCast,
+    arguments_of,
+    bound_casts,
+    literal_kind,
+    shape,
+    substitute,
+)
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.project.type_names import MAX_DIGITS
 from nl2sql_assets.sql.duckdb_tree import Tree, walk
@@ -16,12 +22,9 @@ from nl2sql_assets.sql.duckdb_tree import Tree, walk
 # A float has at most 17 digits, so with these further places it rounds as it would with all.
 _PLACES_BEFORE_ROUNDING = 18
 _NEEDS_PLACES = re.compile(r"Invalid Input Error: cast (\d+) needs (\d+) places")
-_TEXT = (
-    "CASE WHEN typeof(x) = 'BOOLEAN' THEN CAST(TRY_CAST(x AS INTEGER) AS VARCHAR) ELSE lower(CAST(x AS VARCHAR)) END"
-)
 _PLACES = (
-    "length(rtrim(split_part(split_part(t, 'e', 1), '.', 2), '0 '))"
-    " - coalesce(TRY_CAST(split_part(t, 'e', 2) AS SMALLINT), 0)"
+    "length(rtrim(split_part(split_part(spelled, 'e', 1), '.', 2), '0 '))"
+    " - coalesce(TRY_CAST(split_part(spelled, 'e', 2) AS SMALLINT), 0)"
 )
 
 
@@ -31,24 +34,31 @@ def is_bare_numeric(node: Tree) -> bool:
 
 
 class Numerics:
-    """The casts of one query, each of which becomes a macro."""
+    """The casts of one query, and the places that each has turned out to need."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
+    def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
         self._places: dict[int, int] = {}
         self._attempts = 0
 
-    def rewrite(self, tree: Tree) -> None:
+    def rewrite(self, tree: Tree, plan: Tree) -> None:
+        """`plan` is the tree as DuckDB has bound it, which tells what each cast is from."""
         nodes = list(walk(tree))
+        casts = [node for node in nodes if node.get("class") == "CAST" and is_bare_numeric(node.get("type_expr", {}))]
         rounded = {id(arguments_of(node)[0]): places for node in nodes if (places := _rounds_to(node)) is not None}
+        numbers = [self._numbers.setdefault(shape([cast]), len(self._numbers)) for cast in casts]
+        sources: dict[int, list[BoundCast]] = defaultdict(list)
+        for bound in bound_casts(plan):
+            for cast, number in zip(casts, numbers, strict=True):
+                if bound.location == cast["query_location"] and bound.target_places == 3:
+                    sources[number].append(bound)
+        # Equal casts must stay equal for GROUP BY.
+        unrounded = {number for cast, number in zip(casts, numbers, strict=True) if id(cast) not in rounded}
         # From the inside out, as an operand is copied.
-        for cast in reversed(nodes):
-            if cast.get("class") != "CAST" or not is_bare_numeric(cast.get("type_expr", {})):
-                continue
-            number = self._numbers.setdefault(f"{shape([cast])} {rounded.get(id(cast))}", len(self._numbers))
-            self._define(number, "TRY_CAST" if cast["try_cast"] else "CAST", rounded.get(id(cast)))
-            substitute(cast, f"exact_numeric_{number}(x, x)", cast["child"])
+        for cast, number in zip(reversed(casts), reversed(numbers), strict=True):
+            keyword = "TRY_CAST" if cast["try_cast"] else "CAST"
+            rounded_to = None if number in unrounded else rounded[id(cast)]
+            substitute(cast, self._template(number, keyword, sources[number], rounded_to), cast["child"])
         if any(map(is_bare_numeric, walk(tree))):
             raise CombineError("NUMERIC in a list or struct type would keep three places. Write DECIMAL(38, places).")
 
@@ -65,23 +75,21 @@ class Numerics:
         self._places[number] = min(places + max(self._attempts - 2 * len(self._numbers) - 1, 0), MAX_DIGITS)
         return True
 
-    def _define(self, number: int, cast: str, rounded_to: int | None) -> None:
+    def _template(self, number: int, cast: str, sources: list[BoundCast], rounded_to: int | None) -> str:
+        if {each.source for each in sources} == {"BOOLEAN"}:
+            return "CAST(x AS DECIMAL(1, 0))"
+        if sources and all(each.source_places is not None for each in sources):
+            return "coalesce(x, CAST(NULL AS DECIMAL(1, 0)))"
         if rounded_to is not None:
-            from_text = f"{cast}({_TEXT} AS DECIMAL({MAX_DIGITS}, {rounded_to + _PLACES_BEFORE_ROUNDING}))"
-        else:
-            places = self._places.get(number, 0)
-            checked = (
-                f"CASE WHEN {_PLACES} > {places} AND TRY_CAST(t AS DOUBLE) IS NOT NULL "
-                f"THEN error('cast {number} needs ' || ({_PLACES}) || ' places') "
-                f"ELSE {cast}(t AS DECIMAL({MAX_DIGITS}, {places})) END"
-            )
-            # The lambda only gives the text a name, so that it is worked out once.
-            from_text = f"list_transform([{_TEXT}], lambda t: {checked})[1]"
-        # `kind` is the same value again. It picks the overload, which would round it.
-        self._connection.execute(
-            f"CREATE OR REPLACE TEMP MACRO exact_numeric_{number}"
-            f"(kind DECIMAL, x) AS coalesce(x, CAST(NULL AS DECIMAL(1, 0))), (kind, x) AS {from_text}"
-        ).fetchall()
+            return f"{cast}(CAST(x AS VARCHAR) AS DECIMAL({MAX_DIGITS}, {rounded_to + _PLACES_BEFORE_ROUNDING}))"
+        places = self._places.get(number, 0)
+        checked = (
+            f"CASE WHEN {_PLACES} > {places} AND TRY_CAST(spelled AS DOUBLE) IS NOT NULL "
+            f"THEN error('cast {number} needs ' || ({_PLACES}) || ' places') "
+            f"ELSE {cast}(spelled AS DECIMAL({MAX_DIGITS}, {places})) END"
+        )
+        # The lambda only gives the text a name, so that it is worked out once.
+        return f"list_transform([lower(CAST(x AS VARCHAR))], lambda spelled: {checked})[1]"
 
 
 def _rounds_to(node: Tree) -> int | None:

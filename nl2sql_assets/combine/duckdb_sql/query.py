@@ -7,15 +7,9 @@ import duckdb
 
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.combine.duckdb_sql.editing import literal_kind
-from nl2sql_assets.combine.duckdb_sql.mending import (
-    is_same_refusal,
-    keep_places,
-    meeting_branches,
-    mend_refusal,
-    roundings,
-    widen_products,
-)
+from nl2sql_assets.combine.duckdb_sql.mending import is_same_refusal, mend_refusal, widen_products
 from nl2sql_assets.combine.duckdb_sql.numerics import Numerics, is_bare_numeric
+from nl2sql_assets.combine.duckdb_sql.places import keep_places, may_round, roundings
 from nl2sql_assets.combine.duckdb_sql.views import nulls_like
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.sql.duckdb_statement import DuckDbStatement
@@ -39,14 +33,15 @@ class Query:
         self._connection = connection
         self._written = statement.runnable
         self._inputs = {name.lower() for name in statement.table_names(())}
-        self._numerics = Numerics(connection)
-        parsed = parse(self._written)
+        self._numerics = Numerics()
+        parsed = statement.parsed
         self.pivots_on_rows = parsed.pivots_on_rows
         nodes = list(walk(parsed.tree))
         self._has_bare_numerics = any(map(is_bare_numeric, nodes))
         # Wide products are slower, so they wait for an overflow. But TRY would hide it.
         self._has_wide_products = any(node.get("type") == "OPERATOR_TRY" for node in nodes)
-        self._may_round = any(map(_may_round, meeting_branches(parsed.tree)))
+        self._may_round = may_round(parsed.tree)
+        self.texts = [node["literal"]["text"] for node in nodes if literal_kind(node) == "STRING"]
         self._variables = statement.variables(parameters)
 
     def bind(self) -> tuple[str, duckdb.DuckDBPyRelation]:
@@ -62,9 +57,10 @@ class Query:
             return text, relation
         if self._has_bare_numerics or self._has_wide_products:
             tree = parse(text).tree
+            if self._has_bare_numerics:
+                self._numerics.rewrite(tree, self._plan(text))
             if self._has_wide_products:
                 widen_products(tree)
-            self._numerics.rewrite(tree)
             text, relation = self._mended(render(tree))
         if self._may_round:
             return self._unrounded(text, relation)
@@ -123,7 +119,3 @@ class Query:
             if "query_location" in node:
                 node["query_location"] -= shift
         return plan
-
-
-def _may_round(branches: list[Tree]) -> bool:
-    return sum(literal_kind(branch) in (None, "NUMERIC") for branch in branches) > 1

@@ -8,7 +8,6 @@ import pyarrow as pa
 from nl2sql_assets.columns.names import unique_names
 from nl2sql_assets.columns.origins import Origin, origin_of
 from nl2sql_assets.combine.marks import Marks
-from nl2sql_assets.errors import CombineError
 from nl2sql_assets.sql.duckdb_tree import quoted
 
 # How a marked column is read, so that it compares by its value.
@@ -18,7 +17,9 @@ _BY_VALUE: dict[Origin | None, str] = {Origin.PADDED: "rtrim({}, ' ')", Origin.U
 def create_view(connection: duckdb.DuckDBPyConnection, name: str, schema: pa.Schema, rows: str) -> None:
     """`rows` is what to select them from."""
     if not schema.names:
-        raise CombineError(f"'{name}' has no columns, as it has no rows to tell them. Name some in its `types`.")
+        # An API that gave no records. DuckDB has no table without a column.
+        connection.execute(f"CREATE TEMP VIEW {quoted(name)} AS SELECT NULL AS no_columns WHERE false").fetchall()
+        return
     columns = []
     for place, (field, alias) in enumerate(zip(schema, distinct_in_any_case(schema.names), strict=True), 1):
         value = _BY_VALUE.get(origin_of(field), "{}").format(f"#{place}")
@@ -34,7 +35,7 @@ def nulls_like(relation: duckdb.DuckDBPyRelation) -> str:
 
 def distinct_in_any_case(names: Sequence[str]) -> list[str]:
     folded, _ = unique_names([name.lower() or "column" for name in names])
-    return [name if name.lower() == free else free for name, free in zip(names, folded, strict=True)]
+    return [name + free.removeprefix(name.lower()) for name, free in zip(names, folded, strict=True)]
 
 
 def lasting_marks(schema: pa.Schema) -> Marks:

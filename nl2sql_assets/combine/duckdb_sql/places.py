@@ -1,0 +1,97 @@
+"""Keeping every decimal place where branches meet.
+
+DuckDB gives the branches of a CASE or a UNION one type. If one has 38 digits, as every sum has, it rounds the others to
+that one's places. A recursive query is rounded to the type of its first rows.
+"""
+
+from collections.abc import Iterator
+
+from nl2sql_assets.combine.duckdb_sql.editing import arguments_of, bound_casts, literal_kind, shape, substitute
+from nl2sql_assets.project.type_names import MAX_DIGITS
+from nl2sql_assets.sql.duckdb_tree import Tree, walk
+
+# Which arguments a function chooses from.
+_CHOICES = {
+    **dict.fromkeys(("greatest", "least", "list_value", "ifnull"), slice(None)),
+    **dict.fromkeys(("lag", "lead"), slice(0, None, 2)),
+    "if": slice(1, None),
+}
+# A product in a recursive query needs more places at each step, so this has to end somewhere.
+_MOST_RECURSIVE_PLACES = 18
+
+
+def may_round(tree: Tree) -> bool:
+    """Most queries cannot, which spares them a look at their plan."""
+    if any(node.get("type") in ("SET_OPERATION_NODE", "RECURSIVE_CTE_NODE") for node in walk(tree)):
+        return True
+    if any(node.get("using_columns") and node.get("join_type") in ("FULL", "OUTER") for node in walk(tree)):
+        return True
+    return any(sum(literal_kind(each) in (None, "NUMERIC") for each in branches) > 1 for branches in _meetings(tree))
+
+
+def roundings(tree: Tree, plan: Tree) -> dict[int, int]:
+    """Where in the text a decimal is rounded by a cast that nobody wrote, and the places that it has."""
+    written = {(node["query_location"], _written_places(node)) for node in walk(tree) if node.get("class") == "CAST"}
+    return {
+        cast.location: cast.source_places
+        for cast in bound_casts(plan)
+        if cast.source_places
+        and cast.target_places is not None
+        and cast.target_places < cast.source_places
+        and (cast.location, cast.target_places) not in written
+    }
+
+
+def keep_places(tree: Tree, rounded: dict[int, int]) -> bool:
+    """Casts the branches that meet in a rounding to the places of the one that would lose some, if any can be."""
+    recursions = [node for node in walk(tree) if node.get("type") == "RECURSIVE_CTE_NODE"]
+    later_steps = {id(item) for node in recursions for items in _select_lists(node["right"]) for item in items}
+    meetings = [(shape(branches), branches) for branches in _meetings(tree)]
+    needed: dict[str, int] = {}
+    for key, branches in meetings:
+        places = max(rounded.get(branch["query_location"], 0) for branch in branches)
+        is_recursive = any(id(branch) in later_steps for branch in branches)
+        if 0 < places <= (_MOST_RECURSIVE_PLACES if is_recursive else MAX_DIGITS):
+            needed[key] = places
+    for key, branches in reversed(meetings):
+        for branch in branches:
+            if key in needed and id(branch) not in later_steps:
+                name = branch.get("alias") or branch.get("column_names", [""])[-1]
+                substitute(branch, f"CAST(x AS DECIMAL({MAX_DIGITS}, {needed[key]}))")
+                branch["alias"] = name
+    return bool(needed)
+
+
+def _meetings(tree: Tree) -> Iterator[list[Tree]]:
+    """Each set of expressions that DuckDB gives one type."""
+    for node in walk(tree):
+        kind, function = node.get("type"), node.get("function_name", "").lower()
+        if kind == "CASE_EXPR":
+            yield [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
+        elif kind == "OPERATOR_COALESCE":
+            yield node["children"]
+        elif function in _CHOICES and (branches := arguments_of(node)[_CHOICES[function]]):
+            yield branches
+        elif kind == "EXPRESSION_LIST":
+            yield from map(list, zip(*node["values"], strict=False))
+        elif kind in ("SET_OPERATION_NODE", "RECURSIVE_CTE_NODE") and _goes_by_place(node):
+            yield from map(list, zip(*_select_lists(node), strict=False))
+
+
+def _goes_by_place(operation: Tree) -> bool:
+    has_star = any(item["class"] == "STAR" for items in _select_lists(operation) for item in items)
+    return not has_star and not any(node.get("setop_type") == "UNION_BY_NAME" for node in walk(operation))
+
+
+def _select_lists(query: Tree) -> Iterator[list[Tree]]:
+    if "select_list" in query:
+        yield query["select_list"]
+    for side in query.get("children") or [query[key] for key in ("left", "right") if key in query]:
+        yield from _select_lists(side)
+
+
+def _written_places(cast: Tree) -> int:
+    sizes = cast.get("type_expr", {}).get("children") or []
+    if len(sizes) == 2 and literal_kind(sizes[1]) == "INTEGER":
+        return int(sizes[1]["literal"]["text"])
+    return 0
