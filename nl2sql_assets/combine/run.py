@@ -27,7 +27,7 @@ __all__ = ["Combined", "Settings", "bind_combine", "run_combine", "warm_up"]
 _GRAPH = "nl2sql_assets.combine.graph"
 # With no rows to read, only SQL that was made to be slow takes this long.
 _MOST_BINDING_SECONDS = 30
-_workers = Pool(most_idle=min(max(os.cpu_count() or 1, 3), 8), most_idle_bytes=400 * 10**6)
+workers = Pool(most_idle=min(max(os.cpu_count() or 1, 3), 8), most_idle_bytes=400 * 10**6)
 
 
 def run_combine(
@@ -66,7 +66,7 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
 def warm_up(plan: Plan) -> None:
     """Starts what the plan's combine will need, and returns at once."""
     if plan.combine:
-        _workers.warm_up(*_preparations(steps_of(plan)))
+        workers.warm_up(*_preparations(steps_of(plan)))
 
 
 def steps_of(plan: Plan) -> list[Step]:
@@ -81,7 +81,7 @@ def _preparations(steps: list[Step]) -> list[str]:
 @contextmanager
 def _prepared_worker(steps: list[Step]) -> Iterator[Worker]:
     try:
-        with _workers.worker() as worker:
+        with workers.worker() as worker:
             for preparation in _preparations(steps):
                 worker.prepare(preparation)
             # Waits for those, so that the libraries' own memory is not counted against the request.
