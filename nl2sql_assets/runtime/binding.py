@@ -33,6 +33,9 @@ def reading_of(request: Request, node_id: str, inputs: Mapping[str, Keys]) -> Re
         request_id=request.request_id,
         parameters=request.sql_parameters,
         batch_size=request.project.config.results.fetch_batch_size,
+        scratch=request.workspace.scratch,
+        memory_budget_mb=request.project.config.results.memory_budget_mb,
+        memory_limit_mb=request.limits.memory_mb,
         inputs=inputs,
         watermarks={incremental.parameter for incremental in request.plan.incrementals().values()},
     )

@@ -6,6 +6,7 @@ from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import as_json
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.request import limits_for
 from nl2sql_assets.runtime.validation import backend_of, datasources_for_asking
 from nl2sql_assets.sources.sql.visibility import TableDescription, visible_tables
 from nl2sql_assets.storage.artifacts.models import Record
@@ -35,11 +36,21 @@ def describe_datasources(project: Project, tenant_id: str) -> dict[str, Datasour
     for name in datasources_for_asking(project, tenant_id):
         described[name] = DatasourceDescription(dialect=backend_of(project, tenant_id, name))
         try:
-            described[name].tables = visible_tables(project.datasource(tenant_id, name))
+            described[name].tables = _tables_of(project, tenant_id, name)
         except Nl2sqlError as error:
             # One server that is down must not hide the others.
             described[name].error = str(error)
     return described
+
+
+def _tables_of(project: Project, tenant_id: str, name: str) -> dict[str, TableDescription]:
+    datasource = project.datasource(tenant_id, name)
+    if datasource.settings.files is None:
+        return visible_tables(datasource)
+    from nl2sql_assets.sources.files.visibility import visible_files
+
+    limits = limits_for(project, tenant_id, untrusted=True)
+    return visible_files(datasource, project.storage_path / "scratch", limits.memory_mb)
 
 
 def describe_plan(project: Project, plan: Plan, tenant_id: str) -> PlanDescription:

@@ -79,7 +79,7 @@ def _connection(project: Project, tenant_id: str, name: str) -> tuple[object, ..
     visibility = settings.model_dump(include={"tables", "functions", "settings"}, exclude_defaults=True)
     if visibility:
         visibility["parameters"] = dict(datasource.tenant_parameters)
-    later_keys = _if_set(visibility=visibility, time_zone=datasource.time_zone)
+    later_keys = _if_set(visibility=visibility, time_zone=datasource.time_zone, files=settings.files)
     return url, settings.base_url, settings.adapter, settings.options, *later_keys
 
 

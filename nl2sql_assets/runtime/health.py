@@ -12,10 +12,10 @@ from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, eligible_tenants
 from nl2sql_assets.sources.custom import adapter_class, build_adapter
-from nl2sql_assets.sources.sql.source import read_sql
+from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
+from nl2sql_assets.sources.sql.source import within_timeout
 from nl2sql_assets.storage.retention.settings import probe_store
 from nl2sql_assets.storage.workspace import Workspace
-from nl2sql_assets.streaming.batches import SourceReport
 
 BROKER_DOWN = "The Redis broker cannot be reached. Check the server and execution.broker_url."
 
@@ -128,6 +128,10 @@ def _check_datasource(project: Project, tenant_id: str, name: str, connecting: b
         from nl2sql_assets.sources.http.checks import check_datasource
 
         check_datasource(datasource, connect=connecting)
+    elif datasource.settings.files is not None:
+        from nl2sql_assets.sources.files.visibility import check_folder
+
+        check_folder(datasource, connect=connecting)
     elif datasource.settings.adapter is not None:
         (build_adapter if connecting else adapter_class)(datasource)
     else:
@@ -139,7 +143,7 @@ def _check_database(datasource: Datasource, connecting: bool) -> None:
     create_engine(url, writable=False)
     if connecting and url.drivername == "sqlite":
         # Opening alone does not notice a file that is no database.
-        probe = "SELECT 1 FROM sqlite_master LIMIT 1"
-        list(read_sql(probe, {}, datasource, max_rows=None, batch_size=1, report=SourceReport()))
+        with within_timeout(datasource):
+            list(SqlAlchemyAdapter(datasource).execute_batches("SELECT 1 FROM sqlite_master LIMIT 1", {}, 1))
     elif connecting:
         connect(datasource).close()

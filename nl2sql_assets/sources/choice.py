@@ -9,6 +9,10 @@ def source_for(reading: Reading) -> Source:
         from nl2sql_assets.sources.http.source import HttpSource
 
         return HttpSource(reading)
+    if reading.datasource.settings.files is not None:
+        from nl2sql_assets.sources.files.source import FileSource
+
+        return FileSource(reading)
     from nl2sql_assets.sources.sql.source import SqlSource
 
     return SqlSource(reading)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
@@ -30,6 +31,10 @@ class Reading:
     inputs: Mapping[str, Keys] = field(default_factory=dict)
     # The names of the parameters that the plan's `incremental` sub-queries start from.
     watermarks: Collection[str] = ()
+    # For a source that computes on this machine.
+    scratch: Path | None = None
+    memory_budget_mb: int | None = None
+    memory_limit_mb: int | None = None
 
     def input_lists(self) -> dict[str, list[object]]:
         return {name: keys.as_list() for name, keys in self.inputs.items()}

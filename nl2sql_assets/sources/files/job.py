@@ -1,0 +1,54 @@
+"""What passes between a sub-query and the worker process that reads files for it."""
+
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.errors import LimitExceeded, SourceError
+from nl2sql_assets.project.config import TableRule
+from nl2sql_assets.project.file_options import FileOptions
+
+
+class Unreadable(SourceError):
+    """What is wrong with one file, and the remedy. Whoever catches it adds the file's name."""
+
+
+@dataclass(frozen=True)
+class Loading:
+    """One table to be read from a file. A text file is in UTF-8 by now, and its lines end in a line feed."""
+
+    name: str
+    path: Path
+    suffix: str
+    sheet: int
+    options: FileOptions
+    rule: TableRule
+    # False under "*", whose hidden columns a table need not have.
+    has_own_rule: bool
+    # For the rule's `where`: the tenant's id and fixed parameters.
+    fixed_parameters: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A Parquet file with just what the tenant may see."""
+
+    path: Path
+    schema: pa.Schema
+    warnings: list[ColumnWarning] = field(default_factory=list)
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in letter case, or in how an accent is encoded."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def past_memory_limit(megabytes: int) -> LimitExceeded:
+    return LimitExceeded(
+        f"The query over files needs more than limits.memory_mb ({megabytes} MB), even with spilling to disk. "
+        "Narrow it, or raise the limit."
+    )

@@ -1,0 +1,75 @@
+"""The scratch folder, the clock and the worker process of one query or listing over files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic
+from typing import Any
+
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.run import _workers as workers
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.files.folder import File
+from nl2sql_assets.sources.files.job import Unreadable, past_memory_limit
+from nl2sql_assets.sources.sql.source import within_timeout
+from nl2sql_assets.stores.guard import store_errors
+from nl2sql_assets.streaming.background import DeadlinePassed
+from nl2sql_assets.streaming.processes import WorkerFailed
+from nl2sql_assets.streaming.stopping import raise_if_stopped
+
+_WORKER = "nl2sql_assets.sources.files.worker"
+# A sheet is read whole, and one far-off cell gives it billions. So it has a limit even where the request has none.
+_MOST_WORKBOOK_MB = 2000
+
+
+class Session:
+    def __init__(self, datasource: Datasource, settings: Settings, scratch: Path) -> None:
+        self.datasource = datasource
+        self.scratch = scratch
+        self._settings = settings
+        self._started = monotonic()
+
+    def check(self) -> None:
+        """Raises if the request is stopped, or the datasource's timeout has passed."""
+        raise_if_stopped()
+        timeout = self.datasource.settings.timeout_seconds
+        if timeout is not None and monotonic() - self._started > timeout:
+            raise DeadlinePassed
+
+    def call(self, function: str, *arguments: object, is_workbook: bool = False) -> Any:
+        """Has the worker run `function(*arguments, settings, scratch)`."""
+        limit_mb = self._settings.memory_limit_mb
+
+        def watch() -> None:
+            self.check()
+            held_mb = (worker.held_bytes() - held_before) / 10**6
+            if is_workbook and held_mb > _MOST_WORKBOOK_MB:
+                raise Unreadable(f"it needs over {_MOST_WORKBOOK_MB} MB. Delete far-off cells, or save it as CSV.")
+            if limit_mb and held_mb > limit_mb:
+                raise past_memory_limit(limit_mb)
+
+        with workers.worker() as worker:
+            # What the libraries themselves take is not counted against the request.
+            worker.call(f"{_WORKER}:prepare", watch=self.check)
+            held_before = worker.held_bytes()
+            return worker.call(f"{_WORKER}:{function}", *arguments, self._settings, self.scratch, watch=watch)
+
+    def read(self, file: File, function: str, *arguments: object) -> Any:
+        """A call that reads the file, which is therefore at fault if the worker dies."""
+        try:
+            return self.call(function, *arguments, is_workbook=file.suffix == ".xlsx")
+        except WorkerFailed as failure:
+            raise Unreadable(f"{failure}. It may be damaged or too large. Save it again, or as CSV.") from None
+
+
+@contextmanager
+def session_for(datasource: Datasource, settings: Settings, scratch: Path | None, request_id: str) -> Iterator[Session]:
+    with store_errors("create a scratch folder"):
+        if scratch is not None:
+            scratch.mkdir(parents=True, exist_ok=True)
+        # By this name, limits.scratch_mb and the purge know whose it is.
+        prefix = f"{datasource.tenant_id}.{request_id}."[:240]
+        made = TemporaryDirectory(prefix=prefix, dir=scratch, ignore_cleanup_errors=True)
+    with made as folder, within_timeout(datasource):
+        yield Session(datasource, settings, Path(folder).resolve())

@@ -1,0 +1,100 @@
+"""A sub-query's rows from a folder of files."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+
+import pyarrow as pa
+
+from nl2sql_assets.columns.intake import empty_batch
+from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.errors import CombineError, SourceError
+from nl2sql_assets.sources.files.job import Table
+from nl2sql_assets.sources.files.session import Session, session_for
+from nl2sql_assets.sources.files.tables import Described, Place, Tables
+from nl2sql_assets.sources.protocol import Outlets, Reading
+from nl2sql_assets.sources.sql.source import _with_types as with_types
+from nl2sql_assets.sql.statement import combine_statement
+from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+from nl2sql_assets.streaming.batches import Batches, capped
+from nl2sql_assets.streaming.processes import WorkerFailed
+
+# Only its values can type a text file or a sheet. A check does not wait for that in a larger one.
+_MOST_CHECKED_BYTES = 16 << 20
+_MOST_HINTS = 3
+
+
+class FileSource:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._sql = reading.query.sql or ""
+
+    def columns(self) -> pa.Schema | None:
+        with self._session() as session:
+            tables = Tables(session)
+            places = self._places(tables)
+            if not all(_is_quickly_typed(place) for place in places.values()):
+                return None
+            described = {name: tables.describe(place) for name, place in places.items()}
+            with _query_errors(_warnings_of(described)):
+                schema = session.call("columns", self._sql, {name: each.schema for name, each in described.items()})
+        if schema is None:
+            return None
+        return with_types(schema, self._reading.query.types)
+
+    def read(self, outlets: Outlets) -> Batches:
+        cap = self._reading.cap
+        with self._session() as session:
+            tables = Tables(session)
+            loaded = {name: tables.load(place) for name, place in self._places(tables).items()}
+            warnings = _warnings_of(loaded)
+            with _query_errors(warnings):
+                result: Table = session.call("query", self._sql, loaded, cap)
+            outlets.report.warnings += [*warnings, *result.warnings]
+            with result.path.open("rb") as file:
+                yield empty_batch(result.schema)
+                yield from capped(ParquetReader(file, "of the query").batches(), cap, outlets.report)
+
+    def _session(self) -> AbstractContextManager[Session]:
+        reading = self._reading
+        settings = Settings(
+            parameters={**reading.parameters, **reading.input_lists()},
+            time_zone=reading.datasource.time_zone or "UTC",
+            memory_budget_mb=reading.memory_budget_mb,
+            memory_limit_mb=reading.memory_limit_mb,
+        )
+        return session_for(reading.datasource, settings, reading.scratch, reading.request_id)
+
+    def _places(self, tables: Tables) -> dict[str, Place]:
+        """By the name that the SQL uses. DuckDB ignores the case of ASCII letters only."""
+        written = combine_statement(self._sql, "duckdb").table_names(())
+        distinct = {name.encode().lower(): name for name in written}
+        return {name: tables.find(name) for name in distinct.values()}
+
+
+def _is_quickly_typed(place: Place) -> bool:
+    file = place.file
+    return file.size <= _MOST_CHECKED_BYTES or (file.suffix == ".parquet" and file.path is not None)
+
+
+def _warnings_of(tables: Mapping[str, Table | Described]) -> list[ColumnWarning]:
+    warnings = []
+    for name, table in tables.items():
+        for column, message in table.warnings:
+            subject = f"Table '{name}'" if column is None else f"Column '{column}' of '{name}'"
+            warnings.append(ColumnWarning(column, f"{subject}: {message}"))
+    return warnings
+
+
+@contextmanager
+def _query_errors(warnings: list[ColumnWarning]) -> Iterator[None]:
+    """A refused query often goes back to how a file was read, so its error carries those warnings."""
+    try:
+        yield
+    except CombineError as error:
+        hints = [warning.message for warning in warnings[:_MOST_HINTS]]
+        raise SourceError(" ".join([f"The query failed: {str(error).rstrip('.')}.", *hints])) from None
+    except WorkerFailed as failure:
+        raise SourceError(
+            f"The query failed: {failure}. If the machine ran out of memory, set limits.memory_mb."
+        ) from None

@@ -1,0 +1,47 @@
+"""A datasource of files, for those who check it or describe its tables to a plan's author."""
+
+from pathlib import Path
+
+from nl2sql_assets.columns.names import type_name
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError
+from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.files.folder import access_errors, folder_of
+from nl2sql_assets.sources.files.session import session_for
+from nl2sql_assets.sources.files.tables import Tables
+from nl2sql_assets.sources.sql.visibility import ColumnDescription, TableDescription
+
+
+def check_folder(datasource: Datasource, *, connect: bool) -> None:
+    folder = folder_of(datasource)
+    if connect:
+        with access_errors(datasource):
+            folder.files()
+
+
+def visible_files(datasource: Datasource, scratch: Path, memory_limit_mb: int | None) -> dict[str, TableDescription]:
+    settings = Settings({}, datasource.time_zone or "UTC", memory_limit_mb=memory_limit_mb)
+    with session_for(datasource, settings, scratch, "catalog") as session:
+        tables = Tables(session)
+        return {name: _describe(tables, name) for name in tables.names()}
+
+
+def _describe(tables: Tables, name: str) -> TableDescription:
+    """A table that cannot be read has no columns, and the reason as its description."""
+    try:
+        schema, warnings = tables.describe(tables.find(name))
+    except ConnectionLost:
+        raise
+    except (SourceError, ConfigError) as error:
+        return TableDescription(description=str(error), columns=[], primary_key=[], foreign_keys=[])
+    notes = dict(warnings)
+    rule = tables.rule(name)
+    return TableDescription(
+        description=rule.description if rule else None,
+        columns=[
+            ColumnDescription(name=field.name, type=type_name(field.type), description=notes.get(field.name))
+            for field in schema
+        ],
+        primary_key=[],
+        foreign_keys=[],
+    )
