@@ -8,6 +8,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
+import xlsxwriter
+
 ORDERS = {"acme": range(1, 401), "globex": range(401, 701), "initech": range(701, 901)}
 _GENRES = ("Ambient", "Blues", "Classical", "Electronic", "Folk", "Jazz", "Rock", "Soul")
 _FIRST_WORDS = ("Amber", "Broken", "Distant", "Electric", "Northern", "Paper", "Quiet", "Velvet")
@@ -53,6 +55,17 @@ def write_help_desk(path: Path) -> None:
         "tickets (id INTEGER PRIMARY KEY, tenant TEXT, order_id INTEGER, subject TEXT, status TEXT, opened_on DATE)"
     )
     _write(path, {definition: ((number, *ticket) for number, ticket in enumerate(tickets, 1))})
+
+
+def write_targets(path: Path, tenant: str) -> None:
+    """A workbook such as the tenant might upload."""
+    chance = random.Random(f"targets of {tenant}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet("2025")
+        sheet.write_row(0, 0, ("genre", "target"), book.add_format({"bold": True}))
+        for row, genre in enumerate(_GENRES, 1):
+            sheet.write_row(row, 0, (genre, len(ORDERS[tenant]) * chance.randint(150, 250) / 100))
 
 
 def write_starter_database(path: Path) -> None:

@@ -14,16 +14,18 @@ _PORT_FILE = ".demo-api-port"
 
 def ensure_demo(folder: Path) -> Path:
     """Write the demo, unless the folder already holds it."""
-    from nl2sql_assets.demo.data import write_help_desk, write_shop
+    from nl2sql_assets.demo.data import ORDERS, write_help_desk, write_shop, write_targets
 
     if (folder / _PORT_FILE).exists():
         return folder
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    _write_files(folder, "music_shop", ("shop.db", "help_desk.db"), port)
+    _write_files(folder, "music_shop", ("shop.db", "help_desk.db", "uploads"), port)
     write_shop(folder / "shop.db")
     write_help_desk(folder / "help_desk.db")
+    for tenant in ORDERS:
+        write_targets(folder / "uploads" / tenant / "targets.xlsx", tenant)
     (folder / _PORT_FILE).write_text(port)
     return folder
 
@@ -47,10 +49,10 @@ def demo_api_for(folder: Path) -> Iterator[None]:
         yield
 
 
-def _write_files(folder: Path, template: str, databases: tuple[str, ...], port: str = "") -> None:
+def _write_files(folder: Path, template: str, generated: tuple[str, ...], port: str = "") -> None:
     source = _TEMPLATES / template
     files = [path.relative_to(source) for path in sorted(source.rglob("*.yaml"))]
-    for name in (*files, *map(Path, databases)):
+    for name in (*files, *map(Path, generated)):
         if (folder / name).exists():
             raise ConfigError(f"{folder / name} already exists, so nothing was written. Name another folder.")
     for name in files:

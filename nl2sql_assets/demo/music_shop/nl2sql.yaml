@@ -18,6 +18,12 @@ datasources:
     url: sqlite:///help_desk.db
     tables:
       tickets: {where: "tenant = :tenant_id", description: Questions about the shop's orders. status is open or closed.}
+  # Each file in the tenant's folder is a table.
+  uploads:
+    files: uploads/<tenant_id>
+    tables:
+      targets: {description: The revenue that each genre should bring in 2025.}
+      "*":
   # The commands serve this made-up API themselves while they run in the demo's folder.
   carriers:
     base_url: http://127.0.0.1:8765
