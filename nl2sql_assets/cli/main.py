@@ -16,6 +16,7 @@ from nl2sql_assets.cli.results import results
 from nl2sql_assets.cli.runs import events, resume, run
 from nl2sql_assets.cli.servers import mcp, serve, ui, worker
 from nl2sql_assets.cli.storage import storage
+from nl2sql_assets.cli.watermarks import watermarks
 from nl2sql_assets.errors import Nl2sqlError
 
 _INTERRUPTED = 130
@@ -33,6 +34,7 @@ _INTERRUPTED = 130
         events,
         catalog,
         results,
+        watermarks,
         storage,
         ui,
         serve,

@@ -26,6 +26,7 @@ from nl2sql_assets.runtime.catalog import Catalog, describe_datasources, describ
 from nl2sql_assets.runtime.health import check_execution
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.status import Status, ask_to_cancel, status_of
+from nl2sql_assets.runtime.watermarks import parameters_as_asked
 from nl2sql_assets.storage.artifacts.models import Record
 from nl2sql_assets.storage.state.requests import RequestRecord
 from nl2sql_assets.storage.workspace import Workspace
@@ -167,7 +168,8 @@ class Asking:
         if is_same and ask.plan.is_adhoc:
             is_same = _are_equal(self._plans.of_record(record).document.data, ask.plan.document.data)
         if is_same:
-            is_same = _are_equal(decode_parameters(record.parameters), self._unclaimed(ask).parameters)
+            asked_then = parameters_as_asked(Request.from_record(self._workspace, ask.plan, record))
+            is_same = _are_equal(asked_then, self._unclaimed(ask).parameters)
         if not is_same:
             raise ask.refusal("is taken by another plan or other parameters. Choose another request id")
         return True

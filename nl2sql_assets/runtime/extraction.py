@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from nl2sql_assets.project.datasource import LOCATION_KEYS
 from nl2sql_assets.runtime.binding import binding_meanwhile, reading_of
-from nl2sql_assets.runtime.inputs import read_inputs
+from nl2sql_assets.runtime.inputs import read_inputs, without_keys
 from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
 from nl2sql_assets.runtime.references import Reference, gather, kept, record, reused
 from nl2sql_assets.runtime.request import Request
@@ -84,7 +84,7 @@ def store_extracted(supervisor: Supervisor, node_id: str, rows: Extracted | Refe
         request_id=request.request_id,
         extracted_at=rows.started_at,
         seconds=round(time.time() - rows.started_at, 3),
-        data_references=rows.data_references,
+        data_references=without_keys(request.plan, rows.data_references),
         metadata=rows.report.metadata,
     )
     record(request, node_id, reference)

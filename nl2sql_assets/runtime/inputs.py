@@ -1,6 +1,7 @@
 """A sub-query's inputs, read from the artifacts of the sub-queries that it depends on."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import pyarrow as pa
 
@@ -8,7 +9,7 @@ from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.origins import origin_of
 from nl2sql_assets.errors import SourceError, nearest
-from nl2sql_assets.project.plan import InputColumn, SubQuery
+from nl2sql_assets.project.plan import InputColumn, Plan, SubQuery
 from nl2sql_assets.runtime.references import Reference
 from nl2sql_assets.storage.artifacts.files import StoredFiles
 from nl2sql_assets.storage.artifacts.models import ArtifactRef
@@ -39,6 +40,13 @@ def check_input_column(source: InputColumn, names: Collection[str]) -> None:
         raise SourceError(
             f"inputs names {source}, but '{source.node_id}' has no such column. {nearest(source.column, names)}"
         )
+
+
+def without_keys(plan: Plan, data_references: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A sink reports the range of its keys, whose ends may be an input's values."""
+    if not any(query.inputs for query in plan.sub_queries.values()):
+        return data_references
+    return [reference | {"key_range": {}} for reference in data_references]
 
 
 def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef, room: int) -> Keys:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from nl2sql_assets.combine.run import run_combine
 from nl2sql_assets.project.parameters import as_json
 from nl2sql_assets.runtime.binding import combine_settings
+from nl2sql_assets.runtime.inputs import without_keys
 from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
 from nl2sql_assets.runtime.references import Reference, gather
 from nl2sql_assets.runtime.request import Request
@@ -114,7 +115,7 @@ def _write_sinks(request: Request, staged: Mapping[str, Staged], events: EventLo
             with table_sinks(request, node_id, [sink], events, {}) as tables:
                 write_table(tables, sink, file.rows)
             data_references += tables.references()
-    return data_references
+    return without_keys(request.plan, data_references)
 
 
 def _store(request: Request, node_id: str, results: Results, events: EventLog) -> ArtifactRef:

@@ -59,9 +59,8 @@ def start_from_watermarks(workspace: Workspace, plan: Plan, key: RunKey, given: 
 
 def following_watermarks(request: Request) -> set[str]:
     """The parameters that the request was not given, and that came from its watermarks or their defaults."""
-    if not request.plan.incrementals():
-        return set()
-    return set(Watermarks(request.workspace.state, request.tenant_id).advances_of(request.request_id))
+    names = {incremental.parameter for incremental in request.plan.incrementals().values()}
+    return names & _advances(request).keys()
 
 
 def parameters_as_asked(request: Request) -> dict[str, object]:
@@ -70,13 +69,12 @@ def parameters_as_asked(request: Request) -> dict[str, object]:
 
 
 def measure(request: Request, artifacts: Mapping[str, ArtifactRef]) -> Reached:
-    reached = Reached()
-    if not request.plan.incrementals():
-        return reached
-    advances = Watermarks(request.workspace.state, request.tenant_id).advances_of(request.request_id)
+    advances = _advances(request)
+    reached = Reached(dict.fromkeys(advances))
     for node_id, incremental in request.plan.incrementals().items():
-        if advance := advances.get(incremental.parameter):
-            reached.values[advance.parameter] = None
+        advance = advances.get(incremental.parameter)
+        # The plan may have been given another column before a resume.
+        if advance and advance.column_name == incremental.column:
             try:
                 reached.values[advance.parameter] = _reached(request, node_id, advance, artifacts)
             except _Stays as why:
@@ -108,6 +106,12 @@ def check_watermark_column(column: str, schema: pa.Schema) -> None:
 
 class _Stays(Exception):
     """Why moving the watermark could lose rows."""
+
+
+def _advances(request: Request) -> dict[str, Advance]:
+    if not request.plan.incrementals() and not request.is_resumed:
+        return {}
+    return Watermarks(request.workspace.state, request.tenant_id).advances_of(request.request_id)
 
 
 def _reached(request: Request, node_id: str, advance: Advance, artifacts: Mapping[str, ArtifactRef]) -> str | None:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from nl2sql_assets import ConfigError, Engine, RunFailed, build_definitions
+from nl2sql_assets.demo.project import ensure_demo
 from nl2sql_assets.errors import SourceError
 from nl2sql_assets.orchestration.launcher import reconstructable_job
 from nl2sql_assets.orchestration.run_config import request_config
@@ -229,6 +230,23 @@ def test_an_api_is_called_for_each_value_and_none_is_recorded(desk):
             desk.run(plan)
     recorded = str(failure.value).encode() + desk.all_but_rows()
     assert [name for name in (b"annabelle", b"zebedee") if name in recorded] == []
+
+
+def test_a_sink_reports_no_range_of_an_inputs_values(desk):
+    desk.database.run("UPDATE customers SET number = '7654321' WHERE number = '3'")
+    desk.database.run("UPDATE orders SET customer = 7654321 WHERE customer = 3")
+    sink = {"datasource": "out", "table": "copy", "mode": "upsert", "key": ["customer"]}
+    orders = {"sql": "SELECT customer FROM orders WHERE customer IN :ids ORDER BY 1", "sink": sink}
+    desk.write(orders, more={"out": {"url": "sqlite:///out.db", "writable": True}})
+    assert desk.read(desk.run().request_id) == [1, 7654321]
+    assert b"7654321" not in desk.all_but_rows()
+
+
+def test_the_demo_reads_only_the_orders_with_open_tickets(tmp_path):
+    with Engine.load(ensure_demo(tmp_path)) as engine:
+        manifest = engine.run("complaints", tenant="acme").manifest
+    tickets, orders = (each.row_count for each in manifest.sub_queries)
+    assert 0 < tickets == orders == manifest.results[0].row_count < 80
 
 
 def test_a_million_values_are_the_limit_however_many_rows_repeat_them():
