@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from nl2sql_assets.combine.job import Settings
-from nl2sql_assets.combine.run import _workers as workers
+from nl2sql_assets.combine.run import workers
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.files.folder import File
 from nl2sql_assets.sources.files.job import Unreadable, past_memory_limit

@@ -13,7 +13,7 @@ from nl2sql_assets.sources.files.job import Table
 from nl2sql_assets.sources.files.session import Session, session_for
 from nl2sql_assets.sources.files.tables import Described, Place, Tables
 from nl2sql_assets.sources.protocol import Outlets, Reading
-from nl2sql_assets.sources.sql.source import _with_types as with_types
+from nl2sql_assets.sources.sql.source import with_types
 from nl2sql_assets.sql.statement import combine_statement
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.streaming.batches import Batches, capped

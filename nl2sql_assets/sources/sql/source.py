@@ -29,7 +29,7 @@ class SqlSource:
             schema = SqlAlchemyAdapter(datasource, watermarks=reading.watermarks).columns(query.sql, query.parameters)
         if schema is None:
             return None
-        return _with_types(schema, reading.query.types)
+        return with_types(schema, reading.query.types)
 
     def read(self, outlets: Outlets) -> Batches:
         reading = self._reading
@@ -75,7 +75,7 @@ def within_timeout(datasource: Datasource) -> Iterator[None]:
         ) from None
 
 
-def _with_types(schema: pa.Schema, types: Mapping[str, str]) -> pa.Schema:
+def with_types(schema: pa.Schema, types: Mapping[str, str]) -> pa.Schema:
     for name, type_name in types.items():
         if name not in schema.names:
             raise SourceError(f"types: names '{name}', which is not a column. {nearest(name, schema.names)}")
