@@ -35,8 +35,8 @@ from nl2sql_assets.streaming.stopping import Stop, stoppable
 # A saved plan's name, or a plan. Never a path.
 AskedPlan = str | Mapping[str, object]
 POLL_SECONDS = 0.1
-# For a request of this process, whose end wakes those who wait.
-SLOW_POLL_SECONDS = 1
+# For a request of this process, whose end wakes those who wait. Only a cancel from elsewhere, in the queue, does not.
+SLOW_POLL_SECONDS = 5
 CANCEL_SECONDS = 3
 _CHECK_SECONDS = 30
 # How long a retry waits for the attempt before it to be recorded.

@@ -68,7 +68,7 @@ class Asker:
         return self.get(f"query/{request_id}?wait_seconds={wait_seconds}").json()
 
     def end_of(self, request_id):
-        wait_until(lambda: self.status(request_id, 60)["state"] not in ("queued", "running"), "its end")
+        wait_until(lambda: self.status(request_id, 60)["state"] not in ("queued", "running"), "its end", 300)
         return self.status(request_id)
 
     def cancel(self, request_id):

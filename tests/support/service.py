@@ -62,7 +62,7 @@ class Client:
     def open(self, path, token=None, method="GET", body=None, **headers):
         if token is not None:
             headers["Authorization"] = f"Bearer {token}".encode()
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)) as connection:
             connection.request(method, path, body, headers)
             with connection.getresponse() as response:
                 yield response
