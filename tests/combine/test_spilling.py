@@ -9,7 +9,7 @@ import pytest
 
 from nl2sql_assets.combine.frames.memory import Budget
 from nl2sql_assets.combine.frames.ordered_join import ordered_join
-from tests.support.combining import combine
+from tests.support.combining import combine, result_of
 
 KEYS = {
     "floats": [0.0, -0.0, float("nan"), -float("nan"), None, 1.5],
@@ -61,3 +61,10 @@ def test_each_request_spills_into_its_own_folder(tmp_path):
     for request in ("first", "second"):
         combine(tmp_path / request, {"out": {"sql": "SELECT * FROM a ORDER BY k"}}, rows, memory_budget_mb=1)
         assert any((tmp_path / request / "combine").glob("[0-9]*"))
+
+
+@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
+def test_large_cells_come_through_whole(tmp_path, dialect):
+    cells = [f"{number:05}" * 20_000 for number in range(150)]
+    nodes = {"stacked": {"union": ["a"]}, "out": {"sql": "SELECT cell FROM stacked"}}
+    assert result_of(combine(tmp_path, nodes, {"a": {"cell": cells}}, dialect=dialect)).values == cells
