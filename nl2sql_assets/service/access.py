@@ -38,6 +38,14 @@ class Caller:
         return self.workspace.reader(self.tenant_id)
 
 
+class OtherTenant(ResultNotFound):
+    """The call names a tenant that is not its token's."""
+
+    def __init__(self, caller: Caller) -> None:
+        super().__init__()
+        self.caller = caller
+
+
 def admitted(request: Request) -> Snapshot:
     """The current project, for a call that may reach it at all."""
     snapshot: Snapshot = request.app.state.project.current()
@@ -53,14 +61,20 @@ def admitted(request: Request) -> Snapshot:
 
 def identify(
     request: Request,
-    tenant: Annotated[str | None, Query(description="The tenant, where no tenant has a token.")] = None,
+    tenant: Annotated[
+        str | None, Query(description="The tenant. With a token it is optional, and must be its own.")
+    ] = None,
 ) -> Caller:
     snapshot = admitted(request)
     if snapshot.tokens.required:
         owner = snapshot.tokens.tenant_of(_offered_token(request.headers.get("authorization", "")))
         if owner is None:
             raise Unauthorized
-        return Caller(owner, snapshot.workspace, has_token=True)
+        caller = Caller(owner, snapshot.workspace, has_token=True)
+        # Two tenants may use one request id. A link to one's result must not give the other's in its place.
+        if any(named != owner for named in request.query_params.getlist("tenant")):
+            raise OtherTenant(caller)
+        return caller
     tenants = snapshot.workspace.project.config.tenants
     if tenant is None:
         if len(tenants) != 1:

@@ -5,18 +5,14 @@ turn, and a client that has stopped reading loses its place.
 """
 
 import logging
-from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 import anyio
-from anyio.lowlevel import RunVar
-from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from nl2sql_assets.errors import Nl2sqlError
-from nl2sql_assets.service.access import identify
+from nl2sql_assets.service.finding import refused_as_422
+from nl2sql_assets.service.places import places_for
 from nl2sql_assets.storage.artifacts.reader import Download
 
 log = logging.getLogger(__name__)
@@ -32,42 +28,17 @@ class _Stalled(Exception):
     """The client has stopped reading."""
 
 
-class _Places:
-    """The places for downloads in progress."""
-
-    def __init__(self) -> None:
-        self._all = anyio.Semaphore(AT_ONCE)
-        self._by_tenant: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(AT_ONCE_PER_TENANT))
-
-    @asynccontextmanager
-    async def taken(self, tenant_id: str) -> AsyncIterator[None]:
-        # The tenant's own first, so that its backlog never stands in front of another tenant.
-        async with self._by_tenant[tenant_id], self._all:
-            yield
-
-    def are_wanted(self, tenant_id: str) -> bool:
-        return any(places.statistics().tasks_waiting for places in (self._by_tenant[tenant_id], self._all))
-
-
-# One for each event loop, and so for each server.
-_places: RunVar[_Places] = RunVar("download places")
-
-
 class DownloadResponse(StreamingResponse):
-    def __init__(self, chunks: Download, media_type: str, file_name: str) -> None:
-        super().__init__(
-            chunks, media_type=media_type, headers={"Content-Disposition": f'attachment; filename="{file_name}"'}
-        )
+    def __init__(self, chunks: Download, media_type: str, file_name: str, *, tenant_id: str, truncated: bool) -> None:
+        headers = {"Content-Disposition": f'attachment; filename="{file_name}"', "X-Truncated": str(truncated).lower()}
+        super().__init__(chunks, media_type=media_type, headers=headers)
         self._chunks = chunks
         self._file_name = file_name
+        self._tenant_id = tenant_id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            request = Request(scope)
-            caller = await anyio.to_thread.run_sync(identify, request, request.query_params.get("tenant"))
-            self._tenant_id = caller.tenant_id
-            self._places = _places.get(_Places())
-            _places.set(self._places)
+            self._places = places_for("downloads", AT_ONCE, AT_ONCE_PER_TENANT)
             await super().__call__(scope, receive, send)
         finally:
             await self._close()
@@ -82,7 +53,8 @@ class DownloadResponse(StreamingResponse):
 
     async def _stream(self, send: Send) -> None:
         # Read before the headers go out, so that an early failure still gets its status.
-        chunk = await self._next_chunk()
+        with refused_as_422():
+            chunk = await self._next_chunk()
         # After a failure no closing chunk is sent, so the server drops the connection and the client reports an error.
         try:
             start = {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}

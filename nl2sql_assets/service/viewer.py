@@ -1,5 +1,6 @@
 """The viewer's pages: a tenant's requests, one request, and one result."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Annotated, NamedTuple
 
@@ -7,10 +8,11 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from nl2sql_assets.errors import ResultNotFound
-from nl2sql_assets.service.access import Caller, Identified, Unauthorized
+from nl2sql_assets.service.access import Caller, Identified, OtherTenant, Unauthorized, identify
 from nl2sql_assets.service.api import Offset, request_list
 from nl2sql_assets.service.rendering import render
 from nl2sql_assets.storage.artifacts.models import Manifest, Page
+from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.settings import max_age_days
 
 PageSize = Annotated[int, Query(ge=1)]
@@ -38,7 +40,12 @@ Visitor = Annotated[Caller, Depends(_visitor)]
 
 @router.get("/")
 def requests_page(request: Request, caller: Visitor, offset: Offset = 0, limit: PageSize = 50) -> Response:
-    return render(request, "requests.html", caller, listing=request_list(caller, offset, limit))
+    return render(
+        request,
+        "requests.html",
+        caller,
+        listing=request_list(Listing(caller.workspace, caller.tenant_id), offset, limit),
+    )
 
 
 @router.get("/requests/{request_id}")
@@ -70,10 +77,11 @@ def result_page(
 
 
 @router.get("/switch")
-def switch_tenant(caller: Identified, tenant: str | None = None) -> Response:
+def switch_tenant(request: Request, tenant: str | None = None) -> Response:
     """A browser forgets a token only when it is refused, so refuse the one of the tenant being left."""
-    if caller.has_token and caller.tenant_id == tenant:
-        raise Unauthorized
+    with suppress(OtherTenant):
+        if identify(request, tenant).has_token and tenant:
+            raise Unauthorized
     return RedirectResponse("./")
 
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nl2sql_assets.errors import ConfigError, ResultNotFound
+from nl2sql_assets.errors import ConfigError, Damaged, ResultNotFound
 from tests.support.stores import FourMethodStore, open_workspace, publish, read_all
 
 VALUES = {
@@ -48,6 +48,7 @@ def test_pages_cover_a_result_across_row_groups(workspace):
         "limit": 2,
         "total_rows": 40_000,
         "next_offset": 16_385,
+        "truncated": False,
     }
     assert reader.page("r1", "top").next_offset == 100
 
@@ -79,10 +80,9 @@ def test_a_page_from_s3_fetches_little_and_an_export_each_byte_once(tmp_path, re
 def test_all_that_a_tenant_cannot_read_is_the_same_not_found(workspace):
     publish(workspace)
     publish(workspace, "acme", "unpublished", manifest=False)
-    lost = publish(workspace, "acme", "r2")
-    workspace.artifacts.write_manifest("acme", "lost_its_files", {**lost, "request_id": "lost_its_files"})
+    publish(workspace, "acme", "r2")
     asks = [("globex", "r1", "top"), *((tenant, "r1", "top") for tenant in ("t[1]", "a/", "v1.2", "globex/../acme"))]
-    asks += [("acme", request, "top") for request in ("r9", "R1", "r1\n", "r*", "", "unpublished", "lost_its_files")]
+    asks += [("acme", request, "top") for request in ("r9", "R1", "r1\n", "r*", "", "unpublished")]
     asks += [("acme", "r1", result) for result in ("sales", "result_top", "top\n", "../r2/result_top", "")]
     messages = set()
     for tenant_id, request_id, result_id in asks:
@@ -92,6 +92,36 @@ def test_all_that_a_tenant_cannot_read_is_the_same_not_found(workspace):
                 read(request_id, result_id)
             messages.add(str(refused.value))
     assert len(messages) == 1
+
+
+def test_a_lost_file_is_a_storage_error_but_one_that_is_being_purged_is_not_found(tmp_path, monkeypatch):
+    workspace = open_workspace(tmp_path)
+    store, reader = workspace.results, workspace.reader("acme")
+    publish(workspace)
+    store.delete("acme/r1/result_top.parquet")
+    for read in (reader.page, reader.csv, reader.jsonl, reader.xlsx, reader.parquet, reader.scan):
+        with pytest.raises(Damaged, match=r"result_top.parquet is damaged: it is missing"):
+            read("r1", "top")
+
+    def open_as_the_purge_goes_by(key, real_open=store.open):
+        if key.endswith(".parquet"):
+            store.delete("acme/r1/manifest.json")
+        return real_open(key)
+
+    monkeypatch.setattr(store, "open", open_as_the_purge_goes_by)
+    with pytest.raises(ResultNotFound):
+        reader.page("r1", "top")
+
+
+def test_a_store_that_purges_file_by_file_may_leave_a_manifest_behind(in_memory):
+    publish(in_memory)
+    del in_memory.results.files["acme/r1/result_top.parquet"]
+    with pytest.raises(ResultNotFound):
+        in_memory.reader("acme").page("r1", "top")
+
+
+def test_a_null_alone_on_its_line_is_no_blank_line(in_memory):
+    assert exported(in_memory, {"é": [1, None, 3]}, bom=True) == '\ufeffé\n1\n""\n3\n'
 
 
 def test_the_key_is_never_taken_from_the_manifest(in_memory):

@@ -1,11 +1,13 @@
-from datetime import timedelta
+import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from nl2sql_assets.errors import ConfigError, RequestRefused
-from nl2sql_assets.storage.retention.listing import discard_request, list_requests
+from nl2sql_assets.storage.retention.listing import Listing, discard_request, list_requests
 from nl2sql_assets.storage.retention.storage import Storage
-from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, stored_keys
+from nl2sql_assets.storage.state.requests import RequestRecord, claim_name
+from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, publish_many, stored_keys
 
 
 def ids(summaries):
@@ -39,6 +41,52 @@ def test_the_newest_come_first_and_only_their_manifests_are_read(tmp_path, monke
     assert opened == ["acme/a/manifest.json", "acme/d/manifest.json"]
     with pytest.raises(ConfigError, match="negative"):
         list_requests(workspace, "acme", offset=-1)
+
+
+def record(workspace, request_id, state, *, plan="revenue", hours_ago=0, tenant_id="acme"):
+    at = time.time() - hours_ago * 3600
+    fields = tenant_id, request_id, plan, None, "f", "year: 2025", ["run"], at
+    workspace.requests.save(RequestRecord(*fields, state=state, created_at=at))
+
+
+def test_a_listing_is_narrowed_by_state_plan_and_time(tmp_path):
+    workspace = open_workspace(tmp_path)
+    for hours_ago, state in enumerate(["queued", "running", "failed", "cancelled"], 1):
+        record(workspace, state, state, plan="other" if state == "failed" else "revenue", hours_ago=hours_ago)
+        workspace.leases.acquire(claim_name("acme", state), "run")
+    record(workspace, "killed", "running", hours_ago=5)
+    record(workspace, "purged", "published")
+    record(workspace, "theirs", "failed", tenant_id="globex")
+    record(workspace, "end_not_recorded", "running")
+    created_at = publish(workspace, "acme", "end_not_recorded")["created_at"]
+
+    def listed(**wanted):
+        listing = Listing(workspace, "acme", **wanted)
+        assert listing.total() == len(listing.page())
+        assert listing.page(1, 2) == listing.page()[1:3]
+        return ids(listing.page())
+
+    assert listed(state="failed") == ["failed", "killed"]
+    assert listed() == listed(since=created_at) == listed(plan="revenue") == ["end_not_recorded"]
+    assert listed(state="any") == ["end_not_recorded", "queued", "running", "failed", "cancelled", "killed"]
+    assert [listed(state=state) for state in ("queued", "running")] == [["queued"], ["running"]]
+    assert listed(state="any", plan="other") == ["failed"]
+    assert listed(state="any", since=datetime.now(UTC) - timedelta(hours=1.5)) == ["end_not_recorded", "queued"]
+    assert listed(since=created_at + timedelta(microseconds=1)) == listed(state="any", plan="\x00") == []
+    assert Listing(workspace, "acme", state="cancelled").page()[0].parameters == {"year": 2025}
+
+
+def test_a_page_of_any_state_and_its_total_do_not_walk_a_large_store(tmp_path, monkeypatch):
+    workspace = open_workspace(tmp_path)
+    publish_many(workspace, "acme", 1000)
+    record(workspace, "failed", "failed", hours_ago=-1)
+    listing = Listing(workspace, "acme", state="any")
+    assert listing.total() == 1001
+    opened, real_open = [], workspace.results.open
+    monkeypatch.setattr(workspace.results, "open", lambda key: opened.append(key) or real_open(key))
+    monkeypatch.setattr(workspace.results, "list", lambda prefix: pytest.fail("The store was walked."))
+    assert (ids(listing.page(0, 2)), ids(listing.page(501, 1)), listing.total()) == (["failed", "r999"], ["r499"], 1001)
+    assert len(opened) == 2
 
 
 def test_a_damaged_manifest_hides_no_other(listable_project):

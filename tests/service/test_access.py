@@ -78,19 +78,20 @@ def test_no_token_or_a_wrong_one_is_401(guarded, route):
 def test_another_tenants_request_is_the_same_404_as_an_unknown_one(guarded, route):
     unknown = guarded.get(path(route, "nothing"), GLOBEX)
     assert unknown.status == 404
-    for query in ("", "?tenant=acme"):
-        assert message(guarded.get(path(route) + query, GLOBEX)) == message(unknown)
+    assert message(guarded.get(path(route), GLOBEX)) == message(unknown)
     assert guarded.get(path(route, "g1"), Authorization=basic(f"x:{GLOBEX}")).status == 200
 
 
 def test_a_token_lists_only_its_own_tenants_requests(guarded):
-    listed = guarded.get("/api/v1/requests?tenant=acme", GLOBEX).json()["requests"]
+    listed = guarded.get("/api/v1/requests", GLOBEX).json()["requests"]
     assert [entry["request_id"] for entry in listed] == ["g1"]
     assert "requests/r1" not in guarded.get("/", GLOBEX).text
 
 
-def test_a_viewer_link_for_another_tenant_never_shows_ones_own_request_of_that_id(guarded):
-    assert guarded.get("/requests/r1/top?tenant=globex", ACME).status == 404
+@pytest.mark.parametrize("route", sorted(set(ROUTES) - {"/switch"}))
+def test_a_link_for_another_tenant_never_gives_ones_own_request_of_that_id(guarded, route):
+    for query in ("tenant=globex", "tenant=nobody", "tenant=", "tenant=globex&tenant=acme"):
+        assert guarded.get(f"{path(route)}?{query}", ACME).status == 404
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_a_line_break_after_a_route_is_not_that_route(guarded, route):
     st.sampled_from(ROUTES), st.just(b"r1") | st.binary(max_size=12), st.just("top") | st.text(max_size=12), st.data()
 )
 def test_no_input_gives_a_server_error(guarded, route, request_id, result_id, data):
-    names = st.sampled_from(["offset", "limit", "tenant", "raw"])
+    names = st.sampled_from(["offset", "limit", "tenant", "raw", "search", "sort", "filter.owner", "plan", "since"])
     values = st.text(max_size=8) | st.integers(-5, 10**30).map(str)
     query = "&".join(f"{name}={quote(value)}" for name, value in data.draw(st.dictionaries(names, values)).items())
     target = path(route, quote(request_id, safe=""), quote(result_id, safe=""))

@@ -8,12 +8,14 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
+import fastexcel
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from jsonschema import Draft202012Validator
 
 from nl2sql_assets.service import api, asking_api, viewer
+from nl2sql_assets.storage.artifacts import workbook
 from tests.support.projects import write_project
 from tests.support.service import publish, serving
 
@@ -38,6 +40,37 @@ def client(tmp_path_factory):
     publish(folder, "acme", "r1", {"values": VALUES, "long": pa.table({"n": range(25_000)})})
     with serving(folder) as running:
         yield running
+
+
+def test_pages_and_downloads_take_the_same_selection(client):
+    wanted = "filter.n=gte:100&filter.n=lt:200&search=77&sort=n&order=desc"
+    page = client.get(f"{RESULTS}/long?{wanted}").json()
+    assert (page["rows"], page["total_rows"], page["truncated"]) == ([[177]], 1, False)
+    answer = client.get(f"{RESULTS}/long.csv?{wanted}&bom=true")
+    assert (answer.text, answer.headers["X-Truncated"]) == ("\ufeffn\n177\n", "false")
+    assert client.get(f"{RESULTS}/long.jsonl?{wanted}").json() == {"n": 177}
+    assert pq.read_table(io.BytesIO(client.get(f"{RESULTS}/long.parquet?{wanted}").body)).to_pydict() == {"n": [177]}
+    sheet = fastexcel.read_excel(client.get(f"{RESULTS}/long.xlsx?{wanted}").body).load_sheet(0)
+    assert sheet.to_arrow().to_pydict() == {"n": [177]}
+
+
+@pytest.mark.parametrize("extension", ["", ".csv", ".jsonl", ".xlsx", ".parquet"])
+def test_a_selection_that_does_not_fit_is_a_422(client, extension):
+    for query, told in {"sort=m": "no column 'm'", "filter.n=gt:x": "whole number", "filter.n=7": "OP:VALUE"}.items():
+        answer = client.get(f"{RESULTS}/long{extension}?{query}")
+        assert answer.status == 422
+        assert told in answer.json()["detail"]
+
+
+def test_too_many_rows_for_a_sheet_are_a_422(client, monkeypatch):
+    monkeypatch.setattr(workbook, "MAX_SHEET_ROWS", 10)
+    assert [client.get(f"{RESULTS}/long.xlsx?{query}").status for query in ("", "search=1")] == [422, 422]
+
+
+def test_a_listing_is_narrowed(client):
+    counts = {"plan=revenue": 2, "plan=other": 0, "since=2999-01-01": 0, "state=any": 2, "state=failed": 0}
+    assert {query: len(client.get(f"/api/v1/requests?{query}").json()["requests"]) for query in counts} == counts
+    assert [client.get(f"/api/v1/requests?{query}").status for query in ("since=soon", "state=lost")] == [422, 422]
 
 
 def test_the_manifest(client):

@@ -1,5 +1,6 @@
 """Stored rows as CSV and as JSON Lines."""
 
+import codecs
 import io
 import json
 from collections.abc import Generator, Iterable, Iterator
@@ -21,10 +22,11 @@ CHUNK_ROWS = 10_000
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"
 
 
-def csv_chunks(file: ParquetReader, *, raw: bool) -> Generator[bytes, None, None]:
+def csv_chunks(file: ParquetReader, *, raw: bool, bom: bool = False) -> Generator[bytes, None, None]:
     names = file.schema.names
     header = pa.RecordBatch.from_arrays([pa.array([name]) for name in names], names)
-    yield _csv(pa.table(_for_csv(header, raw))) if names else b"\n"
+    first_line = _csv(pa.table(_for_csv(header, raw))) if names else b"\n"
+    yield codecs.BOM_UTF8 + first_line if bom else first_line
     with closing(read_ahead(_in_chunks(_for_csv(batch, raw) for batch in file.batches()))) as chunks:
         yield from map(_csv, chunks)
 
@@ -53,7 +55,9 @@ def _in_chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 def _csv(rows: pa.Table) -> bytes:
     out = io.BytesIO()
-    to_frame(rows).write_csv(out, include_header=False)
+    # A NULL alone would be a blank line, which readers drop.
+    null = '""' if rows.num_columns == 1 else ""
+    to_frame(rows).write_csv(out, include_header=False, null_value=null)
     return out.getvalue()
 
 

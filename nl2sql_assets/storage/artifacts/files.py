@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # Parsing a large file's footer is most of a page's cost. The limit counts footers at their stored size.
 _FOOTER_BYTES = 4 << 20
 _FOOTER_SECONDS = 300
+# Of each kind, so that no page waits for a long download.
+FINDING_AT_ONCE = 2
 
 
 def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
@@ -41,6 +43,9 @@ class StoredFiles:
             _FOOTER_BYTES, _FOOTER_SECONDS, getsizeof=lambda footer: footer.serialized_size
         )
         self._footers_lock = threading.Lock()
+        self.finding_pages = threading.Semaphore(FINDING_AT_ONCE)
+        self.finding_files = threading.Semaphore(FINDING_AT_ONCE)
+        self.making_workbooks = threading.Semaphore(FINDING_AT_ONCE)
 
     def exists(self, key: str) -> bool:
         with store_errors(f"look for {key}"):

@@ -93,3 +93,4 @@ class Page(Record):
     limit: int
     total_rows: int
     next_offset: int | None
+    truncated: bool = False

@@ -1,8 +1,8 @@
 """Reading one tenant's published results."""
 
-import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -10,13 +10,14 @@ import pyarrow as pa
 from nl2sql_assets.columns.rows import json_rows
 from nl2sql_assets.errors import ConfigError, ResultNotFound
 from nl2sql_assets.project.ids import is_token
-from nl2sql_assets.storage.artifacts.files import chunks_of
-from nl2sql_assets.storage.artifacts.models import Manifest, Page, ResultSummary
+from nl2sql_assets.storage.artifacts.models import Manifest, Page
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader, damaged
+from nl2sql_assets.storage.artifacts.result_file import ResultFile
+from nl2sql_assets.storage.artifacts.selection import Filters, Selection
 from nl2sql_assets.storage.artifacts.sizes import rows_within
 from nl2sql_assets.storage.artifacts.store import ArtifactStore
 from nl2sql_assets.storage.artifacts.template import RESULT_PREFIX
-from nl2sql_assets.stores.guard import store_errors
+from nl2sql_assets.stores.protocol import LISTING_METHODS, lacking
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,7 +28,11 @@ Download = Generator[bytes, None, None]
 
 
 class ResultReader:
-    """Whatever this tenant cannot read is the same ResultNotFound, raised before any output."""
+    """Whatever this tenant cannot read is the same ResultNotFound, raised before any output.
+
+    Pages and downloads can be narrowed and sorted. `search` is text that some column must contain. `filters` gives
+    columns a condition such as "gte:10", or a list of them. `sort` names a column, and `order` is "asc" or "desc".
+    """
 
     def __init__(self, store: ArtifactStore, tenant_id: str) -> None:
         self._store = store
@@ -41,13 +46,27 @@ class ResultReader:
             raise _not_found()
         return manifest
 
-    def page(self, request_id: str, result_id: str, offset: int = 0, limit: int = 100) -> Page:
+    def page(
+        self,
+        request_id: str,
+        result_id: str,
+        offset: int = 0,
+        limit: int = 100,
+        *,
+        search: str | None = None,
+        filters: Filters | None = None,
+        sort: str | None = None,
+        order: str = "asc",
+    ) -> Page:
         """A page of huge rows ends early, so go on from its `next_offset`."""
         if offset < 0 or limit < 0:
             raise ConfigError("A page's offset and limit cannot be negative. Use 0 or more.")
         limit = min(limit, MAX_PAGE_ROWS)
-        with self._opened(request_id, result_id) as file:
-            rows = [row for batch in _within_a_page(file.batches(offset, limit)) for row in json_rows(batch)]
+        result = self._locate(request_id, result_id)
+        selection = Selection.parse(search, filters, sort, order)
+        with self._expected(result), result.opened() as file:
+            batches, total_rows = result.window(file, selection, offset, limit)
+            rows = [row for batch in _within_a_page(batches) for row in json_rows(batch)]
         end = offset + len(rows)
         return Page(
             request_id=request_id,
@@ -56,66 +75,122 @@ class ResultReader:
             rows=rows,
             offset=offset,
             limit=limit,
-            total_rows=file.row_count,
-            next_offset=end if end < file.row_count else None,
+            total_rows=total_rows,
+            next_offset=end if end < total_rows else None,
+            truncated=result.summary.truncated,
         )
 
-    def csv(self, request_id: str, result_id: str, *, raw: bool = False) -> Download:
+    def csv(
+        self,
+        request_id: str,
+        result_id: str,
+        *,
+        raw: bool = False,
+        bom: bool = False,
+        search: str | None = None,
+        filters: Filters | None = None,
+        sort: str | None = None,
+        order: str = "asc",
+    ) -> Download:
         """UTF-8 CSV, header first. Unless `raw`, text that a spreadsheet would run gets a leading quote."""
         from nl2sql_assets.storage.artifacts.export import csv_chunks
 
-        return self._download(request_id, result_id, lambda file: csv_chunks(file, raw=raw))
+        result = self._locate(request_id, result_id)
+        selection = Selection.parse(search, filters, sort, order)
+        return self._download(result, selection, partial(csv_chunks, raw=raw, bom=bom))
 
-    def jsonl(self, request_id: str, result_id: str) -> Download:
+    def jsonl(
+        self,
+        request_id: str,
+        result_id: str,
+        *,
+        search: str | None = None,
+        filters: Filters | None = None,
+        sort: str | None = None,
+        order: str = "asc",
+    ) -> Download:
         """One JSON object a line, with values as in a page."""
         from nl2sql_assets.storage.artifacts.export import jsonl_chunks
 
-        return self._download(request_id, result_id, jsonl_chunks)
+        result = self._locate(request_id, result_id)
+        return self._download(result, Selection.parse(search, filters, sort, order), jsonl_chunks)
 
-    def parquet(self, request_id: str, result_id: str) -> Download:
-        """The stored bytes. If they do not match their hash, the last chunk is an error instead."""
-        key, summary = self._locate(request_id, result_id)
-        return _started(self._stored_bytes(key, summary))
+    def xlsx(
+        self,
+        request_id: str,
+        result_id: str,
+        *,
+        search: str | None = None,
+        filters: Filters | None = None,
+        sort: str | None = None,
+        order: str = "asc",
+    ) -> Download:
+        """An Excel workbook. Rows that do not fit a sheet are refused before the first chunk."""
+        from nl2sql_assets.storage.artifacts.workbook import check_fits_a_sheet
+
+        result = self._locate(request_id, result_id)
+        selection = Selection.parse(search, filters, sort, order)
+        if not selection.narrows:
+            check_fits_a_sheet(result.summary.row_count, len(result.summary.columns))
+        return self._download(result, selection, result.workbook_chunks)
+
+    def parquet(
+        self,
+        request_id: str,
+        result_id: str,
+        *,
+        search: str | None = None,
+        filters: Filters | None = None,
+        sort: str | None = None,
+        order: str = "asc",
+    ) -> Download:
+        """The stored bytes, or a new file of the selected rows. Bytes that do not match their hash end in an error."""
+        result = self._locate(request_id, result_id)
+        selection = Selection.parse(search, filters, sort, order)
+        if not selection.is_as_stored:
+            return self._download(result, selection, ParquetReader.chunks)
+
+        def stored_bytes() -> Download:
+            with self._expected(result), self._store.files.seekable(result.key, result.summary.bytes) as stream:
+                yield b""
+                yield from result.checked_chunks(stream)
+
+        return _started(stored_bytes())
 
     def scan(self, request_id: str, result_id: str) -> "pl.LazyFrame":
-        key, summary = self._locate(request_id, result_id)
-        with _same_not_found():
-            return self._store.files.scan(key, summary.bytes)
+        result = self._locate(request_id, result_id)
+        with self._expected(result):
+            return self._store.files.scan(result.key, result.summary.bytes)
 
-    def _download(self, request_id: str, result_id: str, encode: Callable[[ParquetReader], Download]) -> Download:
+    def _download(
+        self, result: ResultFile, selection: Selection, encode: Callable[[ParquetReader], Iterable[bytes]]
+    ) -> Download:
         def chunks() -> Download:
-            with self._opened(request_id, result_id) as file:
+            with self._expected(result), result.opened() as file:
+                selected = result.selected(file, selection)
                 yield b""
-                yield from encode(file)
+                with selected as rows:
+                    yield from encode(rows)
 
         return _started(chunks())
 
-    def _stored_bytes(self, key: str, summary: ResultSummary) -> Download:
-        digest, held = hashlib.sha256(), b""
-        with _same_not_found(), self._store.files.seekable(key, summary.bytes) as stream:
-            yield b""
-            with store_errors(f"read {key}"):
-                for chunk in chunks_of(stream):
-                    if held:
-                        yield held
-                    digest.update(held := chunk)
-        if summary.content_hash not in (None, digest.hexdigest()):
-            raise damaged(key, "it does not match its hash")
-        yield held
-
-    @contextmanager
-    def _opened(self, request_id: str, result_id: str) -> Iterator[ParquetReader]:
-        key, summary = self._locate(request_id, result_id)
-        with _same_not_found(), self._store.files.parquet(key, summary.bytes, summary.content_hash) as file:
-            if file.row_count != summary.row_count:
-                raise damaged(key, f"it has {file.row_count} rows instead of {summary.row_count}")
-            yield file
-
-    def _locate(self, request_id: str, result_id: str) -> tuple[str, ResultSummary]:
+    def _locate(self, request_id: str, result_id: str) -> ResultFile:
         for summary in self.manifest(request_id).results:
             if summary.node_id == result_id and is_token(result_id) and is_token(RESULT_PREFIX + result_id):
-                return self._store.template.result_key(self.tenant_id, request_id, result_id), summary
+                return ResultFile(self._store, self.tenant_id, request_id, summary)
         raise _not_found()
+
+    @contextmanager
+    def _expected(self, result: ResultFile) -> Iterator[None]:
+        """Tells a lost file from one that the purge has just taken, which it does after the manifest."""
+        try:
+            yield
+        except ResultNotFound:
+            # A store with only the four methods purges by each file's age, so there the manifest goes last.
+            if lacking(self._store.files.results, LISTING_METHODS):
+                raise _not_found() from None
+            self.manifest(result.request_id)
+            raise damaged(result.key, "it is missing, though its request is published") from None
 
 
 def _within_a_page(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -133,14 +208,6 @@ def _started(chunks: Download) -> Download:
     """Runs the generator to its first, empty, chunk: the file is then open, or the caller has the error."""
     next(chunks)
     return chunks
-
-
-@contextmanager
-def _same_not_found() -> Iterator[None]:
-    try:
-        yield
-    except ResultNotFound:
-        raise _not_found() from None
 
 
 def _not_found() -> ResultNotFound:

@@ -47,6 +47,11 @@ class StoreIndex:
         with self._database.reading() as connection:
             return [Entry(*row) for row in connection.execute(query.offset(offset).limit(limit))]
 
+    def count_published(self, tenant_id: str) -> int:
+        query = sa.select(sa.func.count(stored_requests.c.published_at)).filter_by(tenant_id=tenant_id)
+        with self._database.reading() as connection:
+            return connection.execute(query).scalar_one()
+
     def entries(self, tenant_id: str | None) -> dict[str, dict[str, Entry]]:
         """By tenant: this one's, or with None everyone's."""
         query = _entries.add_columns(stored_requests.c.tenant_id)

@@ -1,0 +1,33 @@
+"""Places for work of which only so much may run at once. A call waits for one without holding a thread."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from anyio.lowlevel import RunVar
+
+
+class Places:
+    def __init__(self, in_all: int, per_tenant: int) -> None:
+        self._all = anyio.Semaphore(in_all)
+        self._by_tenant: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(per_tenant))
+
+    @asynccontextmanager
+    async def taken(self, tenant_id: str) -> AsyncIterator[None]:
+        # The tenant's own first, so that its backlog never stands in front of another tenant.
+        async with self._by_tenant[tenant_id], self._all:
+            yield
+
+    def are_wanted(self, tenant_id: str) -> bool:
+        return any(places.statistics().tasks_waiting for places in (self._by_tenant[tenant_id], self._all))
+
+
+# One set for each event loop, and so for each server.
+_by_purpose: RunVar[dict[str, Places]] = RunVar("places")
+
+
+def places_for(purpose: str, in_all: int, per_tenant: int) -> Places:
+    known = _by_purpose.get({})
+    _by_purpose.set(known)
+    return known.setdefault(purpose, Places(in_all, per_tenant))

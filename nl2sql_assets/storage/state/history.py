@@ -1,0 +1,57 @@
+"""What the records say of a tenant's requests, for listings."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from nl2sql_assets.errors import Cancelled
+from nl2sql_assets.storage.state.database import StateDatabase
+from nl2sql_assets.storage.state.requests import RequestRecord, State
+from nl2sql_assets.storage.state.tables import requests, stored_requests
+
+
+class Unpublished(NamedTuple):
+    request_id: str
+    plan: str
+    recorded_state: State | None
+    created_at: float
+    written_at: float
+    bytes: int
+
+
+def current_state(record: RequestRecord, is_held: bool) -> State:
+    """Of a request with no manifest. The recorded state holds only while its process does, so a kill shows."""
+    if is_held and record.state == "queued" and record.stop_requested_at is None:
+        return "queued"
+    if is_held and record.state in ("running", None):
+        return "running"
+    return "cancelled" if record.has_error(Cancelled.code) else "failed"
+
+
+def unpublished(database: StateDatabase, tenant_id: str, plan: str | None, since: float | None) -> list[Unpublished]:
+    """Those that neither their record nor the index knows to be published, newest first."""
+    record, stored = requests.c, stored_requests.c
+    created_at = sa.func.coalesce(record.created_at, record.started_at)
+    written_at = sa.func.coalesce(stored.written_at, record.started_at)
+    same_request = (stored.tenant_id == record.tenant_id) & (stored.request_id == record.request_id)
+    query = (
+        sa.select(
+            record.request_id, record.plan, record.state, created_at, written_at, sa.func.coalesce(stored.bytes, 0)
+        )
+        .outerjoin_from(requests, stored_requests, same_request)
+        .where(record.tenant_id == tenant_id, record.state.is_distinct_from("published"), stored.published_at.is_(None))
+        .order_by(created_at.desc(), record.request_id.desc())
+    )
+    if plan is not None:
+        query = query.where(record.plan == plan)
+    if since is not None:
+        query = query.where(created_at >= since)
+    with database.reading() as connection:
+        return [Unpublished(*row) for row in connection.execute(query)]
+
+
+def published_plans(database: StateDatabase, tenant_id: str) -> dict[str, str]:
+    """The plan's name, by request id."""
+    query = sa.select(requests.c.request_id, requests.c.plan).filter_by(tenant_id=tenant_id, state="published")
+    with database.reading() as connection:
+        return {row.request_id: row.plan for row in connection.execute(query)}
