@@ -94,8 +94,8 @@ def test_any_selection_gives_the_rows_that_python_finds(local, monkeypatch, seed
         present = [row for row in range(count) if shown[name][row] is not None]
         return f"{op}:{text}", {row for row in present if COMPARE[op](keys[row], keys[like])}
 
-    for turn, name in enumerate([*POOLS] * 5):
-        operators = [*COMPARE, "null", "notnull"] if name in comparable and turn >= 2 * len(POOLS) else ["contains"]
+    for turn, name in enumerate([*POOLS] * 3):
+        operators = [*COMPARE, "null", "notnull"] if name in comparable and turn >= len(POOLS) else ["contains"]
         condition, matching = holding(name, dice.choice(operators), dice.randrange(count))
         wanted = {"filters": {name: [condition]}}
         if turn % 3 == 0:

@@ -92,6 +92,7 @@ def test_a_page_keeps_every_value(client):
         "limit": 100,
         "total_rows": 2,
         "next_offset": None,
+        "truncated": False,
     }
 
 
