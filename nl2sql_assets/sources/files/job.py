@@ -1,16 +1,18 @@
 """What passes between a sub-query and the worker process that reads files for it."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.combine.job import Step
 from nl2sql_assets.errors import LimitExceeded, SourceError
 from nl2sql_assets.project.config import TableRule
 from nl2sql_assets.project.file_options import FileOptions
+from nl2sql_assets.project.plan import CombineNode
 
 
 class Unreadable(SourceError):
@@ -40,6 +42,10 @@ class Table:
     path: Path
     schema: pa.Schema
     warnings: list[ColumnWarning] = field(default_factory=list)
+
+
+def step_of(sql: str, tables: Iterable[str]) -> Step:
+    return Step("query", CombineNode(sql=sql), list(tables), "duckdb")
 
 
 def folded(name: str) -> str:

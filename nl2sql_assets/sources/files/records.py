@@ -82,7 +82,10 @@ def jsonl_table(path: Path, options: FileOptions, folder: Path) -> Table:
                 column.see(batch[name])
         table = stored((_with_converted(batch, columns) for batch in reader.batches()), folder)
     warnings = [warning for warning in records.warnings if table.schema.field(warning.column).type == pa.string()]
-    warnings += [ColumnWarning(name, doubt) for name, column in columns.items() if (doubt := column.doubt())]
+    warned = {warning.column for warning in warnings}
+    for name, column in columns.items():
+        if name not in warned and (doubt := column.doubt()):
+            warnings.append(ColumnWarning(name, doubt))
     return Table(table.path, table.schema, warnings + table.warnings)
 
 

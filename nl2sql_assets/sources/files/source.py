@@ -58,7 +58,7 @@ class FileSource:
     def _session(self) -> AbstractContextManager[Session]:
         reading = self._reading
         settings = Settings(
-            parameters={**reading.parameters, **reading.input_lists()},
+            parameters={**reading.parameters, **reading.inputs},
             time_zone=reading.datasource.time_zone or "UTC",
             memory_budget_mb=reading.memory_budget_mb,
             memory_limit_mb=reading.memory_limit_mb,

@@ -6,6 +6,7 @@ them, so there is nothing else to reach.
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -18,9 +19,9 @@ from nl2sql_assets.combine.duckdb_sql.binding import bind
 from nl2sql_assets.combine.duckdb_sql.database import Database
 from nl2sql_assets.combine.duckdb_sql.views import distinct_in_any_case
 from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded
-from nl2sql_assets.project.plan import CombineNode
 from nl2sql_assets.sources.files.delimited import delimited_cells
-from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, folded, past_memory_limit
+from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, folded, past_memory_limit, step_of
+from nl2sql_assets.sources.files.keys import with_keys_met
 from nl2sql_assets.sources.files.records import jsonl_table, parquet_table, stored, typed_table
 from nl2sql_assets.sources.files.workbook import sheet_cells, sheet_names
 from nl2sql_assets.sql.duckdb_tree import quoted
@@ -47,11 +48,13 @@ def load(loading: Loading, settings: job.Settings, scratch: Path) -> Table:
 
 
 def columns(sql: str, schemas: Mapping[str, pa.Schema], settings: job.Settings, _scratch: Path) -> pa.Schema | None:
-    return bind(_step(sql, schemas), schemas, settings)
+    bound = with_keys_met(sql, schemas, settings)
+    return bind(step_of(bound.sql, schemas), schemas, bound.settings)
 
 
 def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: job.Settings, scratch: Path) -> Table:
     """With one row beyond the cap, if there is one, which tells that the result is truncated."""
+    sql, settings, key_warnings = with_keys_met(sql, {name: table.schema for name, table in tables.items()}, settings)
     results: list[Table] = []
     warnings: list[ColumnWarning] = []
 
@@ -64,10 +67,10 @@ def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: job.
         for name, table in tables.items():
             engine.add_file(name, _node_file(table))
         try:
-            engine.run(_step(sql, tables), [], store, warnings)
+            engine.run(step_of(sql, tables), [], store, warnings)
         except LimitExceeded:
             raise past_memory_limit(settings.memory_limit_mb or 0) from None
-    return Table(results[0].path, results[0].schema, warnings + results[0].warnings)
+    return Table(results[0].path, results[0].schema, [*key_warnings, *warnings, *results[0].warnings])
 
 
 def _whole_table(loading: Loading, settings: job.Settings, folder: Path) -> Table:
@@ -93,9 +96,7 @@ def _visible_part(table: Table, loading: Loading, settings: job.Settings, scratc
         raise Unreadable("its entry in the datasource's tables hides all of its columns. Correct one.")
     # The line break ends a comment in the operator's SQL.
     sql = f"SELECT {', '.join(map(quoted, shown))} FROM {quoted(loading.name)} WHERE ({loading.rule.where or 'true'}\n)"
-    own_settings = job.Settings(
-        loading.fixed_parameters, settings.time_zone, settings.memory_budget_mb, settings.memory_limit_mb
-    )
+    own_settings = replace(settings, parameters=loading.fixed_parameters)
     try:
         visible = query(sql, {loading.name: table}, None, own_settings, scratch)
     except (CombineError, ConfigError):
@@ -116,10 +117,6 @@ def _is_hidden(name: str, hidden: set[str]) -> bool:
 def _node_file(table: Table) -> job.NodeFile:
     with table.path.open("rb") as file:
         return job.NodeFile(table.path, table.schema, ParquetReader(file, "of a table").has_large_rows())
-
-
-def _step(sql: str, inputs: Iterable[str]) -> job.Step:
-    return job.Step("query", CombineNode(sql=sql), list(inputs), "duckdb")
 
 
 @contextmanager

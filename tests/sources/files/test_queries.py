@@ -123,6 +123,33 @@ def test_lists_come_from_parameters_and_inputs(uploads, ids, found):
     assert uploads.read(sql, parameters=name, inputs={"ids": Keys("a.id", pa.array(ids))}).rows == expected
 
 
+@pytest.mark.parametrize(
+    ("condition", "keys", "found", "warnings"),
+    [
+        ("id IN :k", ["01", "2", "x"], [2], 1),
+        ("id NOT IN :k", ["x"], [1, 2, 3], 1),
+        ("card IN :k", [4111], [1], 0),
+        ("amount IN :k", ["19.99", "5"], [1, 2], 0),
+        ("amount IN :k", [0.01, 0.011], [3], 0),
+        ("card IN :k OR id + 0 IN (:k)", [2, 4333], [2, 3], 0),
+    ],
+)
+def test_keys_of_another_type_meet_as_in_a_join(uploads, condition, keys, found, warnings):
+    result = uploads.read(
+        f"SELECT id FROM orders WHERE {condition} ORDER BY id", inputs={"k": Keys("a.b", pa.array(keys))}
+    )
+    assert [id for (id,) in result.rows] == found
+    assert sum("of the input a.b" in message for message in result.warnings) == warnings
+
+
+def test_a_files_keys_select_from_another_file(uploads):
+    uploads.put("wanted.csv", "code\n3\n007\n")
+    plan = plan_of("SELECT amount FROM orders WHERE id IN :ids", inputs={"ids": "wanted.code"})
+    plan["sub_queries"]["wanted"] = {"datasource": "uploads", "sql": "FROM wanted"}
+    with Engine.load(uploads.folder) as engine:
+        assert engine.run(plan, tenant="acme").terminal_results["rows"].rows == [["0.01"]]
+
+
 @pytest.mark.parametrize(("cap", "truncated"), [(0, True), (2, True), (3, False)])
 def test_max_rows_caps_the_result_and_not_the_file(uploads, cap, truncated):
     result = uploads.read("SELECT count(*) OVER () FROM orders", query={"max_rows": cap})
