@@ -83,7 +83,7 @@ def test_a_plans_launchpad_holds_its_parameters(page, snap):
     snap(page, "parameters")
     retype(page, editor, "{parameters: {since: '2025-06-01'}}")
     choose_partition(page, "acme")
-    expect(page.get_by_text("dagster/partition: acme")).to_be_visible()
+    expect(page.get_by_text("partition: acme")).to_be_visible()
     expect(editor).to_contain_text("2025-06-01")
 
 
@@ -129,8 +129,8 @@ def test_every_reexecution_of_a_failed_request_keeps_its_id_and_runs_what_has_ch
 
 def test_columns_say_where_they_come_from(page, snap):
     page.goto("/assets/revenue/result")
-    expect(page.get_by_role("row", name="revenue decimal")).to_contain_text("shop.orders.amount")
-    page.get_by_role("row", name="revenue decimal").scroll_into_view_if_needed()
+    expect(page.get_by_role("row", name="revenue datatype")).to_contain_text("shop.orders.amount")
+    page.get_by_role("row", name="revenue datatype").scroll_into_view_if_needed()
     snap(page, "columns")
     page.goto("/assets/source/shop/orders")
     expect(page.get_by_role("row", name="ordered_on")).to_contain_text("revenue")
@@ -157,7 +157,7 @@ def launch_adhoc(page, snap, plan=None):
     if plan:
         retype(page, editor, f"{{plan: {plan}}}")
     choose_partition(page, "initech")
-    expect(page.get_by_text("dagster/partition: initech")).to_be_visible()
+    expect(page.get_by_text("partition: initech")).to_be_visible()
     assert ("example" in editor.inner_text()) == (plan is None)
     page.get_by_role("button", name="Launch Run").click()
     page.wait_for_url("**/runs/*")
