@@ -16,6 +16,8 @@ from nl2sql_assets.project.document import Document, KeyPath, dump_yaml, parse_d
 from nl2sql_assets.project.plan import Plan
 
 RESERVED = "tenant_id"
+# Past any float's. A number is spelled out in full in a manifest.
+MAX_EXPONENT = 400
 _MAX_BYTES = 1 << 20
 
 
@@ -44,6 +46,8 @@ def resolve_parameters(plan: Plan, given: Mapping[str, Any], fixed: Mapping[str,
         if name not in defaults and not re.search(rf"(:|parameters\W+){re.escape(name)}\b", plan.document.text):
             raise ConfigError(f"The plan has no parameter '{name}'. {nearest(name, defaults)}")
         values[name] = _like(defaults.get(name), value, name)
+        if _has_a_vast_number(values[name]):
+            raise ConfigError(f"The parameter '{name}' has an exponent past {MAX_EXPONENT}. Correct the number.")
     return values | dict(fixed)
 
 
@@ -86,10 +90,18 @@ def _like(default: Any, value: Any, name: str) -> Any:
         if isinstance(default, datetime) and type(value) is date:
             return datetime.combine(value, time(), default.tzinfo)
         return read(value if isinstance(value, str) else str(as_json(value)))
-    except (ValueError, ArithmeticError, KeyError, csv.Error) as error:
+    except (ValueError, ArithmeticError, KeyError, RecursionError, csv.Error) as error:
         if isinstance(error, ConfigError):
             raise
         raise ConfigError(f"The parameter '{name}' must be {expected}, not {as_json(value)!r:.80}.") from None
+
+
+def _has_a_vast_number(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_has_a_vast_number, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(_has_a_vast_number, value))
+    return isinstance(value, Decimal) and abs(value.adjusted()) > MAX_EXPONENT
 
 
 def _number(text: str) -> float | Decimal:

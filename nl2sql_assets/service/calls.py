@@ -14,14 +14,13 @@ from nl2sql_assets.project.document import GENERATED, MAX_DEPTH, Document
 from nl2sql_assets.project.ids import TOKEN_PATTERN
 from nl2sql_assets.project.loading import MAX_PLAN_BYTES
 from nl2sql_assets.project.model import BlankIsEmpty, Count, Model, parse_model
+from nl2sql_assets.project.parameters import MAX_EXPONENT
 from nl2sql_assets.service.refusals import Refusal
 
 M = TypeVar("M", bound=Model)
 MAX_WAIT_SECONDS = 60
 # Each value costs far more to check and to store than its few bytes suggest.
 _MAX_VALUES = 20_000
-# Past any float's. A number is spelled out in full in a manifest.
-_MAX_EXPONENT = 400
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -139,7 +138,7 @@ def _check_values(data: object) -> None:
 
 def _number(text: str) -> float | Decimal:
     written = Decimal(text)
-    if abs(written.adjusted()) > _MAX_EXPONENT:
+    if abs(written.adjusted()) > MAX_EXPONENT:
         raise OverflowError
     return float(text) if Decimal(repr(float(text))) == written else written
 

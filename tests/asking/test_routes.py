@@ -157,6 +157,16 @@ def test_a_malformed_body_is_422(service, body):
     assert (answer.status, codes(answer.json())) == (422, ["invalid_call"])
 
 
+@pytest.mark.parametrize(
+    ("default", "text"),
+    [(1.5, "1e999999999"), ([], "[1e-999999999]"), ({}, "[" * 100_000)],
+    ids=["vast", "tiny in a list", "deep"],
+)
+def test_a_parameters_text_cannot_hide_a_vast_value(service, default, text):
+    answer = service.acme.submit({**ORDERS, "parameters": {"x": default}}, parameters={"x": text})
+    assert (answer.status, codes(answer.json())) == (422, ["invalid_plan"])
+
+
 @pytest.mark.parametrize("route", POSTS)
 def test_a_post_needs_a_token_json_and_a_modest_size(service, route):
     call = {"plan": "orders"}
