@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from nl2sql_assets.combine.run import Settings, bind_combine
+from nl2sql_assets.combine import run as combine
 from nl2sql_assets.engine.runner import Runner
 from nl2sql_assets.project.from_mapping import plan_from_mapping
 from nl2sql_assets.runtime.admission import load
@@ -41,7 +41,8 @@ def warm_up(folder: Path, dead_runs: list[str]) -> None:
     for module in _MODULES:
         import_module(module)
     if runner.workspace.project.config.execution.executor == "in_process":
-        bind_combine(plan_from_mapping(_SAMPLE_PLAN), {"numbers": pa.schema({"n": pa.int64()})}, Settings({}))
+        schemas = {"numbers": pa.schema({"n": pa.int64()})}
+        combine.bind_combine(plan_from_mapping(_SAMPLE_PLAN), schemas, combine.Settings({}))
     # What is loaded by now lives to the end, so the collector need not go over it during each request.
     gc.collect()
     gc.freeze()
@@ -54,6 +55,9 @@ def run(folder: Path, key: RunKey) -> None:
     if request is None:
         raise unknown_request(key.tenant_id, key.request_id)
     runner.execute(request)
+    if request.project.config.execution.executor == "in_process":
+        # A stop or a large result ends the combine's process, and the next tenant should not wait for a new one.
+        combine.warm_up(request.plan)
 
 
 class _Runners:

@@ -1,12 +1,17 @@
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from nl2sql_assets import ConfigError, Engine, ResultNotFound
+from nl2sql_assets import ConfigError, Engine, ResultNotFound, errors
+from nl2sql_assets.service import asking_api
 from tests.support.asking import GATED, ORDERS, rows_of, write_shop
 from tests.support.projects import cli, cli_json
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "asking.md").read_text()
 
 
 @pytest.fixture
@@ -66,3 +71,12 @@ main()
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=150)
     assert (done.returncode, done.stdout) == (2, "")
     assert "pip install 'nl2sql-assets[mcp]'" in done.stderr
+
+
+def test_the_manual_has_every_route_and_code_and_its_example_runs(folder, monkeypatch, capsys):
+    assert [route.path for route in asking_api.router.routes if f" {route.path}`" not in MANUAL] == []
+    codes = {kind.code for kind in vars(errors).values() if hasattr(kind, "code")}
+    assert [code for code in codes if f"| `{code}` |" not in MANUAL] == []
+    monkeypatch.chdir(folder)
+    exec(re.search("```python\n(.*?)```", MANUAL, re.DOTALL)[1], {})
+    assert capsys.readouterr().out == "[[2]]\n"

@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psutil
+import redis
 
 from nl2sql_assets.engine import open_workspace
 from nl2sql_assets.engine.runner import Runner
 from tests.support.asking import GATED, ORDERS, Asker, codes, rows_of, write_shop
+from tests.support.cluster import Workers
 from tests.support.servers import wait_until
 from tests.support.service import Client, ServeCommand
 
@@ -115,3 +117,24 @@ def test_two_services_share_their_requests(service, gate):
         there.cancel("shared")
         assert there.end_of("shared")["state"] == "cancelled"
         gate.wait_for(0)
+
+
+def test_under_celery_the_steps_go_to_its_workers(tmp_path, shop, gate, postgres_server, redis_server, minio):
+    redis.Redis.from_url(redis_server.url).flushall()
+    execution = {
+        "executor": "celery",
+        "broker_url": redis_server.url,
+        "instance_url": postgres_server.new_database().url,
+    }
+    storage = {"results": minio.new_bucket()}
+    folder = write_shop(tmp_path / "service", shop.url, {"workers": 1}, execution=execution, storage=storage)
+    with Workers(folder, tmp_path) as celery:
+        celery.start(1)
+        with ServeCommand(folder) as server:
+            acme = Asker(Client(server.port), "acme")
+            assert rows_of(acme.run(ORDERS)) == [[1], [2]]
+            acme.submit(GATED, "held")
+            gate.wait_for(1)
+            acme.cancel("held")
+            gate.wait_for(0)
+            assert acme.end_of("held")["state"] == "cancelled"
