@@ -17,6 +17,7 @@ from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sql.operands import stands_for_one_value
 from nl2sql_assets.sql.statement import Placeholder, Statement
 from nl2sql_assets.streaming.batches import SourceReport
 
@@ -59,6 +60,10 @@ class Query:
                 f"The SQL names its inputs too often: the limits are {_MOST_KEY_USES} times, {_MOST_KEYS:,} values "
                 f"and {_MOST_KEY_BYTES // 10**6} MB in all. Filter once, in a CTE."
             )
+        # Where a list is JSON text, such a comparison would run, and match nothing.
+        for placeholder in uses if self.statement.dialect != "postgres" else ():
+            if stands_for_one_value(self.statement, placeholder):
+                raise SourceError(f"The input :{placeholder.name} is a list. Write IN :{placeholder.name}.")
         return uses
 
     def without_keys(self) -> dict[str, object]:

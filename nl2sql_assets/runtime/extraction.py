@@ -112,7 +112,7 @@ def _read(supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference
     started_at = time.time()
     report = SourceReport()
     supervisor.note(node_id, "running", 0)
-    inputs = read_inputs(request.workspace.artifacts.files, query, upstream)
+    inputs = read_inputs(request.workspace.artifacts.files, request.plan, node_id, upstream)
     with ExitStack() as cleanup:
         outcome = cleanup.enter_context(artifact_events(request, node_id, metadata, events))
         if sinks:

@@ -21,12 +21,17 @@ MAX_BYTES = 128_000_000
 _NARROW_IT = "Narrow that sub-query, or read both whole and join them."
 
 
-def read_inputs(files: StoredFiles, query: SubQuery, upstream: Mapping[str, Reference]) -> dict[str, Keys]:
-    sources = query.input_columns()
+def read_inputs(files: StoredFiles, plan: Plan, node_id: str, upstream: Mapping[str, Reference]) -> dict[str, Keys]:
+    sources = plan.sub_queries[node_id].input_columns()
     keys: dict[InputColumn, Keys] = {}
     for source in dict.fromkeys(sources.values()):
         room = MAX_BYTES - sum(each.values.nbytes for each in keys.values())
-        keys[source] = _keys(files, source, upstream[source.node_id].artifact, room)
+        artifact = upstream[source.node_id].artifact
+        if artifact.row_count == 0 and plan.sub_queries[source.node_id].http:
+            # An API that gave no record has not shown its columns.
+            keys[source] = Keys(str(source))
+        else:
+            keys[source] = _keys(files, source, artifact, room)
     return {name: keys[source] for name, source in sources.items()}
 
 
@@ -50,9 +55,6 @@ def without_keys(plan: Plan, data_references: list[dict[str, Any]]) -> list[dict
 
 
 def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef, room: int) -> Keys:
-    # An API that gave no record has shown none of its columns.
-    if artifact.row_count == 0 and not artifact.columns:
-        return Keys(str(source))
     check_input_column(source, artifact.columns)
     with files.parquet(artifact.uri, artifact.bytes) as file:
         field = file.schema.field(source.column)

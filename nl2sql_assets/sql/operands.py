@@ -1,9 +1,11 @@
 """What stands before `IN :name`, as a query of its own that a database can describe without running it."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel
+from sqlglot.tokens import TokenType
 
 from nl2sql_assets.sql.statement import Placeholder, Statement
 
@@ -28,6 +30,24 @@ def operand_queries(statement: Statement, placeholder: Placeholder) -> Iterator[
                 statement.dialect, comments=False, unsupported_level=ErrorLevel.IGNORE
             )
         select = select.parent_select
+
+
+def stands_for_one_value(statement: Statement, placeholder: Placeholder) -> bool:
+    """As in `= :name` or `IN (1, :name)`."""
+    if placeholder.membership:
+        return False
+    before = [token.token_type for token in statement.tokens if token.start < placeholder.start]
+    if before[-1] in (TokenType.EQ, TokenType.NEQ):
+        return True
+    depth = 0
+    for earlier, kind in reversed(list(pairwise(before))):
+        if kind == TokenType.R_PAREN:
+            depth += 1
+        elif kind == TokenType.L_PAREN and depth:
+            depth -= 1
+        elif kind == TokenType.L_PAREN:
+            return earlier == TokenType.IN
+    return False
 
 
 def _meanings(operand: exp.Expr, select: exp.Select) -> Iterator[exp.Expr]:

@@ -232,6 +232,15 @@ def test_an_api_is_called_for_each_value_and_none_is_recorded(desk):
     assert [name for name in (b"annabelle", b"zebedee") if name in recorded] == []
 
 
+def test_an_api_with_no_records_gives_an_empty_list(desk):
+    flagged = {"datasource": "crm", "http": {"path": "/flagged"}, "types": {"reason": "text"}}
+    plan = {"sub_queries": {"flagged": flagged, "orders": ORDERS | {"inputs": {"ids": "flagged.customer"}}}}
+    with Api() as api:
+        desk.write(more={"crm": {"base_url": api.url, "allow_adhoc": True}})
+        api.serve([])
+        assert desk.read(desk.run(plan).request_id) == []
+
+
 def test_a_sink_reports_no_range_of_an_inputs_values(desk):
     desk.database.run("UPDATE customers SET number = '7654321' WHERE number = '3'")
     desk.database.run("UPDATE orders SET customer = 7654321 WHERE customer = 3")

@@ -254,6 +254,17 @@ def test_values_reach_no_error_and_no_column_name(any_database, ask, tmp_path):
     assert "s3cret" not in "".join(messages)
 
 
+@pytest.mark.parametrize("sql", ["SELECT 1 WHERE 1 = :ids", "SELECT 1 WHERE 1 IN (abs(2), :ids)"])
+def test_an_input_is_not_taken_for_one_value(sqlite, ask, sql):
+    with pytest.raises(SourceError, match="Write IN :ids"):
+        ask(sqlite, sql, keys_of([1]))
+
+
+def test_a_list_past_the_servers_packet_limit_says_so(mysql, ask):
+    with pytest.raises(SourceError, match="Raise its max_allowed_packet"):
+        ask(mysql, "SELECT 'a' IN :ids", keys_of(["x" * (65 << 20)]))
+
+
 def test_a_list_cannot_be_multiplied_without_end(sqlite, ask):
     with pytest.raises(SourceError, match="names its inputs too often"):
         ask(sqlite, "SELECT " + ", ".join(["1 IN :ids"] * 101), keys_of([1]))

@@ -188,26 +188,34 @@ def test_the_launchpad_and_a_copy_of_a_run_do_not_give_the_parameter(feed, tmp_p
             assert (feed.read(run.run_id), feed.mark()) == ([number], number)
 
 
-@pytest.mark.parametrize(
-    ("kind", "written", "value"),
-    [
-        (
-            "numeric(38,20)",
-            "123456789012345678.00000000000000000001",
-            Decimal("123456789012345678.00000000000000000001"),
-        ),
-        ("float8", "0.30000000000000004", 0.1 + 0.2),
-        ("timestamptz", "2025-10-26 02:30:00.000001+01", datetime(2025, 10, 26, 1, 30, 0, 1, UTC)),
-        ("timestamp", "2025-10-26 00:00:00", datetime(2025, 10, 26)),
-        ("date", "2025-10-26", date(2025, 10, 26)),
-        ("text", "2025-10-26", "2025-10-26"),
-    ],
-)
-def test_a_value_keeps_its_type_and_every_digit(tmp_path, postgres, kind, written, value):
-    feed = Feed(tmp_path, postgres)
-    sql = f"SELECT n FROM (SELECT '{written}'::{kind} AS n) t WHERE :since IS NULL OR n > :since"
-    feed.write(new={"sql": sql}, default=None)
-    assert (len(feed.run()), feed.mark(), type(feed.mark()), feed.run()) == (1, value, type(value), [])
+def test_values_keep_their_type_and_every_digit(tmp_path, postgres):
+    digits = "123456789012345678.00000000000000000001"
+    values = {
+        "numeric": (digits, Decimal(digits)),
+        "float8": ("0.30000000000000004", 0.1 + 0.2),
+        "timestamptz": ("2025-10-26 02:30:00.000001+01", datetime(2025, 10, 26, 1, 30, 0, 1, UTC)),
+        "timestamp": ("2025-10-26 00:00:00", datetime(2025, 10, 26)),
+        "date": ("2025-10-26", date(2025, 10, 26)),
+        "text": ("2025-10-26", "2025-10-26"),
+    }
+    queries = {
+        kind: {
+            "datasource": "db",
+            "sql": f"SELECT n FROM (SELECT '{written}'::{kind} AS n) t WHERE :{kind} IS NULL OR n > :{kind}",
+            "incremental": {"parameter": kind, "column": "n"},
+        }
+        for kind, (written, _) in values.items()
+    }
+    plan = {"parameters": dict.fromkeys(values), "sub_queries": queries}
+    write_project(tmp_path, {"p": plan}, datasources={"db": {"url": postgres.url}})
+    with Engine.load(tmp_path) as engine:
+        rows = [{result.row_count for result in engine.run("p", tenant="acme").manifest.results} for _ in range(2)]
+    assert rows == [{1}, {0}]
+    workspace = open_workspace(tmp_path)
+    marks = current_watermarks(workspace, workspace.project.plan("p"), "acme")
+    assert {kind: (type(mark), mark) for kind, mark in marks.items()} == {
+        kind: (type(value), value) for kind, (_, value) in values.items()
+    }
 
 
 def test_a_value_that_fits_no_type_does_not_hide_later_rows(tmp_path, postgres):

@@ -91,11 +91,10 @@ class KeyLists:
         """One COLLATE decides for the whole list. A binary one keeps the index, if the column need not be converted."""
         charset = self._charset(probe) if probe else "utf8mb4"
         is_same_in_bytes = charset.startswith("utf8") or all(map(str.isascii, values))
+        literals = list(map(self._driver.escape, values))
         if charset != "utf8mb4" and is_same_in_bytes:
-            literals = [f"X'{value.encode().hex()}'" for value in values]
             literals[0] = f"_binary {literals[0]} COLLATE `binary`"
         else:
-            literals = list(map(self._driver.escape, values))
             literals[0] += f" COLLATE {self._exact_collation}"
         return literals
 
