@@ -6,11 +6,14 @@ from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
+from jmespath.visitor import TreeInterpreter
 
 from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.values import Problem, as_written
 
 _ANNOTATION = re.compile(r"@[A-Za-z][\w.]*")
+# It keeps nothing of a search, and making one for each costs more than most searches do.
+_INTERPRETER = TreeInterpreter()
 
 
 class JsonPath:
@@ -28,7 +31,7 @@ class JsonPath:
 
     def search(self, document: Any) -> Any:
         try:
-            return self._path.search(document)
+            return _INTERPRETER.visit(self._path.parsed, document)
         except (ValueError, TypeError, ArithmeticError) as error:
             # JMESPath's messages quote the values.
             raise Problem(

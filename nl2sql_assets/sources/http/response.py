@@ -14,7 +14,7 @@ from urllib.parse import quote
 import weblinking
 
 from nl2sql_assets.columns.spelling import NumberText
-from nl2sql_assets.sources.http.values import Number, Problem, parse_json
+from nl2sql_assets.sources.http.values import Number, Problem, parse_json, repeats_a_key
 
 _REPORTED_HEADER = re.compile(
     r"content-type|retry-after|([a-z]+-){0,2}rate-?limit(-(limit|remaining|reset|used|policy)[a-z-]{0,20})?"
@@ -64,7 +64,17 @@ class Response:
     @cached_property
     def written(self) -> Any:
         """The body with fractions as text, which is the fast way to columns."""
-        return parse_json(self._document(), NumberText, self._object)
+        document = self._document()
+        keys_kept = 0
+
+        def counted(made: dict[str, Any]) -> dict[str, Any]:
+            nonlocal keys_kept
+            keys_kept += len(made)
+            return made
+
+        parsed = parse_json(document, NumberText, counted)
+        self._repeats_a_key = repeats_a_key(document, keys_kept)
+        return parsed
 
     @cached_property
     def data(self) -> Any:
@@ -122,12 +132,6 @@ class Response:
             raise Problem(
                 f"the response is not in {charset}, as its Content-Type says. Have the server declare its encoding."
             ) from None
-
-    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        made = dict(pairs)
-        if len(made) < len(pairs):
-            self._repeats_a_key = True
-        return made
 
 
 @lru_cache(maxsize=32)

@@ -27,6 +27,7 @@ SILENCE_SECONDS = 300
 _LONGEST_SOCKET_TIMEOUT = 1_000_000
 _CHUNK_BYTES = 1 << 20
 _WATCH_SECONDS = 0.05
+_NO_RETRIES = urllib3.Retry(False)
 
 # urllib3 logs whole URLs, which may hold keys and cursors.
 _URL_LOGGERS = ("urllib3.connection", "urllib3.connectionpool", "urllib3.response")
@@ -82,7 +83,7 @@ class Transport:
                 self._prefix + target,
                 body,
                 headers,
-                retries=False,
+                retries=_NO_RETRIES,
                 redirect=False,
                 assert_same_host=False,
                 preload_content=False,

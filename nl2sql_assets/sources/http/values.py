@@ -35,15 +35,32 @@ Number.__name__ = "float"
 def parse_json(
     body: bytes | str,
     number: type[Number] | type[NumberText],
-    make_object: Callable[[list[tuple[str, Any]]], dict[str, Any]] | None = None,
+    see_object: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
 ) -> Any:
     try:
-        return json.loads(body, parse_float=number, object_pairs_hook=make_object)
+        return json.loads(body, parse_float=number, object_hook=see_object)
     except ValueError as error:
         place = f", unreadable at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
         raise Problem(
             f"the response is not JSON ({len(body)} bytes{place}). Check the path and the Accept header."
         ) from None
+
+
+def repeats_a_key(document: bytes | str, keys_kept: int) -> bool:
+    """Whether an object repeats a key, given how many keys all objects have after parsing."""
+    # Looking at each object's pairs is slow, and counting clears most documents.
+    if isinstance(document, bytes) and _most_keys_written(document) == keys_kept:
+        return False
+    sizes: list[int] = []
+    json.loads(document, object_pairs_hook=lambda pairs: sizes.append(len(pairs)))
+    return sum(sizes) > keys_kept
+
+
+def _most_keys_written(document: bytes) -> int:
+    """Each key ends in a quote and a colon. A text that starts with a colon is counted too."""
+    if b"\\" in document:
+        document = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return document.translate(None, b" \t\r\n").count(b'":')
 
 
 def as_written(value: Any) -> Any:

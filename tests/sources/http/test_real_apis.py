@@ -1,10 +1,12 @@
 """What real APIs do beside the plain ways of paging."""
 
 import json
+import random
 
 import pytest
 
 from nl2sql_assets.errors import ConnectionLost
+from nl2sql_assets.sources.http.response import Response
 from tests.support.api import MARKER, Raw, Reply, records
 
 DATA = {"records": "data"}
@@ -93,6 +95,18 @@ def test_a_repeated_key_is_one_warning(api, read, record, path):
     assert read.ids(http={"records": path}, paginate=PAGE) == [1, 2]
     (warning,) = read.warnings
     assert "page 1: an object repeats a key" in warning
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_no_spelling_hides_a_repeated_key_or_fakes_one(encoding):
+    chance = random.Random(7)
+    for _ in range(2000):
+        texts = ["".join(chance.choices('a":\\ ', k=chance.randrange(3))) for _ in range(6)]
+        keys, values = texts[:3], texts[3:]
+        colon = chance.choice([":", " :", "\n\t: "])
+        pairs = [json.dumps(key) + colon + json.dumps(value) for key, value in zip(keys, values, strict=True)]
+        body = ("[{" + ",".join(pairs) + "}]").encode(encoding)
+        assert Response("", 200, {}, body).repeats_a_key == (len(set(keys)) < 3), body
 
 
 def test_a_link_header_that_cannot_be_read_is_a_warning(api, read):
