@@ -61,6 +61,3 @@ def _code(text: str, language: str) -> str:
 def _fence(text: str, shortest: int) -> str:
     """Longer than any run of backticks in the text, so that the text cannot end it."""
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-_inline = inline_code
