@@ -42,6 +42,8 @@ _PLAN_FORMAT = """\
 - A sub-query is one SELECT on one datasource, in that datasource's `dialect`, over the tables in `catalog`. It sees \
 only this tenant's rows, so add no tenant filter. Filter and aggregate here where you can. One sub-query alone is a \
 whole plan. Optional: `max_rows`, and `types` (int, float, decimal(p,s), text, bool, date, timestamp, timestamptz).
+- To read only the rows that match another sub-query, give it `"inputs": {"ids": "tickets.order_id"}` and write \
+`WHERE id IN :ids`. That is far faster than joining a whole large table.
 - `combine` is optional, and is how datasources are joined. Each node has exactly one of: `sql` (a SELECT in DuckDB's \
 dialect, whose tables are the other nodes); `join` ({left, right, keys, how: inner, left, right, full, semi or anti}); \
 `union` (a list of nodes, columns by name); `compare` ({left, right, keys}: the rows that differ). `keys` is a list \
