@@ -133,9 +133,10 @@ def _store(request: Request, node_id: str, results: Results, events: EventLog) -
 
 
 def _manifest(request: Request, results: Results, artifacts: Mapping[str, ArtifactRef]) -> Manifest:
+    plan = request.plan
     sub_queries = [
         SubQuerySummary(
-            datasource=request.plan.sub_queries[node_id].datasource,
+            datasource=plan.sub_queries[node_id].datasource,
             request_id=reference.request_id,
             seconds=reference.seconds,
             **reference.artifact.model_dump(),
@@ -145,10 +146,12 @@ def _manifest(request: Request, results: Results, artifacts: Mapping[str, Artifa
     return Manifest(
         request_id=request.request_id,
         tenant_id=request.tenant_id,
-        plan=request.plan.name,
+        plan=plan.name,
         created_at=datetime.now(UTC),
         parameters=as_json(request.parameters),
         results=[ResultSummary(node_id=node_id, **artifact.model_dump()) for node_id, artifact in artifacts.items()],
         sub_queries=sub_queries,
+        inputs={node_id: plan.inputs(node_id) for node_id in (*plan.sub_queries, *plan.combine)},
+        combine_seconds=round(time.time() - results.started_at, 3) if plan.combine else None,
         warnings=results.warnings,
     )

@@ -20,6 +20,10 @@ class Unauthorized(Exception):
     """The call has no token, or a wrong one."""
 
 
+class SignedOut(Unauthorized):
+    """The token is refused because its holder asked for that."""
+
+
 class TenantNotNamed(Exception):
     """The service has no tokens and several tenants, and the call names none."""
 

@@ -48,8 +48,7 @@ def get_openapi(request: Request) -> dict[str, Any]:
 # FastAPI's own page loads its scripts from a CDN.
 @_public.get("/docs", include_in_schema=False)
 def docs_page(request: Request) -> Response:
-    paths = {path: methods for path, methods in request.app.openapi()["paths"].items() if "get" in methods}
-    return render(request, "docs.html", None, paths=paths)
+    return render(request, "docs.html", None, paths=request.app.openapi()["paths"])
 
 
 def create_app(project: LiveProject, *, loopback_only: bool) -> FastAPI:

@@ -28,6 +28,21 @@ def cell(value: Any) -> Cell:
     return Cell(text[:MAX_CELL_CHARACTERS].translate(_PICTURES), note)
 
 
+def in_words(value: Any) -> str:
+    """A parameter's value, with no JSON."""
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {in_words(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(in_words, value))
+    if value is None:
+        return "NULL"
+    return value if isinstance(value, str) else json_text(value)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def is_numeric(type_name: str) -> bool:
     return type_name in ("int", "float", "float32") or type_name.startswith("decimal")
 
@@ -38,6 +53,14 @@ def number(value: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seconds(count: float) -> str:
+    return f"{count:.2f} s" if count < 10 else f"{count:,.0f} s"
+
+
+def days(count: float) -> str:
+    return f"{count:,g} day{'' if count == 1 else 's'}"
 
 
 def moment(when: datetime) -> str:

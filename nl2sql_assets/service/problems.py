@@ -1,7 +1,7 @@
 """Refusals and failures: JSON on the API's routes, a page on the viewer's."""
 
 import logging
-from http import HTTPStatus
+from contextlib import suppress
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 
 from nl2sql_assets.errors import ConfigError, ErrorDetail, Nl2sqlError, ResultNotFound
 from nl2sql_assets.service.access import Caller, TenantNotNamed, Unauthorized, identify
+from nl2sql_assets.service.problem_pages import problem_page
 from nl2sql_assets.service.refusals import NOT_FOUND, Refusal, RefusalBody
-from nl2sql_assets.service.rendering import render
 
 log = logging.getLogger(__name__)
 _EXPECTED = (Unauthorized, TenantNotNamed, RequestValidationError, HTTPException, Nl2sqlError)
@@ -32,8 +32,9 @@ def _refuse(_: Request, refusal: Exception) -> Response:
 
 
 def _answer(request: Request, error: Exception) -> Response:
+    is_unknown = isinstance(error, ResultNotFound) or (isinstance(error, HTTPException) and error.status_code == 404)
     caller = None
-    if isinstance(error, ResultNotFound) or (isinstance(error, HTTPException) and error.status_code == 404):
+    if is_unknown:
         # An id with a slash matches no route. It must be answered like any other id: 401 first, then the same 404.
         try:
             caller, error = identify(request, request.query_params.get("tenant")), ResultNotFound()
@@ -41,6 +42,10 @@ def _answer(request: Request, error: Exception) -> Response:
             error = ResultNotFound()
         except _EXPECTED as refusal:
             error = refusal
+    elif not isinstance(error, Unauthorized):
+        # So that a page's links still lead to the tenant's requests.
+        with suppress(*_EXPECTED):
+            caller = identify(request, request.query_params.get("tenant"))
     response = _response(request, error, caller)
     if isinstance(error, Unauthorized):
         response.headers.append("WWW-Authenticate", 'Basic realm="nl2sql-assets", charset="UTF-8"')
@@ -57,10 +62,7 @@ def _response(request: Request, error: Exception, caller: Caller | None) -> Resp
         return JSONResponse(RefusalBody(detail=message, errors=[reason]).model_dump(), status)
     if request.scope["path"].startswith(("/api/", "/health", "/openapi.json")):
         return JSONResponse({"detail": message}, status)
-    if isinstance(error, TenantNotNamed):
-        path = request.scope["raw_path"].decode("latin-1").lstrip("/")
-        return render(request, "tenants.html", None, tenants=error.tenants, path=path)
-    return render(request, "problem.html", caller, status, title=HTTPStatus(status).phrase, message=message)
+    return problem_page(request, error, caller, status, message)
 
 
 def _is_asking(request: Request) -> bool:

@@ -79,6 +79,9 @@ class Manifest(Record):
     parameters: dict[str, Any] = {}
     results: list[ResultSummary]
     sub_queries: list[SubQuerySummary] = []
+    # The nodes that each node read. Older manifests have neither of these two.
+    inputs: dict[str, list[str]] = {}
+    combine_seconds: float | None = None
     warnings: list[ManifestWarning] = []
 
 

@@ -1,0 +1,109 @@
+"""Charts of a small result: bars by a label, or a line by date, one for each of its first columns of numbers."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import leather
+from leather.ticks.score import ScoreTicker
+from markupsafe import Markup
+
+from nl2sql_assets.service.formatting import cell, is_numeric, shortened
+
+MAX_CHART_ROWS = 400
+_MAX_BARS = 60
+_MAX_CHARTS = 3
+_WIDTH, _LINE_HEIGHT, _BAR_HEIGHT, _AXIS_HEIGHT = 420, 240, 20, 66
+_LABEL_CHARACTERS = 18
+_DATE_TYPES = ("date", "timestamp", "timestamptz")
+# Numbers that name something are no amounts.
+_IDENTIFIER = re.compile(r"(^|_|\s)(id|ID|year|no|number)$|[a-z]Id$|key$")
+
+
+class Chart(NamedTuple):
+    title: str
+    svg: Markup
+
+
+def charts_of(columns: list[str], types: list[str], rows: list[list[Any]]) -> list[Chart]:
+    """None unless a date or a label tells each row from the others, as anything else would have to be summed."""
+    if not 2 <= len(rows) <= MAX_CHART_ROWS:
+        return []
+    values = list(zip(*rows, strict=True))
+    naming = [place for place, kind in enumerate(types) if kind == "text" or kind in _DATE_TYPES]
+    naming = [place for place in naming if len(set(values[place])) == len(rows)]
+    dated = [place for place in naming if types[place] in _DATE_TYPES and None not in values[place]]
+    if not dated and (not naming or len(rows) > _MAX_BARS):
+        return []
+    axis = (dated or naming)[0]
+    draw = _line if dated else _bars
+    charts = []
+    for name, kind, column in zip(columns, types, values, strict=True):
+        if is_numeric(kind) and not _IDENTIFIER.search(name) and (amounts := _amounts(column)):
+            charts.append(Chart(f"{name} by {columns[axis]}", draw(values[axis], amounts)))
+        if len(charts) == _MAX_CHARTS:
+            break
+    return charts
+
+
+def _amounts(column: Sequence[Any]) -> list[float | None] | None:
+    """None if there is nothing to draw, or a value that no axis can show."""
+    amounts = [None if value is None else float(value) for value in column]
+    sizes = [abs(amount) for amount in amounts if amount is not None]
+    if not sizes or not all(map(math.isfinite, sizes)) or not 1e-12 < max(sizes) < 1e24:
+        return None
+    return amounts
+
+
+def _bars(labels: Sequence[Any], amounts: list[float | None]) -> Markup:
+    names = [shortened(" ".join("".join(cell(label)).split()), _LABEL_CHARACTERS) for label in labels]
+    chart = leather.Chart()
+    # By row number, as two labels may be the same once they are shortened.
+    chart.add_bars([(amount, str(row)) for row, amount in enumerate(amounts)])
+    chart.add_y_axis(tick_formatter=lambda row, *_: names[int(row)])
+    chart.add_x_axis(tick_formatter=_short_number)
+    chart.add_x_scale(*_range_from_zero(amounts))
+    return _svg(chart, len(amounts) * _BAR_HEIGHT + _AXIS_HEIGHT)
+
+
+def _line(days: Sequence[str], amounts: list[float | None]) -> Markup:
+    # As seconds, since the library's own axis of dates cannot span every range that a column can.
+    points = sorted(zip(map(_seconds, days), amounts, days, strict=True), key=lambda point: point[0])
+    ends = {point[0]: point[2][:16].replace("T", " ") for point in (points[0], points[-1])}
+    span = max(points[-1][0] - points[0][0], 1)
+    chart = leather.Chart()
+    chart.add_line([point[:2] for point in points])
+    chart.add_x_scale(points[0][0], points[0][0] + span)
+    chart.add_x_axis(ticks=list(ends), tick_formatter=lambda seconds, *_: ends[seconds])
+    chart.add_y_axis(tick_formatter=_short_number)
+    chart.add_y_scale(*_range_from_zero(amounts))
+    return _svg(chart, _LINE_HEIGHT)
+
+
+def _seconds(text: str) -> float:
+    return (datetime.fromisoformat(text).replace(tzinfo=None) - datetime.min).total_seconds()
+
+
+def _range_from_zero(amounts: list[float | None]) -> tuple[Decimal, Decimal]:
+    present = [0.0, *(amount for amount in amounts if amount is not None)]
+    ticker = ScoreTicker(Decimal(repr(min(present))), Decimal(repr(max(present))))
+    return ticker.min, ticker.max
+
+
+def _short_number(value: Any, *_: object) -> str:
+    number = float(value)
+    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if size <= abs(number) < 1e12:
+            return f"{number / size:.4g}{suffix}"
+    return f"{number:.4g}"
+
+
+def _svg(chart: leather.Chart, height: int) -> Markup:
+    """ElementTree escapes the labels. Colours and fonts come from the page's style sheet."""
+    root = ElementTree.Element("svg", {"viewBox": f"0 0 {_WIDTH} {height}", "aria-hidden": "true"})
+    root.append(chart.to_svg_group(_WIDTH, height))
+    return Markup(ElementTree.tostring(root, encoding="unicode"))
