@@ -66,7 +66,7 @@ def test_materialize_a_tenant_then_follow_the_lineage_to_the_viewer(page, ui, sn
     viewer.get_by_role("link", name="Next").click()
     expect(viewer.get_by_text("Rows 51–100 of")).to_be_visible()
     with viewer.expect_download() as download:
-        viewer.get_by_role("link", name="CSV").click()
+        viewer.get_by_role("link", name="CSV", exact=True).click()
     header, *rows = csv.reader(download.value.path().read_text().splitlines())
     assert header == ["day", "event", "order_id", "amount", "subject"]
     expect(viewer.get_by_text(f"Rows 51–100 of {len(rows):,}")).to_be_visible()

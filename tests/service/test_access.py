@@ -1,6 +1,6 @@
 import base64
 import re
-from urllib.parse import quote
+from urllib.parse import quote, urljoin, urlsplit
 
 import pyarrow as pa
 import pytest
@@ -15,6 +15,7 @@ ACME, GLOBEX = "acme-s3cret", "globex-sécret:2"
 TENANTS = {"acme": {"token": ACME}, "globex": {"token": GLOBEX}, "initech": None}
 # Taken from the routers, so that a new route is tested without being listed here.
 ROUTES = [route.path for router in (api.router, viewer.router) for route in router.routes]
+LEAVING = {"/switch", "/signout"}
 BY_REQUEST = [route for route in ROUTES if "{request_id}" in route]
 BY_RESULT = [route for route in ROUTES if "{result_id}" in route]
 MALFORMED = [
@@ -59,7 +60,7 @@ def tokenless(tmp_path_factory):
 @pytest.mark.parametrize("route", ROUTES)
 def test_the_right_token_is_admitted_as_bearer_or_basic(guarded, route):
     for header in (f"Bearer {ACME}", f"bearer  {ACME}", basic(f"anyone:{ACME}"), basic(f"{ACME}:")):
-        assert guarded.get(path(route), Authorization=header).status == (307 if route == "/switch" else 200)
+        assert guarded.get(path(route), Authorization=header).status == (307 if route in LEAVING else 200)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -88,7 +89,7 @@ def test_a_token_lists_only_its_own_tenants_requests(guarded):
     assert "requests/r1" not in guarded.get("/", GLOBEX).text
 
 
-@pytest.mark.parametrize("route", sorted(set(ROUTES) - {"/switch"}))
+@pytest.mark.parametrize("route", sorted(set(ROUTES) - LEAVING))
 def test_a_link_for_another_tenant_never_gives_ones_own_request_of_that_id(guarded, route):
     for query in ("tenant=globex", "tenant=nobody", "tenant=", "tenant=globex&tenant=acme"):
         assert guarded.get(f"{path(route)}?{query}", ACME).status == 404
@@ -116,7 +117,9 @@ def test_a_line_break_after_a_route_is_not_that_route(guarded, route):
     st.sampled_from(ROUTES), st.just(b"r1") | st.binary(max_size=12), st.just("top") | st.text(max_size=12), st.data()
 )
 def test_no_input_gives_a_server_error(guarded, route, request_id, result_id, data):
-    names = st.sampled_from(["offset", "limit", "tenant", "raw", "search", "sort", "filter.owner", "plan", "since"])
+    names = st.sampled_from(
+        ["offset", "limit", "tenant", "raw", "search", "sort", "filter.owner", "plan", "since", "page"]
+    )
     values = st.text(max_size=8) | st.integers(-5, 10**30).map(str)
     query = "&".join(f"{name}={quote(value)}" for name, value in data.draw(st.dictionaries(names, values)).items())
     target = path(route, quote(request_id, safe=""), quote(result_id, safe=""))
@@ -133,6 +136,9 @@ def test_routes_that_tell_nothing_of_tenants_need_no_token(guarded, route):
 def test_switching_refuses_the_current_token_and_accepts_another(guarded):
     assert guarded.get("/switch?tenant=acme", ACME).status == 401
     assert guarded.get("/switch?tenant=acme", GLOBEX).headers["Location"] == "./"
+    for elsewhere in ("//other.test/", "https://other.test/", "\\\\other.test", "a\r\nSet-Cookie: x"):
+        location = guarded.get(f"/switch?tenant=acme&to={quote(elsewhere)}", GLOBEX).headers["Location"]
+        assert urlsplit(urljoin(f"{guarded.url}/switch", location)).hostname == "127.0.0.1"
 
 
 @pytest.mark.parametrize("route", BY_REQUEST)

@@ -1,8 +1,10 @@
 """The viewer in a real browser. Its way from Dagster is tested in tests/browser."""
 
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import fastexcel
 import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
@@ -12,6 +14,7 @@ from tests.support.browser import new_page
 from tests.support.projects import write_project
 from tests.support.service import publish, serving
 
+ACME = {"username": "acme", "password": "one"}
 MARKUP = '<img src=x onerror="document.title=1">&amp;{{ 7*7 }}'
 ODD = pa.table(
     {
@@ -33,16 +36,21 @@ def service(tmp_path_factory):
         {"node_id": "long", "message": "Only about long."},
     ]
     results = {"odd": ODD, "long": pa.table({"n": range(1, 1235)}), "wordy": pa.table({"text": ["x" * 1600]})}
+    results["phones"] = pa.table({"phone": ["+44 20", None, "-5"]})
+    results["genres"] = pa.table({"id": [1, 2, 3], "genre": ["Jazz", "Folk", "<script>"], "revenue": [40, 20, -5]})
     publish(folder, "acme", "r0", {"none": ODD[:0]}, created_at=datetime(2020, 1, 2, 3, 4, tzinfo=UTC))
     publish(folder, "acme", "r1", results, truncated=True, warnings=warnings, plan=MARKUP, parameters={MARKUP: MARKUP})
+    wide = pa.table({f"c{column}": [f"c{column} row {row}" for row in range(50)] for column in range(12)})
+    publish(folder, "acme", "r2", {"wide": wide})
     publish(folder, "globex", "g1", {"odd": ODD})
+    publish(folder, "globex", "r1", {"odd": pa.table({"owner": ["globex's own"]})})
     with serving(folder) as client:
         yield client
 
 
 @pytest.fixture
 def page(browser):
-    with new_page(browser, http_credentials={"username": "acme", "password": "one"}) as opened:
+    with new_page(browser, http_credentials=ACME) as opened:
         complaints = []
         opened.on("console", lambda message: complaints.append(message.text))
         yield opened
@@ -110,18 +118,93 @@ def test_paging(page, service):
 
 
 def test_requests_are_paged(page, service):
-    page.goto(f"{service.url}/?limit=1")
+    page.goto(f"{service.url}/?limit=2")
     page.get_by_role("link", name="Older").click()
     page.get_by_role("link", name="r0").click()
     expect(fact(page, "Request")).to_have_text("r0")
 
 
-def test_a_download_uses_the_browsers_token(page, service):
-    page.goto(viewer_url(service.url, "acme", "r1", "long"))
+def saved(page, button):
     with page.expect_download() as started:
-        page.get_by_role("link", name="CSV").click()
-    assert started.value.suggested_filename == "long.csv"
-    assert started.value.path().read_text().split() == ["n", *map(str, range(1, 1235))]
+        page.get_by_role("link", name=button, exact=True).click()
+    return started.value
+
+
+def test_rows_are_found_with_no_script_and_the_downloads_follow(browser, service):
+    with new_page(browser, http_credentials=ACME, java_script_enabled=False) as page:
+        page.goto(viewer_url(service.url, "acme", "r1", "long"))
+        page.get_by_label("Search", exact=True).fill("1")
+        page.get_by_label("Column", exact=True).select_option("n")
+        page.get_by_label("Condition").select_option(label="is at most")
+        page.get_by_label("Value").fill("500")
+        page.get_by_role("button", name="Apply").click()
+        for _ in ("ascending", "descending"):
+            page.get_by_role("columnheader").get_by_role("link").click()
+        page.get_by_role("spinbutton").fill("3")
+        page.get_by_role("button", name="Go").click()
+        matching = [str(n) for n in range(500, 0, -1) if "1" in str(n)]
+        expect(page.get_by_text(f"Rows 101–150 of {len(matching)} that match")).to_be_visible()
+        assert page.locator("td").all_text_contents() == matching[100:150]
+        assert page.url.endswith("long?tenant=acme&search=1&filter.n=lte:500&sort=n&order=desc&offset=100")
+        download = saved(page, "CSV")
+        assert download.path().read_text().split() == ["n", *matching]
+        assert re.fullmatch(r"acme_[\w-]+_long_\d{4}-\d\d-\d\d_truncated\.csv", download.suggested_filename)
+        page.get_by_role("link", name="any column contains 1").click()
+        expect(page.get_by_text("Rows 1–50 of 500 that match")).to_be_visible()
+
+
+def test_a_faulty_filter_is_explained_and_can_be_taken_away(page, service):
+    assert page.goto(viewer_url(service.url, "acme", "r1", "long") + "&filter.n=gt:many").status == 422
+    expect(page.get_by_text("needs a whole number")).to_be_visible()
+    page.get_by_role("link", name="n is more than many").click()
+    expect(page.get_by_text("Rows 1–50 of 1,234")).to_be_visible()
+
+
+def test_the_csv_button_says_what_it_changes_and_two_others_change_nothing(page, service):
+    page.goto(viewer_url(service.url, "acme", "r1", "phones"))
+    expect(page.get_by_text("CSV puts an apostrophe")).to_contain_text("for both NULL and empty text")
+    assert saved(page, "CSV").path().read_text() == "phone\n'+44 20\n\"\"\n'-5\n"
+    assert saved(page, "Exact CSV").path().read_text() == 'phone\n+44 20\n""\n-5\n'
+    sheet = fastexcel.read_excel(saved(page, "Excel").path().read_bytes()).load_sheet(0)
+    assert sheet.to_arrow().to_pydict() == {"phone": ["+44 20", None, "-5"]}
+
+
+def test_a_small_result_has_a_chart_of_the_rows_that_match(page, service):
+    page.goto(viewer_url(service.url, "acme", "r1", "genres"))
+    assert page.locator("figcaption").all_text_contents() == ["revenue by genre"]
+    jazz, folk, _ = (bar.bounding_box() for bar in reversed(page.locator(".bars rect").all()))
+    assert jazz["width"] == pytest.approx(2 * folk["width"], rel=0.01)
+    expect(page.locator("figure").get_by_text("<script>")).to_be_visible()
+    page.goto(page.url + "&filter.revenue=gt:0")
+    expect(page.locator(".bars rect")).to_have_count(2)
+
+
+def test_a_phone_keeps_tenant_plan_date_headers_and_first_column_in_sight(page, service):
+    page.set_viewport_size({"width": 390, "height": 844})
+    for path in ("/", "/requests/r2", "/requests/r2/wide"):
+        page.goto(service.url + path)
+        for part in (page.get_by_role("link", name="acme"), page.get_by_text("revenue"), page.locator("time")):
+            expect(part.first).to_be_in_viewport(ratio=0.99)
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.locator(".rows").evaluate("rows => rows.scrollTo(rows.scrollWidth, 600)")
+    for name in ("c0", "c11"):
+        expect(page.get_by_role("columnheader").get_by_role("link", name=name)).to_be_in_viewport(ratio=0.9)
+    expect(page.get_by_role("cell", name="c0 row 22", exact=True)).to_be_in_viewport(ratio=0.9)
+    expect(page.get_by_role("cell", name="c5 row 22", exact=True)).not_to_be_in_viewport()
+
+
+@pytest.mark.parametrize(
+    "path", ["/?offset=x", "/?since=soon", "/requests/r1/long.xlsx?sort=m", "/requests/r1/long?page=0"]
+)
+def test_a_faulty_address_gets_a_page_in_plain_words(page, service, path):
+    assert page.goto(service.url + path).status == 422
+    expect(page.get_by_role("heading")).to_have_text("That cannot be done")
+    assert not re.search("Unprocessable|[{}]", page.locator("body").inner_text())
+
+
+def test_an_unknown_id_says_how_long_results_are_kept(page, service):
+    assert page.goto(f"{service.url}/requests/gone/top").status == 404
+    expect(page.get_by_text("Results of acme are kept for 7 days")).to_be_visible()
 
 
 def test_light_and_dark_follow_the_system(page, service):
@@ -131,11 +214,49 @@ def test_light_and_dark_follow_the_system(page, service):
         expect(page.locator("body")).to_have_css("background-color", colour)
 
 
-def test_a_link_for_another_tenant_offers_to_switch(page, service):
-    assert page.goto(viewer_url(service.url, "globex", "g1", "odd")).status == 404
-    expect(page.get_by_role("link", name="Switch tenant")).to_be_visible()
+def sign_in(page, service, *tokens):
+    """Answers the browser's password prompts with these, as a person would, and then with Cancel."""
+    tokens, devtools = list(tokens), page.context.new_cdp_session(page)
+
+    def answer(prompt):
+        given = {"response": "CancelAuth"}
+        if tokens:
+            given = {"response": "ProvideCredentials", "username": "me", "password": tokens.pop(0)}
+        devtools.send("Fetch.continueWithAuth", {"requestId": prompt["requestId"], "authChallengeResponse": given})
+
+    devtools.on("Fetch.authRequired", answer)
+    devtools.on(
+        "Fetch.requestPaused", lambda call: devtools.send("Fetch.continueRequest", {"requestId": call["requestId"]})
+    )
+    devtools.send("Fetch.enable", {"handleAuthRequests": True})
+    page.goto(service.url)
+
+
+def test_a_link_for_another_tenant_switches_and_returns_and_old_buttons_deliver_nothing(browser, service):
+    with browser.new_context() as context:
+        page = context.new_page()
+        sign_in(page, service, "one", "twö")
+        page.goto(viewer_url(service.url, "acme", "r1", "odd"))
+        acmes_button = page.get_by_role("link", name="CSV", exact=True).evaluate("link => link.href")
+        link = viewer_url(service.url, "globex", "r1", "odd") + "&search=globex"
+        assert page.goto(link).status == 404
+        expect(page.get_by_role("heading")).to_have_text("This link is for globex")
+        page.get_by_role("link", name="Switch to globex").click()
+        expect(page).to_have_url(link)
+        assert rows(page) == [["globex's own"]]
+        assert page.goto(acmes_button).status == 404
+        expect(page.get_by_role("heading")).to_have_text("This link is for acme")
+
+
+def test_signing_out_makes_the_browser_forget_the_token(browser, service):
+    with browser.new_context() as context:
+        page = context.new_page()
+        sign_in(page, service, "one")
+        page.get_by_role("link", name="Sign out").click()
+        expect(page.get_by_role("heading")).to_have_text("You are signed out")
+        assert page.goto(service.url).status == 401
 
 
 def test_a_tenant_that_keeps_results_and_one_that_has_none(service):
     assert "never" in service.get("/requests/g1/odd", "twö").text
-    assert "Nothing is published for idle yet" in service.get("/", "six").text
+    assert "idle has no requests yet" in service.get("/", "six").text
