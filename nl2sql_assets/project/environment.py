@@ -36,6 +36,11 @@ class Environment:
             }
         return value
 
+    def overridden(self, text: str) -> list[str]:
+        """The variables in the text whose values in .env give way to other values in the environment."""
+        in_both = [name for name in REFERENCE.findall(text) if name in os.environ and self._from_file.get(name)]
+        return [name for name in in_both if os.environ[name] != self._from_file[name]]
+
     def _variable(self, name: str, at: KeyPath) -> str:
         value = os.environ.get(name, self._from_file.get(name))
         if value is None:

@@ -7,6 +7,7 @@ from nl2sql_assets.project.ids import is_token
 from nl2sql_assets.runtime.request import unknown_request
 from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning, Page, Record
 from nl2sql_assets.storage.artifacts.reader import MAX_PAGE_BYTES, ResultReader
+from nl2sql_assets.storage.state.history import current_state
 from nl2sql_assets.storage.state.requests import NodeProgress, NodeState, RequestRecord, RunKey, State, claim_name
 from nl2sql_assets.storage.workspace import Workspace
 
@@ -104,7 +105,7 @@ def _first_pages(reader: ResultReader, manifest: Manifest) -> dict[str, Page]:
 
 
 def _unpublished(workspace: Workspace, record: RequestRecord, *, is_held: bool) -> Status:
-    state = _state(record, is_held)
+    state = current_state(record, is_held)
     has_ended = state not in ("queued", "running")
     errors = record.errors
     if has_ended and not errors:
@@ -124,15 +125,6 @@ def _unpublished(workspace: Workspace, record: RequestRecord, *, is_held: bool) 
         nodes=nodes,
         errors=errors,
     )
-
-
-def _state(record: RequestRecord, is_held: bool) -> State:
-    """The recorded state holds only while its process does, so a kill leaves no request that looks alive."""
-    if is_held and record.state == "queued" and record.stop_requested_at is None:
-        return "queued"
-    if is_held and record.state in ("running", None):
-        return "running"
-    return "cancelled" if record.has_error(Cancelled.code) else "failed"
 
 
 def _node_state(node: NodeProgress, has_failed: bool, request_has_ended: bool) -> NodeState:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from decimal import Decimal
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 from starlette.requests import ClientDisconnect, Request
@@ -70,6 +70,13 @@ class PageCall(Model):
     """How many rows to skip."""
     limit: Count = 100
     """How many rows to return, cut to 1,000."""
+    search: str = ""
+    """Only rows in which some column contains this text, in any letter case."""
+    filters: dict[str, str | list[str]] = {}
+    """By column, "OP:VALUE" or a list of those. OP is eq, ne, lt, lte, gt, gte, contains, null or notnull."""
+    sort: str | None = None
+    """The column to sort by."""
+    order: Literal["asc", "desc"] = "asc"
 
 
 async def read_body(request: Request) -> bytes:

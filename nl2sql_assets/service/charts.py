@@ -1,6 +1,5 @@
 """Charts of a small result: bars by a label, or a line by date, one for each of its first columns of numbers."""
 
-import math
 import re
 from collections.abc import Sequence
 from datetime import datetime
@@ -50,16 +49,16 @@ def charts_of(columns: list[str], types: list[str], rows: list[list[Any]]) -> li
     return charts
 
 
-def _amounts(column: Sequence[Any]) -> list[float | None] | None:
+def _amounts(column: Sequence[Any]) -> list[Decimal | None] | None:
     """None if there is nothing to draw, or a value that no axis can show."""
-    amounts = [None if value is None else float(value) for value in column]
+    amounts = [None if value is None else Decimal(str(value)) for value in column]
     sizes = [abs(amount) for amount in amounts if amount is not None]
-    if not sizes or not all(map(math.isfinite, sizes)) or not 1e-12 < max(sizes) < 1e24:
+    if not sizes or not all(size.is_finite() for size in sizes) or not 1e-12 < max(sizes) < 1e24:
         return None
     return amounts
 
 
-def _bars(labels: Sequence[Any], amounts: list[float | None]) -> Markup:
+def _bars(labels: Sequence[Any], amounts: list[Decimal | None]) -> Markup:
     names = [shortened(" ".join("".join(cell(label)).split()), _LABEL_CHARACTERS) for label in labels]
     chart = leather.Chart()
     # By row number, as two labels may be the same once they are shortened.
@@ -70,7 +69,7 @@ def _bars(labels: Sequence[Any], amounts: list[float | None]) -> Markup:
     return _svg(chart, len(amounts) * _BAR_HEIGHT + _AXIS_HEIGHT)
 
 
-def _line(days: Sequence[str], amounts: list[float | None]) -> Markup:
+def _line(days: Sequence[str], amounts: list[Decimal | None]) -> Markup:
     # As seconds, since the library's own axis of dates cannot span every range that a column can.
     points = sorted(zip(map(_seconds, days), amounts, days, strict=True), key=lambda point: point[0])
     ends = {point[0]: point[2][:16].replace("T", " ") for point in (points[0], points[-1])}
@@ -88,9 +87,9 @@ def _seconds(text: str) -> float:
     return (datetime.fromisoformat(text).replace(tzinfo=None) - datetime.min).total_seconds()
 
 
-def _range_from_zero(amounts: list[float | None]) -> tuple[Decimal, Decimal]:
-    present = [0.0, *(amount for amount in amounts if amount is not None)]
-    ticker = ScoreTicker(Decimal(repr(min(present))), Decimal(repr(max(present))))
+def _range_from_zero(amounts: list[Decimal | None]) -> tuple[Decimal, Decimal]:
+    present = [Decimal(0), *(amount for amount in amounts if amount is not None)]
+    ticker = ScoreTicker(min(present), max(present))
     return ticker.min, ticker.max
 
 

@@ -109,7 +109,7 @@ class Gateway:
         return catalog
 
     async def page(self, caller: Caller, call: PageCall) -> Page:
-        page = partial(caller.reader.page, call.request_id, call.result_id, call.offset, call.limit)
+        page = partial(caller.reader.page, **call.model_dump())
         return await self.read(caller, page)
 
     async def read(self, caller: Caller, work: Callable[[], T]) -> T:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
 from nl2sql_assets.project.folder import CONFIG_FILE, Project
-from nl2sql_assets.service.tokens import Tokens
+from nl2sql_assets.service.tokens import Tokens, overridden_tokens
 from nl2sql_assets.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,8 @@ class LiveProject:
         workspace = Workspace(project)
         # Built now, so that wrong store settings are a fault of the config and not of some later call.
         _ = workspace.artifacts
+        for warning in overridden_tokens(project):
+            log.warning("%s", warning)
         return Snapshot(workspace, Tokens(project))
 
     def _file_versions(self) -> list[tuple[int, ...]]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from nl2sql_assets import errors
 from nl2sql_assets.errors import ErrorDetail, Nl2sqlError
 from nl2sql_assets.project.folder import Project
+from nl2sql_assets.storage.artifacts.selection import BadSelection
 
 log = logging.getLogger(__name__)
 NOT_FOUND = "Result not found: this tenant has no such request or result, or it was purged. Check the ids."
@@ -52,6 +53,8 @@ class Refusal(Exception):
 def refusal_for(error: Exception, project: Project, tenant_id: str) -> Refusal:
     if isinstance(error, errors.ResultNotFound):
         return Refusal(404, error.code, NOT_FOUND)
+    if isinstance(error, BadSelection):
+        return Refusal(422, error.code, str(error))
     if isinstance(error, RecursionError):
         return Refusal(422, errors.ConfigError.code, "The plan or a parameter is nested too deeply. Flatten it.")
     if not isinstance(error, Nl2sqlError):

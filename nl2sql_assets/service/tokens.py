@@ -37,6 +37,16 @@ class Tokens:
         return matches[0] if matches else None
 
 
+def overridden_tokens(project: Project) -> list[str]:
+    """A sentence for each token in .env that is not in force. Whoever changes it there thinks the old one is gone."""
+    return [
+        f"The token of tenant '{tenant_id}' in .env is not used, as {name} is set in the environment. "
+        "To use it, unset that variable and restart."
+        for tenant_id, tenant in project.config.tenants.items()
+        for name in project.environment.overridden(tenant.token or "")
+    ]
+
+
 def check_tokens(project: Project) -> None:
     if problems := Tokens(project).problems:
         raise problems[0]
