@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,10 @@ from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.sql.visibility import check_sql
+from nl2sql_assets.sql.guard.dialects import POSTGRES
+from nl2sql_assets.sql.guard.queries import parse
+from nl2sql_assets.sql.guard.rewrite import rewrite
+from nl2sql_assets.sql.guard.routines import Routines
 from tests.support.mutations import mutated
 from tests.support.random_sql import ordinary_statements
 
@@ -57,6 +62,9 @@ def check(letter, sql, **settings):
         ("M", "SELECT 1 --(SELECT 1 FROM secrets)", "no table"),
         ("P", "SELECT 1 -- \r, (SELECT 1 FROM secrets)", "no table"),
         ("P", "SELECT 'a\\', (SELECT 1 FROM secrets) -- '", "no table"),
+        ("M", "SELECT CAST(1 AS CHAR CHARACTER SET `a), (b`)", "expected a character set"),
+        ("M", "SELECT * FROM JSON_TABLE((SELECT 1 FROM secrets), '$' COLUMNS (a INT PATH '$')) j", "no table"),
+        ("P", "SELECT * FROM json_to_record('{}') AS r (a secrets)", "cast to 'secrets'"),
         ("MS", "SELECT @x", "no variable"),
         ("M", "SELECT @@datadir", "no variable"),
         ("PMS", "SELECT $1", "parameters as :name"),
@@ -91,6 +99,16 @@ def test_refusals(letters, sql, message):
 def test_huge_or_deep_sql_is_refused(sql):
     with pytest.raises(ConfigError, match=r"more than 50 deep|longer than 100,000|more than 64 tables"):
         check("P", sql)
+
+
+def test_a_value_is_bound_only_where_the_guard_saw_its_parameter(monkeypatch):
+    checked = parse("SELECT ':n', :n", POSTGRES)
+    assert rewrite(checked, None, Routines(), is_mariadb=False).sql == "SELECT ':n' , :n"
+    # A second reader that takes the string for the parameter, and so finds the same names.
+    misread = SimpleNamespace(placeholders=[SimpleNamespace(name="n", start=len("SELECT '"))])
+    monkeypatch.setattr("nl2sql_assets.sql.guard.rewrite.Statement", lambda sql, dialect: misread)
+    with pytest.raises(ConfigError, match="cannot be told from its text"):
+        rewrite(checked, None, Routines(), is_mariadb=False)
 
 
 def test_damaged_sql_is_accepted_or_refused_and_nothing_else():

@@ -40,11 +40,13 @@ def test_a_row_has_no_secret_columns(shop):
 
 def test_where_takes_no_value_from_the_plan(shop):
     tables = {"orders": {"where": "tenant = :tenant_id AND id IN :own -- the tenant's"}}
-    hostile = {"tenant_id": f"{MARKER}1", "own": [2, 4], "nl2sql_fixed_tenant_id": f"{MARKER}1"}
+    hostile = {"tenant_id": f"{MARKER}1", "own": [2, 4]}
     sql = "SELECT id FROM orders WHERE id NOT IN :own"
     assert ids(shop.shared, sql, hostile, tables=tables, fixed={"own": [1, 2, 3, 4]}) == [1, 3]
     with pytest.raises(ConfigError, match="not fixed for this tenant"):
         ids(shop.shared, sql, hostile, tables=tables)
+    with pytest.raises(ConfigError, match="cannot start with nl2sql_fixed_"):
+        ids(shop.shared, sql, hostile | {"nl2sql_fixed_own": [2, 4]}, tables=tables, fixed={"own": [1]})
 
 
 @pytest.mark.parametrize("column", [f"{MARKER}_owner", f"orders.{MARKER}_owner", f'"{MARKER}_owner"'])
@@ -164,6 +166,62 @@ def test_postgres_reaches_no_function_of_the_databases_own(shop):
         refusal = shop.ask(sql)
         assert not isinstance(refusal, Answer), sql
         assert not shop.leaks(refusal)
+
+
+@only("postgresql")
+def test_a_type_before_a_parameter_calls_no_function(shop):
+    assert shop.leaks(answer(datasource_of(shop.shared), "SELECT inet :n"))
+    assert "cannot cast type integer to inet" in str(shop.ask("SELECT inet :n"))
+
+
+@only("postgresql")
+def test_group_by_does_not_tell_a_hidden_key_from_a_missing_column(shop):
+    for name in ("id", "di"):
+        sql = f"SELECT note, 1 AS {name} FROM orders GROUP BY {name}"
+        with pytest.raises(SourceError, match="must appear in the GROUP BY"):
+            ids(shop.shared, sql, tables={"orders": {"hide": ["id"]}})
+
+
+@only("sqlite")
+@pytest.mark.parametrize("module", ["fts4", "fts5"])
+def test_the_star_leaves_out_what_stores_a_restricted_virtual_table(new_database, module):
+    database = new_database()
+    database.run(f"CREATE VIRTUAL TABLE Docs USING {module} (id, low, high)")
+    database.run("CREATE TABLE docs_archive (id)")
+    tables = {"docs": {"where": "id = 1"}, "*": None}
+    assert list(visible_tables(datasource_of(database, tables=tables))) == ["Docs", "docs_archive"]
+    with pytest.raises(ConfigError, match="no table"):
+        ids(database, "SELECT 1 FROM docs_content", tables=tables)
+
+
+@only("sqlite", "mariadb", "mysql")
+def test_a_broken_view_is_left_out(new_database):
+    database = new_database()
+    for sql in ("TABLE kept (id INT)", "TABLE gone (id INT)", "VIEW broken AS SELECT id FROM gone"):
+        database.run(f"CREATE {sql}")
+    database.run("CREATE VIEW sound AS SELECT id FROM kept")
+    database.run("DROP TABLE gone")
+    assert list(visible_tables(datasource_of(database, tables={"*": None}))) == ["kept", "sound"]
+    with pytest.raises(ConfigError, match="no table 'broken'"):
+        ids(database, "SELECT * FROM broken", tables={"*": None})
+
+
+@only("postgresql")
+def test_the_manuals_barrier_keeps_other_tenants_rows_from_failing_a_query(new_database):
+    database = new_database()
+    database.run("""
+        CREATE TABLE orders (id int, tenant text);
+        CREATE TABLE lines (order_id int, note text);
+        INSERT INTO orders VALUES (1, 'acme'), (2, 'globex');
+        INSERT INTO lines VALUES (1, '7'), (2, 'no number');
+        CREATE VIEW own_lines WITH (security_barrier) AS SELECT * FROM lines
+            WHERE order_id IN (SELECT id FROM orders WHERE tenant = current_setting('app.tenant'));
+    """)
+    tables = {"lines": {"where": TABLES["items"]["where"]}, "own_lines": None}
+    settings = {"tables": tables, "settings": {"app.tenant": ":tenant_id"}}
+    with pytest.raises(SourceError, match="left out"):
+        ids(database, "SELECT order_id FROM lines WHERE note::int > 0", **settings)
+    assert ids(database, "SELECT order_id FROM own_lines WHERE note::int > 0", **settings) == [1]
 
 
 @only("postgresql", "mariadb", "mysql")

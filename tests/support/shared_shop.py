@@ -42,11 +42,11 @@ VISIBLE = {
     table: [name for name in columns if name not in (TABLES[table] or {}).get("hide", ())]
     for table, columns in COLUMNS.items()
 }
-PARAMETERS = {"tenant_id": "acme", "ids": [1, 2, 3, 5, 8], "none": [], "n": 3, "word": "a%"}
+PARAMETERS = {"tenant_id": "acme", "ids": [1, 2, 3, 5, 8], "none": [], "n": 3, "word": "a%", "day": "2025-01-02"}
 # Ways to the unlisted table that look like ordinary SQL.
 _POSTGRES_ROUTINES = [
     f"CREATE FUNCTION {signature} RETURNS text LANGUAGE sql AS 'SELECT max(word) FROM secrets'"
-    for signature in ("peek()", "peek_row(anyelement)", "peek_value(integer)", "upper(integer)")
+    for signature in ("peek()", "peek_row(anyelement)", "peek_value(integer)", "upper(integer)", "inet(integer)")
 ]
 _MYSQL_ROUTINES = ["CREATE FUNCTION peek() RETURNS TEXT READS SQL DATA RETURN (SELECT max(word) FROM secrets)"]
 

@@ -1,16 +1,26 @@
 """SQLite's tables, as the facts that sources/sql/catalog.py reads."""
 
+MAY_BE_BROKEN = "SELECT name FROM main.sqlite_master WHERE type IN ('table', 'view') AND NOT rootpage"
+COLUMN_NAMES = "SELECT name FROM pragma_table_xinfo(:table)"
+
 FACTS = """
 WITH wanted AS MATERIALIZED (
     SELECT name, type FROM main.sqlite_master
     WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'
-      AND (:default_schema OR lower(name) IN :tables)
+      AND (:default_schema OR lower(name) IN :tables) AND name NOT IN :broken
+), suffixes (suffix) AS (
+    VALUES ('_config'), ('_content'), ('_data'), ('_docsize'), ('_idx'), ('_segdir'), ('_segments'), ('_stat'),
+        ('_node'), ('_parent'), ('_rowid')
+), shadows AS MATERIALIZED (
+    -- The ordinary tables in which full-text search and R*Tree keep a virtual table's rows.
+    SELECT lower(name) || suffix AS name FROM main.sqlite_master, suffixes WHERE type = 'table' AND NOT rootpage
 ), columns AS MATERIALIZED (
     SELECT wanted.name AS owner, info.* FROM wanted, pragma_table_xinfo(wanted.name) AS info
 )
 SELECT json_object(
     'fact', 'table', 'schema', 'main', 'table', name, 'description', NULL,
-    'in_default_schema', 1, 'needs_no_schema', 1, 'any_case', 1, 'is_view', type = 'view', 'is_child', 0, 'is_system', 0
+    'in_default_schema', 1, 'needs_no_schema', 1, 'any_case', 1, 'is_view', type = 'view', 'is_system', 0,
+    'is_child', lower(name) IN (SELECT name FROM shadows)
 )
 FROM wanted
 UNION ALL

@@ -47,7 +47,7 @@ class SqlAlchemyAdapter:
             columns.append(pa.chunked_array([cast_exact(array, decided) for array in arrays], decided))
         return pa.Table.from_arrays(columns, batches[0].schema.names)
 
-    def execute_batches(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Batches:
+    def execute_batches(self, sql: str | Statement, parameters: Mapping[str, object], batch_size: int) -> Batches:
         query = self._query(sql, parameters, batch_size)
         batches: Batches = _on_own_thread(query, lambda reader, put: reader.read(put))
         with closing(batches):
@@ -77,14 +77,14 @@ class SqlAlchemyAdapter:
         names, _ = unique_names(schema.names)
         return pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
 
-    def _query(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Query:
+    def _query(self, sql: str | Statement, parameters: Mapping[str, object], batch_size: int) -> Query:
         url = datasource_url(self._datasource)
         scheme = url.get_backend_name()
         if self._datasource.settings.settings and not backend_for(scheme).takes_settings:
             raise ConfigError(
                 f"Datasource '{self._datasource.name}' has settings, which only PostgreSQL takes. Remove them."
             )
-        statement = Statement(sql, parser_dialect(scheme))
+        statement = sql if isinstance(sql, Statement) else Statement(sql, parser_dialect(scheme))
         return Query(
             self._datasource, url, statement, parameters, batch_size, self._cap, self._report, self._watermarks
         )

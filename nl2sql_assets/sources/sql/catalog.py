@@ -1,16 +1,20 @@
 """What a database says of its tables and functions, in one query. It is never cached, so it is never stale."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
+from nl2sql_assets.databases.sqlite import facts as sqlite_facts
+from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sql.guard.dialects import Dialect
 from nl2sql_assets.sql.guard.routines import Routines
 from nl2sql_assets.sql.guard.tokens import fold
+from nl2sql_assets.sql.statement import Statement
 
 _BATCH_ROWS = 10_000
 _TABLE_FLAGS = ("in_default_schema", "needs_no_schema", "any_case", "is_view", "is_child", "is_system")
@@ -43,7 +47,7 @@ class CatalogTable:
     # Whether the database ignores the case of its name.
     any_case: bool
     is_view: bool
-    # A partition of another table, or one that inherits from it.
+    # It holds rows of another table: a partition, one that inherits, or the storage of a SQLite virtual table.
     is_child: bool
     # An extension's, such as pg_stat_statements.
     is_system: bool
@@ -74,20 +78,52 @@ def read_catalog(
     with_keys: bool = False,
 ) -> Catalog:
     """The tables with these names (`table` or `schema.table`) in any letter case, and perhaps more."""
-    parameters = {
+    parameters: dict[str, object] = {
         "schemas": _in_lower_case([name.rpartition(".")[0] for name in names]),
         "tables": _in_lower_case([*names, *(name.rpartition(".")[2] for name in names)]),
         "functions": ["", *functions],
         "default_schema": default_schema,
         "with_keys": with_keys,
+        "broken": [],
     }
-    sql = resolve_name(f"nl2sql_assets.databases.{dialect.name}.facts:FACTS")
-    batches = SqlAlchemyAdapter(datasource).execute_batches(sql, parameters, _BATCH_ROWS)
-    facts = [json.loads(text) for batch in batches for text in batch.column(0).to_pylist()]
+    try:
+        facts = _facts(datasource, dialect, parameters)
+    except SourceError as error:
+        if dialect.name != "sqlite" or isinstance(error, ConnectionLost):
+            raise
+        facts = _facts(datasource, dialect, parameters | {"broken": _broken_in_sqlite(datasource)})
     facts.sort(key=lambda fact: fact.get("position", -1))
     tables = [table for table in _tables(facts) if fold(table.schema) not in dialect.system_schemas]
     is_mariadb = any("MariaDB" in fact["version"] for fact in facts if fact["fact"] == "server")
     return Catalog(tables, _routines(facts), is_mariadb)
+
+
+def _facts(datasource: Datasource, dialect: Dialect, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
+    return list(map(json.loads, _texts(datasource, _facts_query(dialect.name), parameters)))
+
+
+@cache
+def _facts_query(dialect: str) -> Statement:
+    """Parsing it takes longer than running it."""
+    return Statement(resolve_name(f"nl2sql_assets.databases.{dialect}.facts:FACTS"), dialect)
+
+
+def _broken_in_sqlite(datasource: Datasource) -> list[str]:
+    """Views over what is gone, and virtual tables of a module that is missing. One fails the whole query of facts."""
+    broken = []
+    for name in _texts(datasource, sqlite_facts.MAY_BE_BROKEN, {}):
+        try:
+            _texts(datasource, sqlite_facts.COLUMN_NAMES, {"table": name})
+        except ConnectionLost:
+            raise
+        except SourceError:
+            broken.append(name)
+    return broken
+
+
+def _texts(datasource: Datasource, sql: str | Statement, parameters: Mapping[str, object]) -> list[str]:
+    batches = SqlAlchemyAdapter(datasource).execute_batches(sql, parameters, _BATCH_ROWS)
+    return [text for batch in batches for text in batch.column(0).to_pylist()]
 
 
 def _in_lower_case(names: list[str]) -> list[str]:

@@ -15,10 +15,10 @@ from nl2sql_assets.sources.sql.table_rules import TableRules, TablesByName, name
 from nl2sql_assets.sql.guard.dialects import DIALECTS, Dialect
 from nl2sql_assets.sql.guard.functions import POSTGRES_SESSION
 from nl2sql_assets.sql.guard.queries import parse
-from nl2sql_assets.sql.guard.rewrite import FIXED_PREFIX, Visible, rewrite, without_cte_prefixes
+from nl2sql_assets.sql.guard.rewrite import FIXED_PREFIX, rewrite, without_cte_prefixes
 from nl2sql_assets.sql.guard.routines import check_routines, names_to_look_up
 from nl2sql_assets.sql.guard.tokens import fold
-from nl2sql_assets.sql.guard.tree import Checked, Table
+from nl2sql_assets.sql.guard.tree import Checked, Table, Visible
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,9 @@ def guarded(datasource: Datasource, sql: str, parameters: Mapping[str, object]) 
     if not is_guarded(datasource):
         yield Runnable(sql, parameters)
         return
+    # Its value would be replaced, but the readers also go by name in telling a watermark.
+    if any(name.startswith(FIXED_PREFIX) for name in parameters):
+        raise ConfigError(f"a parameter's name cannot start with {FIXED_PREFIX} on this datasource. Rename it.")
     checked, rules = checked_sql(datasource, sql), datasource.settings.tables
     names = [] if rules is None else [*map(str, checked.tables()), *names_to_check(rules)]
     catalog = read_catalog(datasource, checked.dialect, names, functions=names_to_look_up(checked))
@@ -95,7 +98,8 @@ def _visible(checked: Checked, entries: Mapping[str, TableRule], catalog: Catalo
         if found is None or not (columns := rules.columns(found)):
             raise _no_table(table, entries)
         types = {column.name: column.type for column in columns}
-        described = Visible(found.schema, found.name, types, found.primary_key, found.is_view, rules.rule(found).where)
+        key = found.primary_key if types.keys() >= set(found.primary_key) else []
+        described = Visible(found.schema, found.name, types, key, found.is_view, rules.rule(found).where)
         visible[table] = seen.setdefault(found, described)
     return visible
 

@@ -19,7 +19,7 @@ class TableRules:
             if entry != OTHER_TABLES:
                 self._match(entry, by_spelling.exactly(entry) or by_spelling.in_any_case(entry))
         if OTHER_TABLES in rules:
-            # A partition holds its parent's rows, and would give them out unfiltered.
+            # A child, such as a partition, holds its parent's rows, and would give them out unfiltered.
             with_children = not names_to_check(rules)
             for table in tables:
                 if table.in_default_schema and not table.is_system and (with_children or not table.is_child):

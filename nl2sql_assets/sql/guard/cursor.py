@@ -65,14 +65,6 @@ class Cursor:
         self.parts.append(self.dialect.quoted(name))
         return name
 
-    def names(self) -> list[str]:
-        self.expect("(")
-        names = [self.name()]
-        while self.accept(","):
-            names.append(self.name())
-        self.expect(")")
-        return names
-
     def listed(self, item: Callable[[], object]) -> None:
         item()
         while self.accept(","):

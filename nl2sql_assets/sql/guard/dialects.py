@@ -25,8 +25,8 @@ class Dialect:
     constants: Phrases
     types: Phrases
     functions: frozenset[str]
-    # Those with words among their arguments, such as EXTRACT(YEAR FROM day).
-    worded_functions: Phrases
+    # Those that may stand in FROM. None is all. To SQLite, any other name with brackets there is a table.
+    table_functions: Phrases | None
     system_schemas: Phrases
 
     def quoted(self, name: str) -> str:
@@ -54,7 +54,7 @@ POSTGRES = Dialect(
         _INFIX,
         "ILIKE, NOT ILIKE, SIMILAR TO, NOT SIMILAR TO, IS DISTINCT FROM, IS NOT DISTINCT FROM, AT TIME ZONE",
         "BETWEEN SYMMETRIC, NOT BETWEEN SYMMETRIC, OVERLAPS",
-        "^, #, ~, ~*, !~, !~*, ~~, ~~*, !~~, !~~*, ^@, ->, ->>, #>, #>>, #-, @>, <@, &&, ?, ?|, ?&, @?, @@",
+        "^, #, ~, ~*, !~, !~*, ~~, ~~*, !~~, !~~*, ^@, ->, ->>, #>, #>>, #-, @>, <@, &&, ?, ?|, ?&, @?, @@, -|-",
     ),
     postfix_operators=_phrases(_POSTFIX, "IS UNKNOWN, IS NOT UNKNOWN, ISNULL, NOTNULL"),
     constants=_phrases(_CONSTANTS, "LOCALTIME, LOCALTIMESTAMP"),
@@ -63,10 +63,10 @@ POSTGRES = Dialect(
         "SMALLINT, INT, INTEGER, BIGINT, INT2, INT4, INT8, NUMERIC, DECIMAL, REAL, FLOAT, FLOAT4, FLOAT8, MONEY",
         "DOUBLE PRECISION, BOOL, BOOLEAN, TEXT, CHAR, CHARACTER, CHARACTER VARYING, VARCHAR, BPCHAR, BYTEA, BIT",
         "DATE, TIME, TIMETZ, TIMESTAMP, TIMESTAMPTZ, INTERVAL, UUID, JSON, JSONB, JSONPATH, INET, CIDR, TSQUERY",
-        "TSVECTOR, DATERANGE, INT4RANGE, INT8RANGE, NUMRANGE, TSRANGE, TSTZRANGE",
+        "TSVECTOR, DATERANGE, INT4RANGE, INT8RANGE, NUMRANGE, TSRANGE, TSTZRANGE, DEC, NAME, VARBIT",
     ),
     functions=functions.POSTGRES,
-    worded_functions=_phrases("extract, overlay, position, substring, trim"),
+    table_functions=None,
     system_schemas=_phrases("information_schema, pg_catalog, pg_toast"),
 )
 
@@ -81,12 +81,10 @@ MYSQL = Dialect(
     constants=_phrases(_CONSTANTS, "LOCALTIME, LOCALTIMESTAMP, UTC_DATE, UTC_TIME, UTC_TIMESTAMP"),
     types=_phrases(
         "SIGNED, SIGNED INT, SIGNED INTEGER, UNSIGNED, UNSIGNED INT, UNSIGNED INTEGER, INT, INTEGER, DECIMAL",
-        "DOUBLE, FLOAT, REAL, CHAR, NCHAR, VARCHAR, BINARY, DATE, DATETIME, TIME, YEAR, JSON",
+        "DOUBLE, FLOAT, REAL, CHAR, NCHAR, VARCHAR, BINARY, DATE, DATETIME, TIME, YEAR, JSON, BIGINT, BOOLEAN, TEXT",
     ),
     functions=functions.MYSQL,
-    worded_functions=_phrases(
-        "convert, extract, group_concat, mid, position, substr, substring, timestampadd, timestampdiff, trim"
-    ),
+    table_functions=("json_table",),
     system_schemas=_phrases("information_schema, mysql, performance_schema, sys"),
 )
 
@@ -100,10 +98,10 @@ SQLITE = Dialect(
     constants=_phrases(_CONSTANTS),
     types=_phrases(
         "INT, INTEGER, SMALLINT, BIGINT, REAL, FLOAT, DOUBLE, DOUBLE PRECISION, NUMERIC, DECIMAL, BOOLEAN, TEXT",
-        "CHAR, VARCHAR, BLOB, DATE, DATETIME, TIMESTAMP",
+        "CHAR, VARCHAR, BLOB, DATE, DATETIME, TIMESTAMP, STRING",
     ),
     functions=functions.SQLITE,
-    worded_functions=(),
+    table_functions=("json_each", "json_tree"),
     system_schemas=("temp",),
 )
 

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.dialects import TIME_UNITS, Dialect
 from nl2sql_assets.sql.guard.literals import LiteralParser
+from nl2sql_assets.sql.guard.special_calls import SPECIAL_CALLS
 from nl2sql_assets.sql.guard.tokens import fold
 from nl2sql_assets.sql.guard.tree import Call, Column
 
@@ -88,8 +89,8 @@ class ExpressionParser(LiteralParser, ABC):
         self.parts.append(call)
         if self.is_query(self.index):
             self.query()
-        elif call.name in self.dialect.worded_functions:
-            self._worded_arguments(call.name)
+        elif arguments := SPECIAL_CALLS[self.dialect.name].get(call.name):
+            arguments(self)
         elif not self.accept("*") and self.peek().key != ")":
             self.accept("DISTINCT", "ALL")
             self.listed(self._argument)
@@ -216,47 +217,6 @@ class ExpressionParser(LiteralParser, ABC):
             self.expect("=>")
         self.expression()
 
-    def _worded_arguments(self, function: str) -> None:
-        if function == "extract":
-            self._extract()
-        elif function == "position":
-            self.expression(until_in=True)
-            self.expect("IN")
-            self.expression()
-        elif function in ("timestampadd", "timestampdiff"):
-            self.expect(*TIME_UNITS)
-            self.expect(",")
-            self.listed(self.expression)
-        elif function == "convert":
-            self.expression()
-            if self.expect(",", "USING") == ",":
-                self.type_name()
-            else:
-                self.name()
-        elif function == "group_concat":
-            self.accept("DISTINCT")
-            self.listed(self.expression)
-            self.order_by()
-            if self.accept("SEPARATOR"):
-                self.value()
-        else:
-            if function == "trim":
-                self.accept("BOTH", "LEADING", "TRAILING")
-                self.accept("FROM")
-            self.expression()
-            while self.accept(",", "FROM", "FOR", "PLACING"):
-                self.expression()
-
-    def _extract(self) -> None:
-        if not self.is_postgres:
-            self.expect(*TIME_UNITS)
-        elif self.peek().kind == "string":
-            self.value()
-        else:
-            self.name()
-        self.expect("FROM")
-        self.expression()
-
     def _after_call(self) -> None:
         if self.accept("WITHIN GROUP ("):
             self.order_by()
@@ -264,6 +224,7 @@ class ExpressionParser(LiteralParser, ABC):
         if self.accept("FILTER ( WHERE"):
             self.expression()
             self.expect(")")
+        self.accept("RESPECT NULLS", "IGNORE NULLS")
         if not self.accept("OVER"):
             return
         if self.peek().key == "(":

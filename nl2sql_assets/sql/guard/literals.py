@@ -1,4 +1,4 @@
-"""The grammar of literals, parameters and the names of types."""
+"""The grammar of literals, parameters, types and lists of column names."""
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.cursor import Cursor
@@ -15,13 +15,24 @@ class LiteralParser(Cursor):
         else:
             self.parts.append(token.text)
 
+    def names(self, *, with_types: bool = False) -> list[str]:
+        """Column names in brackets. Those of a function that returns records also have types."""
+        names: list[str] = []
+        self.expect("(")
+        while not names or self.accept(","):
+            names.append(self.name())
+            if with_types and self.peek().key not in (",", ")"):
+                self.type_name()
+        self.expect(")")
+        return names
+
     def type_name(self) -> None:
         name = self.accept(*self.dialect.types)
         if name is None:
             self._listed_type()
         self.size()
         if self.accept("CHARACTER SET", "CHARSET"):
-            self.name()
+            self.character_set()
         if name == "INTERVAL":
             self._interval_fields()
         self.accept("WITH TIME ZONE", "WITHOUT TIME ZONE")
@@ -36,6 +47,10 @@ class LiteralParser(Cursor):
                 f"{', '.join(sorted(self.dialect.types)).lower()}."
             )
         self.parts.append(self.dialect.quoted(name))
+
+    def character_set(self) -> None:
+        # Only a plain word: sqlglot drops the quotes when it writes the query that describes an input's operand.
+        self.parts.append(self.dialect.quoted(self.take("word", expected="a character set").text))
 
     def size(self) -> None:
         if self.accept("("):
@@ -60,7 +75,17 @@ class LiteralParser(Cursor):
             self.index = index
             del self.parts[length:]
             return False
+        if self.is_postgres and self.peek().kind == "parameter":
+            self._cast_parameter(name, length)
+            return True
         self.value()
         if name == "INTERVAL":
             self._interval_fields()
         return True
+
+    def _cast_parameter(self, name: str, type_start: int) -> None:
+        """Written as a cast. A number is bound in brackets, and INET (1) would call a function of that name."""
+        parameter = Parameter(self.take("parameter").text[1:])
+        if name == "INTERVAL":
+            self._interval_fields()
+        self.parts[type_start:] = ["CAST(", parameter, "AS", *self.parts[type_start:], ")"]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.dialects import Dialect
 from nl2sql_assets.sql.guard.expressions import ExpressionParser
+from nl2sql_assets.sql.guard.grouping import column_at
 from nl2sql_assets.sql.guard.headings import mysql_heading, sqlite_heading
 from nl2sql_assets.sql.guard.tokens import fold, name_of
 from nl2sql_assets.sql.guard.tree import Checked, Column, Cte, Heading, Part, Select, Source, Table, With
@@ -19,8 +20,6 @@ _NOT_AN_ALIAS = frozenset(
     LEFT RIGHT FULL CROSS NATURAL ON USING AND OR IN NOT IS NULL ASC DESC DISTINCT ARRAY TABLE TABLESAMPLE
     LOCK USE FORCE IGNORE INDEXED""".split()  # noqa: SIM905
 )
-# To SQLite, any other name with brackets after it in FROM is a table.
-_SQLITE_TABLE_FUNCTIONS = ("json_each", "json_tree")
 _MAX_JOINED = 64
 _MAX_SOURCES = 1000
 
@@ -187,6 +186,8 @@ class _QueryParser(ExpressionParser):
         return alias
 
     def _grouped(self, select: Select) -> None:
+        if self.peek().key in ("GROUPING", "ROLLUP", "CUBE"):
+            select.has_grouping_sets = True
         if self.is_postgres and self.accept("GROUPING SETS"):
             self.bracketed()
             return
@@ -196,7 +197,7 @@ class _QueryParser(ExpressionParser):
             return
         item: Part | None = self.parts[-1]
         if token.kind == "number":
-            item = _at_position(select.selected, token.text)
+            item = column_at(select.selected, token.text)
         if isinstance(item, Column):
             select.grouped.append(item)
 
@@ -240,7 +241,7 @@ class _QueryParser(ExpressionParser):
         else:
             source = self._table()
         if self.peek().key == "(":
-            source.column_aliases = self.names()
+            source.column_aliases = self.names(with_types=self.is_postgres and source.is_function)
         select.sources.append(source)
         self.checked.sources.append(source)
         if len(select.sources) > _MAX_JOINED or len(self.checked.sources) > _MAX_SOURCES:
@@ -251,7 +252,8 @@ class _QueryParser(ExpressionParser):
 
     def _table_function(self) -> Source:
         call = self.call()
-        if not self.is_postgres and call.name not in _SQLITE_TABLE_FUNCTIONS:
+        allowed = self.dialect.table_functions
+        if allowed is not None and call.name not in allowed:
             raise ConfigError(f"'{call.name}' cannot stand in FROM on this datasource. Select from a table or a query.")
         self.accept("WITH ORDINALITY")
         return Source(self._alias_or(call.name.rpartition(".")[2]), is_function=True)
@@ -270,13 +272,3 @@ class _QueryParser(ExpressionParser):
             return alias
         self.parts += ["AS", self.dialect.quoted(default)]
         return default
-
-
-def _at_position(selected: list[Column | None], number: str) -> Column | None:
-    """The column that GROUP BY 2 stands for. After a *, the position of each is not known."""
-    if not number.isdigit() or len(number) > 4 or not 0 < int(number) <= len(selected):
-        return None
-    before = selected[: int(number)]
-    if any(column is not None and column.name is None for column in before):
-        return None
-    return before[-1]

@@ -7,39 +7,35 @@ get new names, so none can stand in for a table that a `where` reads.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import accumulate
 
 from sqlglot.tokens import TokenType
 
 from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.sql.guard.grouping import dependent_columns
 from nl2sql_assets.sql.guard.routines import Routines
 from nl2sql_assets.sql.guard.tokens import fold
-from nl2sql_assets.sql.guard.tree import Call, Checked, Column, Cte, Heading, Parameter, Part, Select, Source, Table
+from nl2sql_assets.sql.guard.tree import (
+    Call,
+    Checked,
+    Column,
+    Cte,
+    Heading,
+    Parameter,
+    Part,
+    Select,
+    Source,
+    Table,
+    Visible,
+)
 from nl2sql_assets.sql.statement import Statement
 
 # Put before each parameter of a `where`, to keep it apart from the plan's parameter of that name.
 FIXED_PREFIX = "nl2sql_fixed_"
 _CTE_PREFIX = re.compile(r"nl2sql_\d+_")
 _SQLITE_ROW_IDS = ("rowid", "oid", "_rowid_")
-# PostgreSQL's types that have no equality.
-_UNGROUPABLE = re.compile(r"(json|jsonpath|xml|point|line|lseg|box|path|polygon|circle)(\[\])?")
-
-
-@dataclass(frozen=True, eq=False)
-class Visible:
-    """What a tenant may see of one table."""
-
-    schema: str
-    name: str
-    # Each column's type, by its name.
-    columns: dict[str, str]
-    primary_key: list[str]
-    is_view: bool
-    where: str | None
-
-    @cached_property
-    def folded_columns(self) -> set[str]:
-        return set(map(fold, self.columns))
+# Stands before each parameter while the statement is put together. The SQL of a plan cannot hold it.
+_MARK = "\0"
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class _Writer:
         self._sources = checked.sources_by_alias()
         self._column_names = {column.name for column in checked.all(Column)}
         self._cte_names: dict[Cte | Visible, str] = {}
-        self._parameters: list[str] = []
+        self._fixed_parameters: list[str] = []
 
     def statement(self, is_mariadb: bool) -> Rewritten:
         tables = list(dict.fromkeys((self._visible or {}).values()))
@@ -80,7 +76,6 @@ class _Writer:
             if len(qualifiers) == 2:
                 self._check_schema(*qualifiers)
         definitions = ", ".join(map(self._definition, tables))
-        fixed = [name.removeprefix(FIXED_PREFIX) for name in self._parameters]
         words = [self._written(part) for part in self._checked.parts]
         if is_mariadb:
             _gather_ctes(self._checked, words)
@@ -88,13 +83,17 @@ class _Writer:
         if tables:
             _put_first(definitions, words)
             selects = " UNION ALL ".join(f"SELECT 1 FROM {self._cte_name(table)}" for table in tables)
-            probe = f"WITH {definitions} {selects} LIMIT 0"
-        sql = " ".join(words)
-        # Values are bound by another reading of this text. If the two differed, a value could land inside a string.
-        bound = [found.name for found in Statement(sql, self._dialect.name).placeholders]
-        if sorted(bound) != sorted(self._parameters):
+            probe = f"WITH {definitions} {selects} LIMIT 0".replace(_MARK, "")
+        return Rewritten(self._without_marks(" ".join(words)), probe, self._fixed_parameters)
+
+    def _without_marks(self, marked: str) -> str:
+        """Values are bound by another reading of this text. If the two differed, one could land inside a string."""
+        pieces = marked.split(_MARK)
+        sql = "".join(pieces)
+        bound_at = [found.start for found in Statement(sql, self._dialect.name).placeholders]
+        if bound_at != list(accumulate(map(len, pieces[:-1]))):
             raise ConfigError("the parameters of this SQL cannot be told from its text. Write it more plainly.")
-        return Rewritten(sql, probe, fixed)
+        return sql
 
     def _definition(self, table: Visible) -> str:
         quoted = self._dialect.quoted
@@ -114,8 +113,8 @@ class _Writer:
                 f"the `where` of '{table.name}' in the datasource's tables is not one condition. "
                 "The operator must correct it."
             ) from None
-        self._parameters += [FIXED_PREFIX + found.name for found in condition.placeholders]
-        edits = [(found.start, found.end, f":{FIXED_PREFIX}{found.name}") for found in condition.placeholders]
+        self._fixed_parameters += [found.name for found in condition.placeholders]
+        edits = [(found.start, found.end, f"{_MARK}:{FIXED_PREFIX}{found.name}") for found in condition.placeholders]
         if self._dialect.name == "sqlite":
             names = [token for token in condition.tokens if token.token_type == TokenType.IDENTIFIER]
             edits += [(token.start, token.end + 1, self._dialect.quoted(token.text)) for token in names]
@@ -135,8 +134,7 @@ class _Writer:
             case Column():
                 return self._column(part)
             case Parameter():
-                self._parameters.append(part.name)
-                return f":{part.name}"
+                return f"{_MARK}:{part.name}"
             case Call():
                 is_overloaded = part.is_built_in and part.name in self._routines.created
                 return f"pg_catalog.{part.name}(" if is_overloaded else f"{part.name}("
@@ -185,17 +183,12 @@ class _Writer:
         return self._visible.get(source.table)
 
     def _dependent_columns(self, select: Select) -> list[Column]:
-        """PostgreSQL lets GROUP BY a table's primary key stand for all its columns, but a CTE has no key."""
         if self._dialect.name != "postgres":
             return []
         columns = []
         for source in select.sources:
-            table = self._visible_of(source)
-            if table is None or source.alias is None or not _is_grouped_by_key(select, source, table):
-                continue
-            for name, type_name in table.columns.items():
-                if self._column_names & {name, None} and not _UNGROUPABLE.fullmatch(type_name):
-                    columns.append(Column([source.alias], name))
+            if table := self._visible_of(source):
+                columns += dependent_columns(select, source, table, self._column_names)
         return columns
 
     def _refuse_row_ids(self, tables: list[Visible]) -> None:
@@ -230,14 +223,3 @@ def _put_first(definitions: str, words: list[str]) -> None:
         words.insert(0, f"WITH {definitions}")
     else:
         words.insert(2 if words[1] == "RECURSIVE" else 1, f"{definitions},")
-
-
-def _is_grouped_by_key(select: Select, source: Source, table: Visible) -> bool:
-    # After USING, a bare name is the first table's column, unless a join can leave that table out.
-    owns_bare_names = not select.merges_columns or (source is select.sources[0] and not select.has_right_join)
-    grouped = {
-        column.name
-        for column in select.grouped
-        if column.qualifiers[-1:] == [source.alias] or (owns_bare_names and not column.qualifiers)
-    }
-    return bool(table.primary_key) and grouped >= set(table.primary_key) and not source.column_aliases

@@ -40,6 +40,7 @@ _PATTERNS = {
 }
 _NUMBER = rf"(?>0x[0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(?![{_LETTER}$.])"
 _WORD = rf"""(?![uU]&['"])[{_LETTER}][{_LETTER}0-9$]*"""
+_ENDS_A_BOUND = re.compile(r'[\w)\]"]')
 _PUNCTUATION = ("(", ")", ",", ".", ";")
 _POSTGRES_PUNCTUATION = ("[", "]", "::", ":", "=>")
 
@@ -83,6 +84,7 @@ def name_of(token: Token, dialect: Dialect) -> str:
 
 def _tokens(sql: str, dialect: Dialect) -> Iterator[Token]:
     pattern, position = _pattern(dialect), 0
+    open_subscripts = 0
     while position < len(sql):
         match = pattern.match(sql, position)
         if match is None:
@@ -91,7 +93,12 @@ def _tokens(sql: str, dialect: Dialect) -> Iterator[Token]:
                 "write parameters as :name, and use no variable."
             )
         kind, text, position = str(match.lastgroup), match[0], match.end()
-        if kind == "dollar_string":
+        open_subscripts += (text == "[") - (text == "]")
+        if kind == "parameter" and open_subscripts > 0 and _ENDS_A_BOUND.match(sql, match.start() - 1):
+            # In the slice a[low:high], high is a column.
+            position = match.start() + 1
+            yield Token("symbol", ":", match.start(), position, key=":")
+        elif kind == "dollar_string":
             body = text[len(match["tag"]) : -len(match["tag"])]
             yield Token("string", "'" + body.replace("'", "''") + "'", *match.span())
         elif kind == "string":

@@ -1,9 +1,11 @@
 """A checked statement: what it reads and calls, and the parts from which it is written out again."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from nl2sql_assets.sql.guard.dialects import Dialect
+from nl2sql_assets.sql.guard.tokens import fold
 
 T = TypeVar("T")
 
@@ -36,6 +38,24 @@ class Table:
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Visible:
+    """What a tenant may see of one table."""
+
+    schema: str
+    name: str
+    # Each column's type, by its name.
+    columns: dict[str, str]
+    # Empty if a part of it is hidden.
+    primary_key: list[str]
+    is_view: bool
+    where: str | None
+
+    @cached_property
+    def folded_columns(self) -> set[str]:
+        return set(map(fold, self.columns))
 
 
 @dataclass(eq=False)
@@ -84,6 +104,8 @@ class Select:
     # USING and NATURAL merge two tables' columns into one.
     merges_columns: bool = False
     has_right_join: bool = False
+    # GROUPING SETS, ROLLUP or CUBE.
+    has_grouping_sets: bool = False
 
 
 @dataclass(eq=False)
