@@ -1,7 +1,9 @@
 """What only a real server can show: names that it resolves in its own way, its errors and its plans."""
 
+import pyarrow as pa
 import pytest
 
+from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.errors import ConfigError, SourceError
 from nl2sql_assets.sources.sql.guarded import guarded
 from nl2sql_assets.sources.sql.visibility import visible_tables
@@ -47,6 +49,13 @@ def test_where_takes_no_value_from_the_plan(shop):
         ids(shop.shared, sql, hostile, tables=tables)
     with pytest.raises(ConfigError, match="cannot start with nl2sql_fixed_"):
         ids(shop.shared, sql, hostile | {"nl2sql_fixed_own": [2, 4]}, tables=tables, fixed={"own": [1]})
+
+
+def test_an_input_sways_no_where(shop):
+    tables = {"orders": {"where": "id IN :own"}}
+    inputs = {"own": Keys("other.id", pa.array([1, 2, 4])), "notes": Keys("other.note", pa.array(["') OR 1 -- \\"]))}
+    sql = "SELECT id FROM orders WHERE id IN :own OR note IN :notes"
+    assert ids(shop.shared, sql, inputs, tables=tables, fixed={"own": [1, 3]}) == [1]
 
 
 @pytest.mark.parametrize("column", [f"{MARKER}_owner", f"orders.{MARKER}_owner", f'"{MARKER}_owner"'])

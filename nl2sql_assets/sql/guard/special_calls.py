@@ -75,6 +75,7 @@ def _json_value(parser: "ExpressionParser") -> None:
     parser.listed(parser.expression)
     if parser.accept("RETURNING"):
         parser.type_name()
+    _json_fallbacks(parser)
 
 
 def _json_table(parser: "ExpressionParser") -> None:
@@ -101,6 +102,14 @@ def _json_column(parser: "ExpressionParser") -> None:
         parser.type_name()
         parser.expect("PATH", "EXISTS PATH")
         parser.value()
+        _json_fallbacks(parser)
+
+
+def _json_fallbacks(parser: "ExpressionParser") -> None:
+    while fallback := parser.accept("NULL", "ERROR", "DEFAULT"):
+        if fallback == "DEFAULT":
+            parser.value()
+        parser.expect("ON EMPTY", "ON ERROR")
 
 
 Rule = Callable[["ExpressionParser"], None]
