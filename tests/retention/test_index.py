@@ -73,7 +73,8 @@ def test_an_ended_run_is_indexed_from_its_own_files(tmp_path, middle):
     publish(workspace, "acme", "new")
     [reference] = publish(workspace, "acme", "failed", manifest=False)["sub_queries"]
     workspace.results.delete(workspace.artifacts.template.result_key("acme", "failed", "top"))
-    workspace.requests.save_artifact(ArtifactRecord("acme", "failed", "sales", None, "f", 0, {"artifact": reference}))
+    stored = {"artifact": {"uri": reference["uri"]}}
+    workspace.requests.save_artifact(ArtifactRecord("acme", "failed", "sales", None, "f", 0, stored))
     listings = watch_listings(workspace)
     for request_id in ("new", "failed", "new", "left_no_file"):
         note_request(workspace, "acme", request_id)
