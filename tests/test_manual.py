@@ -2,8 +2,10 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -14,6 +16,7 @@ from nl2sql_assets.cli.main import cli
 from nl2sql_assets.demo.project import ensure_demo
 from nl2sql_assets.project.json_schema import config_schema, plan_schema
 from tests.support.projects import COMMAND, cli_json
+from tests.support.servers import free_port
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
@@ -32,6 +35,21 @@ def write_named_files(folder, name):
     for block in blocks(name, "(?:yaml|python)"):
         if named := re.match(r"# (\S+\.(?:yaml|py))\n", block):
             (folder / named[1]).write_text(block)
+
+
+def run_script(script, folder):
+    """What it prints. Any server that it leaves running is killed."""
+    environment = {**os.environ, "PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
+    printed = folder / "printed.txt"
+    command = ["bash", "-eo", "pipefail", "-c", script]
+    with printed.open("w") as output:
+        shell = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, start_new_session=True)
+    try:
+        assert shell.wait(300) == 0, printed.read_text()
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    return printed.read_text()
 
 
 def commands(group=cli, prefix=""):
@@ -68,15 +86,32 @@ def test_every_link_leads_somewhere():
             assert not anchor or anchor in slugs, (path.name, target, anchor)
 
 
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/([\w.-]+)", PAGES[ROOT / "README.md"], re.MULTILINE)
+    assert set(listed) == {path.name for path in (ROOT / "docs").glob("*.md")}
+
+
 @pytest.fixture
 def demo(tmp_path):
     return ensure_demo(tmp_path)
 
 
+@pytest.mark.slow
+def test_the_tutorial(tmp_path):
+    script = "".join(blocks("tutorial.md", "sh")).replace("8000", str(free_port()))
+    printed = run_script(script, tmp_path)
+    unfiltered, acmes, globexs = blocks("tutorial.md", "csv")
+    assert unfiltered in printed
+    assert acmes in printed.partition(unfiltered)[2]
+    assert printed.count("Magnet,12.00") == 1
+    assert '"state":"published"' in printed
+    assert printed.endswith(globexs)
+    assert "card_number" not in printed
+
+
 def test_the_command_examples(demo):
-    environment = {**os.environ, "PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
     [script] = blocks("commands.md", "sh")
-    subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=demo, env=environment, check=True)
+    run_script(script, demo)
     assert len((demo / "june.csv").read_text().splitlines()) == 9
 
 
