@@ -31,7 +31,9 @@ class Supervisor:
         self.stop = Stop()
         self._limits = request.limits
         self._requests = request.workspace.requests
-        self._unsaved: dict[str, NodeProgress] = {}
+        self._noted: dict[str, NodeProgress] = {}
+        self._saved: dict[str, NodeProgress] = {}
+        self._halting = threading.Lock()
         self._saving = threading.Lock()
         self._left = threading.Event()
 
@@ -43,16 +45,18 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         self._left.set()
-        with suppress(StoreError):
+        with self._halting, suppress(StoreError):
             self.save_progress()
 
     def halt(self, reason: Nl2sqlError) -> None:
         """Stop the request, in every process. The first reason is the one that counts."""
-        if self.stop.reason is not None:
-            return
-        with suppress(StoreError):
-            self._requests.ask_to_stop(self.request.key, reason.detail())
-        self.stop.set(_as_stop(reason.detail()))
+        # The work stops at once, however slow the state database is. Whoever reports that waits here for the reason.
+        with self._halting:
+            if self.stop.reason is not None:
+                return
+            self.stop.set(_as_stop(reason.detail()))
+            with suppress(StoreError):
+                self._requests.ask_to_stop(self.request.key, reason.detail())
 
     def fail(self, error: Nl2sqlError) -> None:
         """Record why a step failed."""
@@ -64,19 +68,21 @@ class Supervisor:
             self._requests.add_error(self.request.key, error.detail())
 
     def fail_unless_explained(self, error: Nl2sqlError) -> None:
-        record = self._requests.of_run(self.request.key)
+        with self._halting:
+            record = self._requests.of_run(self.request.key)
         if record is not None and not record.errors:
             self._requests.add_error(self.request.key, error.detail())
 
     def note(self, node_id: str, state: NodeState, rows: int | None = None) -> None:
-        with self._saving:
-            self._unsaved[node_id] = NodeProgress(state, rows)
+        """Called for each batch, so it never waits for the state database."""
+        self._noted[node_id] = NodeProgress(state, rows)
 
     def save_progress(self) -> None:
         with self._saving:
-            if self._unsaved:
-                self._requests.save_progress(self.request.key, self._unsaved)
-                self._unsaved = {}
+            changed = dict(self._noted.copy().items() - self._saved.items())
+            if changed:
+                self._requests.save_progress(self.request.key, changed)
+                self._saved |= changed
 
     def check_limits(self) -> None:
         """Raises if the request has to stop. A quick one would otherwise slip through between two looks."""
