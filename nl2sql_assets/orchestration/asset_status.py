@@ -16,24 +16,24 @@ from dagster._core.storage.event_log.schema import AssetEventTagsTable as event_
 from dagster._core.storage.event_log.schema import AssetKeyTable as assets
 from dagster._core.storage.event_log.schema import SqlEventLogStorageTable as events
 
-from nl2sql_assets.project.plan import ADHOC
+from nl2sql_assets.orchestration.ownership import Ownership
 
 _MATERIALIZATION = dg.DagsterEventType.ASSET_MATERIALIZATION.value
-_RUNS_AT_ONCE = 500
+_RUNS_AT_ONCE = 200
 
 
 def unmaterialize(instance: dg.DagsterInstance, run_ids: Collection[str]) -> None:
     """Our assets no longer count these runs' events, which stay in the runs' own logs."""
+    ownership = Ownership(instance)
     remaining = iter(run_ids)
     while some := list(islice(remaining, _RUNS_AT_ONCE)):
+        keys = _our_keys(_storage(instance), ownership, some)
         with _storage(instance).index_transaction() as connection:
-            of_runs = sa.select(events.c.asset_key, events.c.step_key).where(events.c.run_id.in_(some)).distinct()
-            keys = {key for key, step_key in connection.execute(of_runs) if key and _is_ours(key, step_key)}
-            theirs = sa.and_(events.c.run_id.in_(some), events.c.asset_key.in_(keys))
+            going = sa.and_(events.c.run_id.in_(some), events.c.asset_key.in_(keys))
             connection.execute(
-                event_tags.delete().where(event_tags.c.event_id.in_(sa.select(events.c.id).where(theirs)))
+                event_tags.delete().where(event_tags.c.event_id.in_(sa.select(events.c.id).where(going)))
             )
-            connection.execute(events.update().where(theirs).values(asset_key=None, partition=None))
+            connection.execute(events.update().where(going).values(asset_key=None, partition=None))
             connection.execute(checks.delete().where(checks.c.run_id.in_(some), checks.c.asset_key.in_(keys)))
             for key in keys:
                 _recount(connection, key)
@@ -50,14 +50,12 @@ def move_links(instance: dg.DagsterInstance, old_address: str, new_address: str)
         connection.execute(assets.update().values(last_materialization=latest))
 
 
-def _is_ours(stored_key: str, step_key: str | None) -> bool:
+def _our_keys(storage: SqlEventLogStorage, ownership: Ownership, run_ids: Collection[str]) -> set[str]:
     """A run in a merged code location may have made the user's own assets too."""
-    path = json.loads(stored_key)
-    if len(path) != 2 or step_key is None:
-        return False
-    plan_name, _ = path
-    # Any step of a plan may report one of its sub-queries.
-    return step_key.startswith((f"{plan_name}__", f"_{plan_name}__")) or plan_name == ADHOC == step_key.split("_")[0]
+    of_runs = sa.select(events.c.run_id, events.c.step_key, events.c.asset_key).where(events.c.run_id.in_(run_ids))
+    with storage.index_connection() as connection:
+        rows = connection.execute(of_runs.where(events.c.asset_key.is_not(None)).distinct()).all()
+    return {key for run_id, step_key, key in rows if ownership.ops_by_run_id(run_id).has_step_of_ours(step_key or "")}
 
 
 def _recount(connection: sa.Connection, key: str) -> None:

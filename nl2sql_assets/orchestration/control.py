@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import dagster as dg
 from dagster._core.execution.context.system import PlanOrchestrationContext
@@ -10,14 +11,15 @@ from dagster._core.execution.plan.step import ExecutionStep
 from dagster._utils.interrupts import pop_captured_interrupt
 
 from nl2sql_assets.errors import Cancelled, Stopped
-from nl2sql_assets.orchestration.failures import failure
-from nl2sql_assets.orchestration.names import PLAN_TAG
+from nl2sql_assets.orchestration.failures import failure, in_our_words
+from nl2sql_assets.orchestration.names import PLAN_TAG, SUB_QUERY_TAG, sub_query_key
 from nl2sql_assets.orchestration.partitions import PARTITION_TAG
-from nl2sql_assets.orchestration.runs import RunRequests, plans_in
+from nl2sql_assets.orchestration.runs import RunRequests
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.supervision import INTERRUPTED
 from nl2sql_assets.runtime.validation import eligible_tenants
 
+POLL_SECONDS = 0.05
 _STATUS_SECONDS = 0.4
 _BACKFILL_TAG = "dagster/backfill"
 
@@ -30,13 +32,17 @@ class RunControl:
         self._requests = requests
         self._from_outside: Stopped | None = None
         self._status_read_at = time.monotonic()
+        self.project = requests.workspace.project
         self._tenant_id = context.dagster_run.tags.get(PARTITION_TAG)
+        execution_plan = context.execution_plan
+        # A re-execution leaves out the plans that were finished.
+        self._steps = [execution_plan.get_step(handle) for handle in execution_plan.step_handles_to_execute]
         # The plans that this run makes a request for.
-        self.plan_names = set(plans_in(context.job.get_definition()))
+        self.plan_names = {step.tags[PLAN_TAG] for step in self._steps if step.tags and PLAN_TAG in step.tags}
         if _BACKFILL_TAG in context.dagster_run.tags:
             # A backfill of all partitions includes the tenants that a plan is not for.
             for name in self.plan_names & plans.keys():
-                if self._tenant_id not in eligible_tenants(requests.workspace.project, plans[name]):
+                if self._tenant_id not in eligible_tenants(self.project, plans[name]):
                     self.plan_names.remove(name)
 
     def reason_to_skip(self, step: ExecutionStep) -> str | None:
@@ -44,6 +50,34 @@ class RunControl:
         if name is None or name in self.plan_names:
             return None
         return f"Skipped: plan '{name}' is not for tenant '{self._tenant_id}'."
+
+    def account_for_skipped(self) -> Iterator[dg.DagsterEvent]:
+        """Dagster fails a backfill of assets unless each partition gets a materialization, so these get empty ones."""
+        backfill_id = self._context.dagster_run.tags.get(_BACKFILL_TAG)
+        backfill = self._context.instance.get_backfill(backfill_id) if backfill_id else None
+        if backfill is None or not backfill.is_asset_backfill:
+            return
+        for step in self._steps:
+            if isinstance(step, ExecutionStep) and (reason := self.reason_to_skip(step)):
+                key = sub_query_key(step.tags[PLAN_TAG], step.tags[SUB_QUERY_TAG])
+                empty = dg.AssetMaterialization(key, description=reason, partition=self._tenant_id)
+                yield dg.DagsterEvent.asset_materialization(self._context.for_step(step), empty)
+
+    def watch(self, work: Callable[[], object]) -> None:
+        """Do work that may wait long for its turn. It runs on another thread, so that this one can pass a stop on."""
+        with ThreadPoolExecutor(1, "nl2sql-admission") as pool:
+            outcome = pool.submit(work)
+            try:
+                while not wait([outcome], POLL_SECONDS).done:
+                    self.is_stopped()
+            except BaseException as error:
+                self.abort(error)
+                raise
+        outcome.result()
+
+    def abort(self, error: BaseException) -> None:
+        """Stop the run's requests, as the run itself cannot go on."""
+        self._requests.halt(in_our_words(error) if isinstance(error, Exception) else Stopped(INTERRUPTED))
 
     def is_stopped(self) -> bool:
         # Dagster catches signals only for a run in the main thread, and keeps one flag for the whole process.

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, nearest
 from nl2sql_assets.orchestration.names import RESULT
-from nl2sql_assets.orchestration.runs import request_of
+from nl2sql_assets.orchestration.request_ids import request_of
 from nl2sql_assets.runtime.references import Reference
 from nl2sql_assets.runtime.validation import eligible_tenants
 from nl2sql_assets.storage.workspace import Workspace

@@ -8,7 +8,9 @@ from typing import Any
 
 import dagster as dg
 
+from nl2sql_assets.orchestration.home import storage_errors
 from nl2sql_assets.orchestration.internals import report_event, stored_events
+from nl2sql_assets.project.folder import Project
 
 UNFOLDED_EVENTS = 50
 _SUMMARY_SECONDS = 10
@@ -48,10 +50,11 @@ class FoldingLog:
             self.flush()
 
 
-def step_log(instance: dg.DagsterInstance, run: dg.DagsterRun, step_key: str) -> FoldingLog:
+def step_log(project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun, step_key: str) -> FoldingLog:
     def write(event_type: str, node_name: str, result: Mapping[str, Any]) -> None:
         fields = {"event_type": event_type, "node_name": node_name, "result": dg.MetadataValue.json(dict(result))}
-        report_event(instance, run, step_key, f"{event_type} {node_name}{_headline(result)}", fields)
+        with storage_errors(project):
+            report_event(instance, run, step_key, f"{event_type} {node_name}{_headline(result)}", fields)
 
     return FoldingLog(write)
 

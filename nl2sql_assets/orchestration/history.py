@@ -1,17 +1,16 @@
 """This project's runs in Dagster's history: closing those whose process died, and deleting old ones."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
-from functools import cache
 
 import dagster as dg
 
 from nl2sql_assets.orchestration.asset_status import unmaterialize
 from nl2sql_assets.orchestration.home import storage_errors
 from nl2sql_assets.orchestration.instance import settle
-from nl2sql_assets.orchestration.internals import op_tags
-from nl2sql_assets.orchestration.names import HOLDER_TAG, PLAN_TAG, PURGE_OP, REQUEST_TAG
+from nl2sql_assets.orchestration.names import HOLDER_TAG, REQUEST_TAG
+from nl2sql_assets.orchestration.ownership import Ownership
 from nl2sql_assets.orchestration.partitions import PARTITION_TAG
 from nl2sql_assets.storage.state.requests import RunKey, claim_name
 from nl2sql_assets.storage.workspace import Workspace
@@ -27,15 +26,14 @@ class RunHistory:
     def __init__(self, workspace: Workspace, instance: dg.DagsterInstance) -> None:
         self._workspace = workspace
         self._instance = instance
-        self._which_ops_are_ours = cache(self._read_ops)
 
     def purge(self, older_than: datetime) -> int:
         """A run that also has ops of other definitions is theirs to delete."""
-        return self._delete(dg.RunsFilter(statuses=_ENDED, updated_before=older_than), all)
+        return self._delete(dg.RunsFilter(statuses=_ENDED, updated_before=older_than), mixed_too=False)
 
     def erase(self, tenant_id: str) -> int:
         """Any run with an op of ours, since it holds the tenant's plan and parameters."""
-        return self._delete(dg.RunsFilter(statuses=_ENDED, tags={PARTITION_TAG: tenant_id}), any)
+        return self._delete(dg.RunsFilter(statuses=_ENDED, tags={PARTITION_TAG: tenant_id}), mixed_too=True)
 
     def note_purged(self, run_ids: Collection[str]) -> None:
         """These runs stay in the history, but their partitions no longer count as materialized."""
@@ -64,10 +62,15 @@ class RunHistory:
         ended_at = self._workspace.requests.last_end_of_run(key)
         return ended_at is None or time.time() - ended_at > _ENDING_SECONDS
 
-    def _delete(self, runs: dg.RunsFilter, enough: Callable[[list[bool]], bool]) -> int:
+    def _delete(self, runs: dg.RunsFilter, *, mixed_too: bool) -> int:
         with storage_errors(self._workspace.project):
             self.close_dead_runs()
-            going = [run.run_id for run in self._runs(runs) if enough(self._which_ops_are_ours(run.job_snapshot_id))]
+            ownership = Ownership(self._instance)
+            going = []
+            for run in self._runs(runs):
+                ops = ownership.ops_of(run)
+                if ops.ours and (mixed_too or not ops.theirs):
+                    going.append(run.run_id)
             unmaterialize(self._instance, going)
             for run_id in going:
                 # The events first: those of a run whose record is gone could not be found again.
@@ -81,7 +84,3 @@ class RunHistory:
         while page := self._instance.get_runs(runs, cursor, _RUNS_AT_ONCE):
             yield from page
             cursor = page[-1].run_id
-
-    def _read_ops(self, job_snapshot_id: str | None) -> list[bool]:
-        ops = op_tags(self._instance, job_snapshot_id) if job_snapshot_id else {}
-        return [PLAN_TAG in tags or name == PURGE_OP for name, tags in ops.items()] or [False]

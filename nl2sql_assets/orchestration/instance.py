@@ -13,11 +13,13 @@ from dagster._core.storage.schedules import SqliteScheduleStorage
 from dagster._serdes import ConfigurableClassData
 
 from nl2sql_assets.orchestration.names import CHECKS, IO_MANAGER, REQUEST_RESOURCE
+from nl2sql_assets.orchestration.ownership import Ownership
 from nl2sql_assets.orchestration.postgres_pool import pool_connections
 from nl2sql_assets.orchestration.sqlite_storage import EventStorage, RunStorage
 from nl2sql_assets.project.document import dump_yaml
 
 _Type = dg.DagsterEventType
+_OF_RESOURCES = (_Type.RESOURCE_INIT_STARTED, _Type.RESOURCE_INIT_SUCCESS)
 _OF_AN_ASSET = (_Type.ASSET_MATERIALIZATION, _Type.ASSET_CHECK_EVALUATION)
 
 
@@ -26,6 +28,7 @@ class Instance(dg.DagsterInstance):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self._ownership = Ownership(self)
         for storage in (self.run_storage, self.event_log_storage, self.schedule_storage):
             pool_connections(storage)
 
@@ -52,16 +55,19 @@ class Instance(dg.DagsterInstance):
 
     def handle_new_event(self, event: dg.EventLogEntry, **options: Any) -> None:
         happened = event.dagster_event
-        if happened is None:
-            super().handle_new_event(event, **options)
-            return
-        if _adds_nothing(happened):
-            return
-        # These tags repeat the event's own fields, and nothing reads them back.
-        happened = happened._replace(logging_tags={})
-        if happened.event_type in _OF_AN_ASSET:
-            happened = happened._replace(step_handle=None, node_handle=None)
-        super().handle_new_event(event._replace(dagster_event=happened), **options)
+        if happened is not None and self._is_ours(event.run_id, happened):
+            if _adds_nothing(happened):
+                return
+            event = event._replace(dagster_event=_trimmed(happened))
+        super().handle_new_event(event, **options)
+        # Dagster makes a list of subscribers for every run that has an event, and never drops one.
+        if not self._subscribers.get(event.run_id):
+            self._subscribers.pop(event.run_id, None)
+
+    def _is_ours(self, run_id: str, event: dg.DagsterEvent) -> bool:
+        if event.event_type in _OF_RESOURCES:
+            return f"[{IO_MANAGER}, {REQUEST_RESOURCE}]" in (event.message or "")
+        return event.node_handle is not None and str(event.node_handle) in self._ownership.ops_by_run_id(run_id).ours
 
     def get_yaml_python_handlers(self) -> Sequence[logging.Handler]:
         return self._configured_handlers
@@ -84,13 +90,16 @@ def settle(instance: dg.DagsterInstance) -> None:
 
 def _adds_nothing(event: dg.DagsterEvent) -> bool:
     """Our resources need no setting up, and a materialization or a check's result says all that an output does."""
-    if event.event_type in (_Type.RESOURCE_INIT_STARTED, _Type.RESOURCE_INIT_SUCCESS):
-        return f"[{IO_MANAGER}, {REQUEST_RESOURCE}]" in (event.message or "")
-    if event.event_type == _Type.HANDLED_OUTPUT:
-        return getattr(event.event_specific_data, "manager_key", None) == IO_MANAGER
     if event.event_type == _Type.STEP_OUTPUT:
         return event.step_output_data.output_name.endswith(tuple(CHECKS))
-    return False
+    return event.event_type in (*_OF_RESOURCES, _Type.HANDLED_OUTPUT)
+
+
+def _trimmed(event: dg.DagsterEvent) -> dg.DagsterEvent:
+    """Without what repeats the event's own fields. Nothing reads that back."""
+    if event.event_type in _OF_AN_ASSET:
+        return event._replace(logging_tags={}, step_handle=None, node_handle=None)
+    return event._replace(logging_tags={})
 
 
 def _configured(storage: type, **config: object) -> ConfigurableClassData:

@@ -8,10 +8,12 @@ from typing import Any, cast
 import dagster as dg
 import sqlalchemy as sa
 from dagster._core.definitions.job_base import IJob, InMemoryJob
+from dagster._core.definitions.reconstruct import ReconstructableJob
 from dagster._core.events import EngineEventData
 from dagster._core.execution.api import execute_run_iterator
 from dagster._core.execution.context.system import IStepContext
 from dagster._core.execution.plan.objects import StepFailureData, UserFailureData
+from dagster._core.execution.plan.state import KnownExecutionState
 from dagster._core.execution.retries import RetryMode
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
@@ -69,21 +71,15 @@ def stored_events(instance: dg.DagsterInstance, run_id: str) -> list[str]:
         return list(connection.scalars(sa.select(log.c.event).where(log.c.run_id == run_id).order_by(log.c.id)))
 
 
-def op_tags(instance: dg.DagsterInstance, job_snapshot_id: str) -> dict[str, Mapping[str, str]]:
-    """The tags of each op in a stored job, by the op's name."""
-    if not instance.has_job_snapshot(job_snapshot_id):
-        return {}
-    ops = instance.get_job_snapshot(job_snapshot_id).node_defs_snapshot.op_def_snaps
-    return {op.name: op.tags for op in ops}
-
-
 def step_failure(step_context: IStepContext, message: str) -> dg.DagsterEvent:
     """Log the failure of a step that cannot do so itself."""
     data = StepFailureData(error=None, user_failure_data=UserFailureData("worker", message))
     return dg.DagsterEvent.step_failure_event(step_context, data)
 
 
-def step_arguments(job: Any, run: dg.DagsterRun, step_key: str, known_state: str, instance_ref: Any) -> dict[str, Any]:
+def step_arguments(
+    job: ReconstructableJob, run: dg.DagsterRun, step_key: str, known_state: str, instance_ref: InstanceRef
+) -> dict[str, Any]:
     """What dagster-celery's task takes to run one step."""
     arguments = ExecuteStepArgs(
         job_origin=job.get_python_origin(),
@@ -91,7 +87,7 @@ def step_arguments(job: Any, run: dg.DagsterRun, step_key: str, known_state: str
         step_keys_to_execute=[step_key],
         instance_ref=instance_ref,
         retry_mode=RETRIES.for_inner_plan(),
-        known_state=dg.deserialize_value(known_state),  # type: ignore[arg-type]
+        known_state=dg.deserialize_value(known_state, KnownExecutionState),
     )
     return {"execute_step_args_packed": pack_value(arguments), "executable_dict": job.to_dict()}
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.reconstruct import ReconstructableJob
 
 from nl2sql_assets.errors import Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.orchestration import internals
@@ -100,14 +101,14 @@ class Launcher:
             # Steps record their own errors, unless they die first or fail outside our code.
             supervisor.fail_unless_explained(Nl2sqlError(next(filter(None, causes), "The run failed.")))
 
-    def _runnable(self, request: Request) -> Any:
+    def _runnable(self, request: Request) -> dg.JobDefinition | ReconstructableJob:
         saved = None if request.plan.is_adhoc else request.plan
         if request.project.config.execution.executor == "in_process":
             return self.job(saved)
         return reconstructable_job(request.project, saved.name if saved else None, request.run_id)
 
 
-def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> Any:
+def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> ReconstructableJob:
     """A job that another process can rebuild. The nonce keeps Dagster from caching a plan that later changes."""
     arguments: Any = (str(project.folder), plan_name, nonce)
     return dg.build_reconstructable_job(__name__, rebuilt_job.__name__, arguments, None, str(project.folder))

@@ -12,8 +12,9 @@ from dagster._core.execution.plan.active import ActiveExecution
 from dagster._core.execution.plan.step import ExecutionStep
 
 from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.orchestration.launchpad import read_plan
 from nl2sql_assets.orchestration.names import PLAN_TAG
-from nl2sql_assets.orchestration.run_config import config_of, read_plan
+from nl2sql_assets.orchestration.run_config import config_of
 from nl2sql_assets.project.plan import ADHOC, Plan
 
 

@@ -1,14 +1,14 @@
 """The bodies of the two kinds of step, shared by saved plans' assets and the ad-hoc job."""
 
 from collections.abc import Callable, Container, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import dagster as dg
 
-from nl2sql_assets.errors import ConnectionLost, Stopped
+from nl2sql_assets.errors import ConnectionLost, Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.orchestration.event_log import FoldingLog, step_log
 from nl2sql_assets.orchestration.failures import cleanly, failure, in_our_words
 from nl2sql_assets.orchestration.metadata import result_metadata, sub_query_metadata
@@ -40,19 +40,29 @@ class Step:
         try:
             with stoppable(self.supervisor.stop):
                 raise_if_stopped()
-                return work()
-        except Exception as error:
-            is_own = self.name != RESULT and not isinstance(error, Stopped)
-            ours = in_our_words(error, f"Sub-query '{self.name}': " if is_own else "")
-        finally:
+                done = work()
             self.events.flush()
-        if is_own:
-            retries = self.supervisor.request.plan.sub_queries[self.name].retries
-            if isinstance(ours, ConnectionLost) and self.attempt < retries:
-                raise dg.RetryRequested(retries, seconds_to_wait=min(2**self.attempt, _LONGEST_RETRY_WAIT))
-            ours.node_id = self.name
+            return done
+        except Exception as error:
+            ours = self._in_our_words(error)
+        # The event log may be what failed, and must not hide the first error.
+        with suppress(StoreError):
+            self.events.flush()
+        if isinstance(ours, ConnectionLost) and self.attempt < self._retries:
+            raise dg.RetryRequested(self._retries, seconds_to_wait=min(2**self.attempt, _LONGEST_RETRY_WAIT))
         self.supervisor.fail(ours)
         raise failure(ours)
+
+    @property
+    def _retries(self) -> int:
+        return 0 if self.name == RESULT else self.supervisor.request.plan.sub_queries[self.name].retries
+
+    def _in_our_words(self, error: Exception) -> Nl2sqlError:
+        if self.name == RESULT or isinstance(error, Stopped):
+            return in_our_words(error)
+        ours = in_our_words(error, f"Sub-query '{self.name}': ")
+        ours.node_id = self.name
+        return ours
 
 
 @dataclass(frozen=True)
@@ -150,5 +160,6 @@ def _step(context: dg.OpExecutionContext, plan: Plan | None, name: str) -> Step:
     step_key = str(context.op_handle)
     if mapping_key := context.get_mapping_key():
         step_key += f"[{mapping_key}]"
-    events = step_log(context.instance, context.run, step_key)
-    return Step(supervisor_of(context, plan), name, events, context.retry_number)
+    supervisor = supervisor_of(context, plan)
+    events = step_log(supervisor.request.project, context.instance, context.run, step_key)
+    return Step(supervisor, name, events, context.retry_number)

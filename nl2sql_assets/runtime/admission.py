@@ -121,7 +121,7 @@ def _begin(workspace: Workspace, ask: Ask) -> Request:
 
 
 def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> RequestRecord:
-    if earlier and ask.untrusted:
+    if earlier and ask.queued:
         # A client that retries must get the first attempt's status, and not a second attempt.
         raise ask.refusal("exists already. Ask for its status, or choose another request id")
     parameters = bind(workspace.project, ask)
