@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import leather
-from leather.ticks.score import ScoreTicker
 from markupsafe import Markup
 
 from nl2sql_assets.service.formatting import cell, is_numeric, shortened
@@ -18,6 +17,7 @@ _MAX_BARS = 60
 _MAX_CHARTS = 3
 _WIDTH, _LINE_HEIGHT, _BAR_HEIGHT, _AXIS_HEIGHT = 420, 240, 20, 66
 _LABEL_CHARACTERS = 18
+_DATE_AXIS = 100, 200
 _DATE_TYPES = ("date", "timestamp", "timestamptz")
 # Numbers that name something are no amounts.
 _IDENTIFIER = re.compile(r"(^|_|\s)(id|ID|year|no|number)$|[a-z]Id$|key$")
@@ -70,14 +70,16 @@ def _bars(labels: Sequence[Any], amounts: list[Decimal | None]) -> Markup:
 
 
 def _line(days: Sequence[str], amounts: list[Decimal | None]) -> Markup:
-    # As seconds, since the library's own axis of dates cannot span every range that a column can.
-    points = sorted(zip(map(_seconds, days), amounts, days, strict=True), key=lambda point: point[0])
-    ends = {point[0]: point[2][:16].replace("T", " ") for point in (points[0], points[-1])}
-    span = max(points[-1][0] - points[0][0], 1)
+    # The library would round an axis of dates outwards, so the days are spread over a range that is round already.
+    start, end = _DATE_AXIS
+    seconds = list(map(_seconds, days))
+    first, span = min(seconds), max(seconds) - min(seconds) or 1
+    places = [start + (end - start) * (moment - first) / span for moment in seconds]
+    ends = {start: min(days), end: max(days)}
     chart = leather.Chart()
-    chart.add_line([point[:2] for point in points])
-    chart.add_x_scale(points[0][0], points[0][0] + span)
-    chart.add_x_axis(ticks=list(ends), tick_formatter=lambda seconds, *_: ends[seconds])
+    chart.add_line(sorted(zip(places, amounts, strict=True), key=lambda point: point[0]))
+    chart.add_x_scale(start, end)
+    chart.add_x_axis(ticks=list(ends), tick_formatter=lambda place, *_: ends[place][:16].replace("T", " "))
     chart.add_y_axis(tick_formatter=_short_number)
     chart.add_y_scale(*_range_from_zero(amounts))
     return _svg(chart, _LINE_HEIGHT)
@@ -89,8 +91,7 @@ def _seconds(text: str) -> float:
 
 def _range_from_zero(amounts: list[Decimal | None]) -> tuple[Decimal, Decimal]:
     present = [Decimal(0), *(amount for amount in amounts if amount is not None)]
-    ticker = ScoreTicker(min(present), max(present))
-    return ticker.min, ticker.max
+    return min(present), max(present)
 
 
 def _short_number(value: Any, *_: object) -> str:

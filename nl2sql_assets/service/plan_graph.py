@@ -38,10 +38,13 @@ def draw_plan(steps: Mapping[str, Step]) -> Drawing:
             boxes[step.node_id] = Box(step, x, _MARGIN + depth * (BOX_HEIGHT + _ROW_GAP))
     pairs = [(boxes[name], box) for box in boxes.values() for name in dict.fromkeys(box.step.inputs)]
     width = 2 * _MARGIN + widest * (BOX_WIDTH + _GAP) - _GAP
-    if any(_skips_a_row(*pair) for pair in pairs):
-        width += _GAP
+    lanes: dict[str, float] = {}
+    for source, target in pairs:
+        if _skips_a_row(source, target) and source.step.node_id not in lanes:
+            width += _GAP
+            lanes[source.step.node_id] = width - _MARGIN
     height = 2 * _MARGIN + len(rows) * (BOX_HEIGHT + _ROW_GAP) - _ROW_GAP
-    return Drawing(width, height, list(boxes.values()), [_arrow(*pair, lane=width - _MARGIN) for pair in pairs])
+    return Drawing(width, height, list(boxes.values()), [_arrow(*pair, lanes) for pair in pairs])
 
 
 def _rows(steps: Mapping[str, Step]) -> list[list[Step]]:
@@ -64,12 +67,13 @@ def _skips_a_row(source: Box, target: Box) -> bool:
     return target.y - source.y > BOX_HEIGHT + _ROW_GAP
 
 
-def _arrow(source: Box, target: Box, lane: float) -> str:
-    """One that skips a row goes round by the lane at the side, or it would seem to pass through a step."""
+def _arrow(source: Box, target: Box, lanes: Mapping[str, float]) -> str:
+    """One that skips a row goes round by its source's lane at the side, or it would seem to pass through a step."""
     x, y = source.x + BOX_WIDTH / 2, source.y + BOX_HEIGHT
     end_x = target.x + BOX_WIDTH / 2
     if not _skips_a_row(source, target):
         return f"M{x} {y} {_bend(x, y, end_x)}"
+    lane = lanes[source.step.node_id]
     return f"M{x} {y} {_bend(x, y, lane)} V{target.y - _ROW_GAP} {_bend(lane, target.y - _ROW_GAP, end_x)}"
 
 

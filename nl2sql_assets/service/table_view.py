@@ -106,18 +106,18 @@ class TableView:
 
 class Pager(NamedTuple):
     number: int
-    count: int
+    pages: int
     # By a button's label, the offset that it leads to, or None if it leads nowhere.
     steps: dict[str, int | None]
 
     @classmethod
     def of(cls, page: Page) -> Self:
-        count = max(page.total_rows - 1, 0) // page.limit + 1
-        last = (count - 1) * page.limit
+        pages = max(page.total_rows - 1, 0) // page.limit + 1
+        last = (pages - 1) * page.limit
         steps = {
             "First": 0 if page.offset else None,
             "Previous": min(max(page.offset - page.limit, 0), last) if page.offset else None,
             "Next": page.next_offset,
             "Last": None if page.next_offset is None else last,
         }
-        return cls(min(page.offset // page.limit + 1, count), count, steps)
+        return cls(min(page.offset // page.limit + 1, pages), pages, steps)

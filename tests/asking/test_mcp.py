@@ -62,6 +62,9 @@ def test_from_the_catalog_through_a_refused_check_to_a_page(service, connect):
             assert codes(await call(client, "run", is_error=True, plan=ORDERS)) == ["not_allowed"]
             page = await call(client, "page", request_id=request_id, result_id="rows", offset=1)
             assert (page["rows"], page["next_offset"]) == ([[2]], None)
+            ids, column = {"request_id": request_id, "result_id": "rows"}, page["columns"][0]
+            assert (await call(client, "page", **ids, filters={column: "lt:2"}))["rows"] == [[1]]
+            assert codes(await call(client, "page", is_error=True, **ids, sort="nothing")) == ["invalid_call"]
 
     anyio.run(converse)
 

@@ -77,9 +77,9 @@ def _csv_column(array: pa.Array, raw: bool) -> pa.Array:
     if raw or not pa.types.is_string(array.type):
         return array
     # Every formula sorts before "A", which is far quicker to rule out than the pattern.
-    if (pc.min(array).as_py() or "") >= "A":
+    suspects = pc.less(array, "A").fill_null(False)
+    found = pc.match_substring_regex(array.filter(suspects), _FORMULA)
+    if not found.true_count:
         return array
-    formulas = pc.match_substring_regex(array, _FORMULA)
-    if not formulas.true_count:
-        return array
+    formulas = pc.replace_with_mask(suspects, suspects, found)
     return pc.if_else(formulas, pc.binary_join_element_wise("'", array, ""), array)
