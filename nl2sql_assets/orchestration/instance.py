@@ -20,6 +20,8 @@ from nl2sql_assets.project.document import dump_yaml
 
 _Type = dg.DagsterEventType
 _OF_RESOURCES = (_Type.RESOURCE_INIT_STARTED, _Type.RESOURCE_INIT_SUCCESS)
+# Every job of assets also gets Dagster's default IO manager.
+_ONLY_OURS = tuple(f"[{others}{IO_MANAGER}, {REQUEST_RESOURCE}]." for others in ("", "io_manager, "))
 _OF_AN_ASSET = (_Type.ASSET_MATERIALIZATION, _Type.ASSET_CHECK_EVALUATION)
 
 
@@ -66,7 +68,7 @@ class Instance(dg.DagsterInstance):
 
     def _is_ours(self, run_id: str, event: dg.DagsterEvent) -> bool:
         if event.event_type in _OF_RESOURCES:
-            return f"[{IO_MANAGER}, {REQUEST_RESOURCE}]" in (event.message or "")
+            return (event.message or "").endswith(_ONLY_OURS)
         return event.node_handle is not None and str(event.node_handle) in self._ownership.ops_by_run_id(run_id).ours
 
     def get_yaml_python_handlers(self) -> Sequence[logging.Handler]:

@@ -78,7 +78,9 @@ def route_answer(client, route):
 
 def route_parameters(client):
     return {
-        path: {parameter["name"]: parameter["required"] for parameter in methods["get"].get("parameters", [])}
+        path: {
+            parameter["name"]: parameter.get("required", False) for parameter in methods["get"].get("parameters", [])
+        }
         for path, methods in client.get("/openapi.json").json()["paths"].items()
         if "get" in methods
     }
