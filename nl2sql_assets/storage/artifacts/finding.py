@@ -85,6 +85,9 @@ def finder(file: ParquetReader, on_disk: BinaryIO, wanted: Conditions, spill_fol
     try:
         with duckdb.connect(config=settings) as database:
             database.execute("SET parquet_metadata_cache = true")
+            if file.has_large_rows():
+                # Each thread holds a row group several times over.
+                database.execute("SET threads = 1")
             yield Finder(database, file, path, wanted)
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise _failure(file.key, error) from None
