@@ -127,7 +127,7 @@ def test_the_example_config_and_plan(demo):
 
 
 def test_the_python_examples(demo):
-    script = "\n".join(block for name in ("python.md", "dagster.md") for block in blocks(name, "python"))
+    script = "\n".join(block for name in ("python.md", "own-assets.md") for block in blocks(name, "python"))
     subprocess.run([sys.executable, "-c", script], cwd=demo, check=True)
     write_named_files(demo, "python.md")
     plan = "sub_queries: {all: {datasource: counter, sql: SELECT n}}"
