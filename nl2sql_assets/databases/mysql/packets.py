@@ -21,6 +21,7 @@ _HEADER = 4
 _FULL_PACKET = 0xFFFFFF
 _NULL, _END, _ERROR = 251, 254, 255
 _LENGTH_BYTES = {252: 2, 253: 3, 254: 8}
+_ONE, _UPPER_HALF = pa.scalar(1), pa.scalar(1 << 32)
 # Bytes, and where each row's payload starts in them.
 Block = tuple[bytes, "array.array[int]"]
 
@@ -110,19 +111,18 @@ def split_columns(data: bytes, starts: "array.array[int]", width: int) -> list[p
     rows, buffer = len(starts), pa.py_buffer(data)
     octets = pa.Array.from_buffers(pa.uint8(), len(data), [None, buffer])
     position = pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(starts)])
-    # Starts and ends in turn are the offsets of a binary array whose even entries are the values.
-    counting = pa.arange(0, 2 * rows)
-    in_turn = pc.add(pc.shift_right(counting, 1), pc.multiply(pc.bit_wise_and(counting, 1), rows))
     even = pa.arange(0, 2 * rows, 2)
     columns = []
     for _ in range(width):
-        marker = octets.take(position).cast(pa.int64())
-        start, length, wanted = pc.add(position, 1), marker, even
+        marker = octets.take(position)
+        start, length, wanted = pc.add(position, _ONE), marker, even
         if pc.max(marker).as_py() >= _NULL:
-            start, length = _long_lengths(octets, position, marker)
+            start, length = _long_lengths(octets, position, marker.cast(pa.int64()))
             wanted = pc.if_else(pc.equal(marker, _NULL), None, even)
         position = pc.add(start, length)
-        offsets = pa.concat_arrays([start, position]).take(in_turn).cast(pa.int32())
+        # Starts and ends in turn are the offsets of a binary array whose even entries are the values.
+        # A little-endian 64-bit number holds one of each.
+        offsets = pc.add(start, pc.multiply(position, _UPPER_HALF))
         spans = pa.Array.from_buffers(pa.binary(), 2 * rows - 1, [None, offsets.buffers()[1], buffer])
         columns.append(spans.take(wanted))
     return columns
