@@ -1,4 +1,4 @@
-"""Asking over HTTP: `python -m benchmarks.asking [latency] [load] [runaways] [cancel] [--seconds N]`.
+"""Asking over HTTP: `python -m benchmarks.asking [latency] [load] [steady] [runaways] [cancel] [--seconds N]`.
 
 `nl2sql-assets serve` has two workers, and 50 tenants whose orders share one PostgreSQL table. The small request is an
 ad-hoc plan of one sub-query and one SQL combine. Every answer's rows are checked. The clients and the database run
@@ -6,6 +6,7 @@ on the same machine.
 
 latency: the small request over HTTP, against the same plan through `nl2sql-assets run`.
 load: every tenant asks, two requests at a time. Memory is the proportional set size of all the service's processes.
+steady: requests arrive at a fixed rate, whether or not the earlier ones are answered, for five times as long.
 runaways: one tenant's median, alone and while another keeps its queue full of requests that run to their timeout.
 cancel: from sending a cancel until the query is gone from pg_stat_activity.
 """
@@ -17,20 +18,21 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from benchmarks.measure import measure, print_table
+from benchmarks.measure import family_cpu_seconds, measure, print_table
 from tests.support.asking import Asker, codes, plan_of
 from tests.support.projects import COMMAND, write_project
 from tests.support.servers import Database, Postgres, wait_until
 from tests.support.service import Client, ServeCommand
 
 TENANTS, ORDERS_EACH = 50, 1000
+STEADY_A_SECOND = 5
 SMALL = plan_of(
     "SELECT amount FROM orders",
     dialect="duckdb",
@@ -68,14 +70,23 @@ class Bench:
         is_right = status["results"]["total"]["rows"] == [[ORDERS_EACH, f"{number * ORDERS_EACH}.00"]]
         return "right" if is_right else "wrong rows"
 
+    def seconds_to_answer(self, number: int) -> float:
+        started = time.perf_counter()
+        outcome = self.ask(number)
+        assert outcome == "right", outcome
+        return time.perf_counter() - started
+
     def median_seconds(self, seconds: float) -> float:
         times: list[float] = []
         while sum(times) < seconds:
-            started = time.perf_counter()
-            outcome = self.ask(1)
-            times.append(time.perf_counter() - started)
-            assert outcome == "right", outcome
+            times.append(self.seconds_to_answer(1))
         return statistics.median(times)
+
+    def used(self) -> list[float]:
+        """CPU seconds of all the service's processes so far, and the kB of its Dagster home, state and results."""
+        stored = self.server.project / ".nl2sql"
+        sizes = [_kilobytes(stored.glob(pattern)) for pattern in ("dagster/**/*", "state.db*", "results/**/*")]
+        return [family_cpu_seconds(self.server.process.pid), *sizes]
 
     def memory_mb(self) -> list[float]:
         """The service's own, its workers', and their combine processes'."""
@@ -118,6 +129,27 @@ def load(bench: Bench) -> None:
     print_table(f"{TENANTS} tenants at once", ["Outcome", "Requests", "A second"], rows)
     print_table("Memory meanwhile, MB", ["When", "Service", "Workers", "Combine processes"], memory)
     assert set(outcomes) <= {"right", "HTTP 429"}
+
+
+def steady(bench: Bench) -> None:
+    each_period = round(STEADY_A_SECOND * bench.seconds)
+    before, started = bench.used(), time.monotonic()
+    asked, memory = [], []
+    with ThreadPoolExecutor(2 * TENANTS) as pool:
+        for count in range(5 * each_period):
+            time.sleep(max(started + count / STEADY_A_SECOND - time.monotonic(), 0))
+            asked.append(pool.submit(bench.seconds_to_answer, 1 + count % TENANTS))
+            if len(asked) % each_period == 0:
+                memory.append(sum(bench.memory_mb()))
+    rows = []
+    for period, megabytes in enumerate(memory):
+        times = [each.result() for each in asked[period * each_period : (period + 1) * each_period]]
+        percentiles = statistics.quantiles(times, n=100)
+        rows.append([f"{(period + 1) * bench.seconds:g} s", percentiles[49], percentiles[98], round(megabytes)])
+    title = f"{len(asked):,} requests, {STEADY_A_SECOND} a second"
+    print_table(title, ["Until", "Median, s", "99th percentile, s", "Memory, MB"], rows)
+    costs = [(after - earlier) / len(asked) for earlier, after in zip(before, bench.used(), strict=True)]
+    print_table("Each of them took", ["CPU s", "Dagster home, kB", "State, kB", "Results, kB"], [costs])
 
 
 def runaways(bench: Bench) -> None:
@@ -165,6 +197,10 @@ def _send_runaways(asker: Asker, plan: object, done: threading.Event) -> None:
         assert codes(asker.end_of(request_id)) in (["cancelled"], ["limit_exceeded"]), asker.status(request_id)
 
 
+def _kilobytes(paths: Iterable[Path]) -> float:
+    return sum(path.stat().st_size for path in paths if path.is_file()) / 1000
+
+
 def _pss(process: psutil.Process) -> int:
     with suppress(psutil.NoSuchProcess):
         return process.memory_full_info().pss
@@ -184,7 +220,7 @@ def _write_project(folder: Path, database: Database) -> Path:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[Bench], None]] = {part.__name__: part for part in (latency, load, runaways, cancel)}
+    parts = {part.__name__: part for part in (latency, load, steady, runaways, cancel)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"Of {', '.join(parts)}. Default: all.")
     parser.add_argument("--seconds", type=float, default=120, help="How long the load lasts. The others scale with it.")

@@ -9,20 +9,17 @@ threads: 8 threads run 200 requests for 4 tenants through one engine, and every 
 side_by_side: four sub-queries that each sleep 3 seconds on PostgreSQL.
 """
 
-import io
 import json
 import logging
 import statistics
-import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.measure import ROOT, WORK, measure, print_table
+from benchmarks.measure import RELEASE, ROOT, measure, print_table, released_source
 from nl2sql_assets import Engine
 from nl2sql_assets.demo.project import ensure_demo
 from nl2sql_assets.engine import open_workspace
@@ -34,7 +31,6 @@ from nl2sql_assets.runtime.supervision import Supervisor
 from tests.support.projects import write_project
 from tests.support.servers import Postgres
 
-RELEASE = "42f8b71"
 # Uses only what both versions have.
 _WARM_RUNS = """
 import json, pathlib, sys, time
@@ -60,15 +56,6 @@ class _NoEvents:
         pass
 
 
-def released_source() -> Path:
-    folder = WORK / RELEASE
-    if not folder.exists():
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-    return folder
-
-
 def work_alone(folder: Path, count: int) -> list[float]:
     workspace = open_workspace(ensure_demo(folder))
     plan, events, seconds = workspace.project.plan("revenue"), _NoEvents(), []
@@ -76,7 +63,7 @@ def work_alone(folder: Path, count: int) -> list[float]:
         started, run_id = time.perf_counter(), str(uuid.uuid4())
         with admit(workspace, Ask(plan, "acme", run_id, run_id)) as request, Supervisor(request) as supervisor:
             for node_id in plan.sub_queries:
-                store_extracted(supervisor, node_id, extract(supervisor, node_id, events, print))
+                store_extracted(supervisor, node_id, extract(supervisor, node_id, {}, events, print))
             publish(supervisor, make_results(supervisor, events, None), events)
             outcome_of(workspace, *request.key)
         seconds.append(time.perf_counter() - started)

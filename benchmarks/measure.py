@@ -1,12 +1,18 @@
 """Measuring whole processes, and printing the figures."""
 
+import io
 import os
 import subprocess
+import tarfile
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
+RELEASE = "42f8b71"
 ROOT = Path(__file__).parents[1]
 WORK = ROOT / ".bench"
 PEERS = WORK / "peers" / "bin"
@@ -43,6 +49,25 @@ def measure(*command: object, cwd: Path | None = None, env: dict[str, str] | Non
         if process.returncode:
             raise RuntimeError(f"{command[0]} failed: {err.read()[-2000:]}")
         return Measurement(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, out.read())
+
+
+def family_cpu_seconds(pid: int) -> float:
+    """So far, of a running process and all its descendants, ended or not."""
+    root = psutil.Process(pid)
+    seconds = 0.0
+    for member in (root, *root.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            seconds += sum(member.cpu_times()[:4])
+    return seconds
+
+
+def released_source() -> Path:
+    folder = WORK / RELEASE
+    if not folder.exists():
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    return folder
 
 
 def print_table(title: str, header: list[str], rows: list[list[object]]) -> None:

@@ -2,24 +2,32 @@
 
 Slots: 8 sub-queries that each sleep 10 seconds in PostgreSQL, as a whole `nl2sql-assets run`.
 Fairness: 20 five-second runs of one tenant are queued through Dagster's API, then one of another tenant.
-Cost: 10 requests of two one-row sub-queries and a join on Celery, after one to warm up.
+Cost: 10 requests of two one-row sub-queries and a join on Celery, after one to warm up. Each is a command,
+also of commit 42f8b71, or a call of one `Engine`.
 """
 
+import os
+import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
-import psutil
-
-from benchmarks.measure import measure, print_table
+from benchmarks.measure import RELEASE, ROOT, family_cpu_seconds, measure, print_table, released_source
+from nl2sql_assets import Engine
 from tests.support.browser import Ui
 from tests.support.cluster import Workers
 from tests.support.dagster_api import DagsterApi
 from tests.support.projects import COMMAND, write_project
 from tests.support.s3 import Minio
 from tests.support.servers import Postgres, Redis
+
+_USE_OF_THE_DATABASE = """SELECT sessions, (SELECT count(*) FROM event_logs), pg_database_size(datname)
+                          FROM pg_stat_database WHERE datname = current_database()"""
 
 
 def sleeping(count: int, seconds: float) -> dict:
@@ -83,31 +91,32 @@ def fairness(rig: Rig) -> None:
 
 def cost(rig: Rig) -> None:
     plan = sleeping(2, 0) | {"combine": {"joined": {"join": {"left": "q0", "right": "q1", "keys": ["n"]}}}}
-    project, requests = rig.project(plan, "celery"), 10
+    requests = 10
 
-    def cpu(process) -> float:
-        family = [root := psutil.Process(process.pid), *root.children(recursive=True)]
-        return sum(sum(member.cpu_times()[:4]) for member in family if member.is_running())
+    def cost_of(ask: Callable[[], object], worker: subprocess.Popen) -> list[float]:
+        def counters() -> list[float]:
+            [(connections, events, size)] = rig.instance.run(_USE_OF_THE_DATABASE)
+            cpu = [family_cpu_seconds(process.pid) for process in (worker, rig.postgres.process)]
+            return [time.perf_counter(), sum(os.times()[:4]), *cpu, connections, events, size / 1000]
 
-    def counters() -> list[float]:
-        [(connections, events, size)] = rig.instance.run(
-            """SELECT sessions, (SELECT count(*) FROM event_logs), pg_database_size(datname)
-               FROM pg_stat_database WHERE datname = current_database()"""
-        )
-        return [cpu(worker), cpu(rig.postgres.process), connections, events, size / 1000]
-
-    with Workers(project, project.parent) as workers:
-        [worker] = workers.start(1)
-        run(project)
+        ask()
         before = counters()
-        runs = [run(project) for _ in range(requests)]
-        each = [(after - earlier) / requests for earlier, after in zip(before, counters(), strict=True)]
-    launcher = [
-        sum(getattr(done, figure) for done in runs) / requests for figure in ("seconds", "peak_mb", "cpu_seconds")
-    ]
-    header = ["Seconds", "Launcher MB", "Launcher CPU s", "Worker CPU s", "PostgreSQL CPU s"]
-    header += ["Connections", "Events", "Database kB"]
-    print_table("One small request on Celery", header, [[*launcher, *each]])
+        for _ in range(requests):
+            ask()
+        return [(after - earlier) / requests for earlier, after in zip(before, counters(), strict=True)]
+
+    rows = []
+    for name, source in ((RELEASE, released_source()), ("This checkout", ROOT)):
+        project = rig.project(plan, "celery")
+        with patch.dict(os.environ, PYTHONPATH=str(source)), Workers(project, project.parent) as workers:
+            # Looking whether it is up would migrate the state database past the release.
+            worker = workers.spawn(concurrency=2)
+            rows.append([f"{name}, command", *cost_of(partial(run, project), worker)])
+            if source == ROOT:
+                with Engine.load(project) as engine:
+                    rows.append([f"{name}, warm", *cost_of(partial(engine.run, "p", tenant="acme"), worker)])
+    header = ["", "Seconds", "Launcher CPU s", "Worker CPU s", "PostgreSQL CPU s"]
+    print_table("One small request on Celery", [*header, "Connections", "Events", "Database kB"], rows)
 
 
 if __name__ == "__main__":

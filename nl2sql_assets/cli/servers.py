@@ -41,7 +41,7 @@ def serve(host: str, port: int) -> None:
 def mcp(tenant: str) -> None:
     """Serve one tenant's tools to an MCP client, over standard input and output."""
     if not find_spec("mcp"):
-        raise ConfigError("This command needs the extra 'mcp'. Install it with: pip install 'nl2sql-assets[mcp]'")
+        raise ConfigError("This command needs the extra 'mcp'. In a clone of the project, run: pip install '.[mcp]'")
     project = workspace().project
     project.tenant(tenant)
     from nl2sql_assets.service.mcp_stdio import serve_stdio

@@ -14,7 +14,7 @@ MORE_PLANS = {
     "mended": """
         sub_queries:
           good: {datasource: shop, sql: "SELECT 'old' AS word"}
-          bad: {datasource: shop, sql: "SELECT 'mended' AS word FROM nowhere"}
+          bad: {datasource: shop, sql: "SELECT 'mended' AS word FROM genres WHERE abs(-9223372036854775807 - id) > 0"}
         combine:
           both: {union: [good, bad]}
     """,

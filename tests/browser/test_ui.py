@@ -108,7 +108,7 @@ def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(ui):
 
 def test_every_reexecution_of_a_failed_request_keeps_its_id_and_runs_what_has_changed(ui):
     api, file = DagsterApi(ui.dagster.port), ui.project / "plans" / "mended.yaml"
-    broken = file.read_text()
+    broken, overflow = file.read_text(), "abs(-9223372036854775807 - id) > 0"
 
     def failed(request_id):
         file.write_text(broken)
@@ -118,10 +118,10 @@ def test_every_reexecution_of_a_failed_request_keeps_its_id_and_runs_what_has_ch
     for strategy, was_refused in (("FROM_FAILURE", True), ("FROM_ASSET_FAILURE", False), ("ALL_STEPS", False)):
         run_id = failed(strategy)["run_id"]
         if was_refused:
-            file.write_text(broken.replace("nowhere", "genres WHERE id = :unknown"))
+            file.write_text(broken.replace(overflow, "id = :unknown"))
             run_id = api.reexecute(run_id, strategy)
             assert api.outcome(run_id) == "FAILURE"
-        file.write_text(broken.replace("nowhere", "genres LIMIT 1").replace("'old'", "'new'"))
+        file.write_text(broken.replace(overflow, "id = 1").replace("'old'", "'new'"))
         assert api.outcome(api.reexecute(run_id, strategy)) == "SUCCESS"
         page = ui.service.get(f"/api/v1/query/{strategy}/results/both?tenant=acme").json()
         assert page["rows"] == [["new"], ["mended"]]
@@ -215,8 +215,10 @@ def test_tenants_follow_the_config_without_a_restart(page, ui):
 
 
 def test_an_erased_tenants_partition_is_missing_again(page, ui, snap):
-    assert cli(ui.project, "storage", "erase", "--tenant", "acme", "--yes").returncode == 0
     page.goto("/assets/price_changes/result?view=partitions&partition=acme")
-    expect(page.get_by_text("Missing", exact=True).first).to_be_visible()
-    expect(page.get_by_text("Materialized", exact=True)).to_have_count(0)
+    expect(page.get_by_text("Materialized (1)")).to_be_visible()
+    assert cli(ui.project, "storage", "erase", "--tenant", "acme", "--yes").returncode == 0
+    page.reload()
+    expect(page.get_by_text("Missing (3)")).to_be_visible()
+    expect(page.get_by_text("Materialized (0)")).to_be_visible()
     snap(page, "missing")

@@ -24,16 +24,20 @@ class Workers:
 
     def start(self, count, concurrency=1):
         expected = self.alive() + count
-        for _ in range(count):
-            folder = self.root / f"worker{len(self.processes)}"
-            shutil.copytree(self.project, folder, ignore=shutil.ignore_patterns(".nl2sql"))
-            with (folder / "worker.log").open("w") as log:
-                command = [COMMAND, "--project", folder, "worker", "--concurrency", str(concurrency)]
-                process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, start_new_session=True)
-            process.folder = folder
-            self.processes.append(process)
+        started = [self.spawn(concurrency) for _ in range(count)]
         wait_until(lambda: self.alive() == expected, "the workers", 150)
-        return self.processes[-count:]
+        return started
+
+    def spawn(self, concurrency):
+        """Without waiting for it."""
+        folder = self.root / f"worker{len(self.processes)}"
+        shutil.copytree(self.project, folder, ignore=shutil.ignore_patterns(".nl2sql"))
+        with (folder / "worker.log").open("w") as log:
+            command = [COMMAND, "--project", folder, "worker", "--concurrency", str(concurrency)]
+            process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, start_new_session=True)
+        process.folder = folder
+        self.processes.append(process)
+        return process
 
     def alive(self):
         for process in self.processes:
