@@ -8,7 +8,8 @@ from nl2sql_assets.project.parameters import as_json
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.request import limits_for
 from nl2sql_assets.runtime.validation import backend_of, datasources_for_asking
-from nl2sql_assets.sources.sql.visibility import TableDescription, visible_tables
+from nl2sql_assets.sources.descriptions import TableDescription
+from nl2sql_assets.sources.sql.visibility import visible_tables
 from nl2sql_assets.storage.artifacts.models import Record
 
 

@@ -13,7 +13,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, eligible_tenants
 from nl2sql_assets.sources.custom import adapter_class, build_adapter
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
-from nl2sql_assets.sources.sql.source import within_timeout
+from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.storage.retention.settings import probe_store
 from nl2sql_assets.storage.workspace import Workspace
 

@@ -8,6 +8,8 @@ from typing import Protocol
 import pyarrow as pa
 
 from nl2sql_assets.columns.keys import Keys
+from nl2sql_assets.columns.names import parse_type
+from nl2sql_assets.errors import SourceError, nearest
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.sink_spec import Sink
@@ -36,12 +38,17 @@ class Reading:
     memory_budget_mb: int | None = None
     memory_limit_mb: int | None = None
 
-    def input_lists(self) -> dict[str, list[object]]:
-        return {name: keys.as_list() for name, keys in self.inputs.items()}
-
     @property
     def cap(self) -> int | None:
         return lowest_cap(self.query.max_rows, self.datasource.settings.max_rows)
+
+    def with_types(self, schema: pa.Schema) -> pa.Schema:
+        """The columns with the sub-query's `types` laid over them."""
+        for name, type_name in self.query.types.items():
+            if name not in schema.names:
+                raise SourceError(f"types: names '{name}', which is not a column. {nearest(name, schema.names)}")
+            schema = schema.set(schema.get_field_index(name), pa.field(name, parse_type(type_name)))
+        return schema
 
 
 class PageSinks(Protocol):

@@ -8,8 +8,8 @@ from nl2sql_assets.columns.spelling import NumberText
 from nl2sql_assets.errors import SinkError
 from nl2sql_assets.project.sink_spec import Sink
 from nl2sql_assets.sinks.tables import TableSinks
-from nl2sql_assets.sources.http.records import to_batch
 from nl2sql_assets.sources.http.values import parse_json
+from nl2sql_assets.sources.records import to_batch
 from tests.support.api import MARKER, Events, datasource
 
 

@@ -12,7 +12,7 @@ from nl2sql_assets.combine.run import workers
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.files.folder import File
 from nl2sql_assets.sources.files.job import Unreadable, past_memory_limit
-from nl2sql_assets.sources.sql.source import within_timeout
+from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.stores.guard import store_errors
 from nl2sql_assets.streaming.background import DeadlinePassed
 from nl2sql_assets.streaming.processes import WorkerFailed

@@ -13,7 +13,6 @@ from nl2sql_assets.sources.files.job import Table
 from nl2sql_assets.sources.files.session import Session, session_for
 from nl2sql_assets.sources.files.tables import Described, Place, Tables
 from nl2sql_assets.sources.protocol import Outlets, Reading
-from nl2sql_assets.sources.sql.source import with_types
 from nl2sql_assets.sql.statement import combine_statement
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.streaming.batches import Batches, capped
@@ -40,7 +39,7 @@ class FileSource:
                 schema = session.call("columns", self._sql, {name: each.schema for name, each in described.items()})
         if schema is None:
             return None
-        return with_types(schema, self._reading.query.types)
+        return self._reading.with_types(schema)
 
     def read(self, outlets: Outlets) -> Batches:
         cap = self._reading.cap

@@ -6,10 +6,10 @@ from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.descriptions import ColumnDescription, TableDescription
 from nl2sql_assets.sources.files.folder import access_errors, folder_of
 from nl2sql_assets.sources.files.session import session_for
 from nl2sql_assets.sources.files.tables import Tables
-from nl2sql_assets.sources.sql.visibility import ColumnDescription, TableDescription
 
 
 def check_folder(datasource: Datasource, *, connect: bool) -> None:

@@ -19,10 +19,10 @@ from nl2sql_assets.combine.duckdb_sql.binding import bind
 from nl2sql_assets.combine.duckdb_sql.database import Database
 from nl2sql_assets.combine.duckdb_sql.views import distinct_in_any_case
 from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded
+from nl2sql_assets.sources.files.conversion import jsonl_table, parquet_table, stored, typed_table
 from nl2sql_assets.sources.files.delimited import delimited_cells
 from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, folded, past_memory_limit, step_of
 from nl2sql_assets.sources.files.keys import with_keys_met
-from nl2sql_assets.sources.files.records import jsonl_table, parquet_table, stored, typed_table
 from nl2sql_assets.sources.files.workbook import sheet_cells, sheet_names
 from nl2sql_assets.sql.duckdb_tree import quoted
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader

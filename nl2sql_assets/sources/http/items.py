@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.project.plan import SubQuery
-from nl2sql_assets.sources.http.records import as_objects, to_batch
 from nl2sql_assets.sources.http.templates import Scope, names_read, render
 from nl2sql_assets.sources.http.values import Problem, as_written, kind_of
 from nl2sql_assets.sources.protocol import Reading
+from nl2sql_assets.sources.records import as_objects, to_batch
 
 
 def input_names(query: SubQuery) -> set[str]:

@@ -6,12 +6,12 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.sources.http.access import api_of
 from nl2sql_assets.sources.http.client import Client, Send
 from nl2sql_assets.sources.http.items import ItemColumn, loop_items
 from nl2sql_assets.sources.http.lookahead import Lookahead
-from nl2sql_assets.sources.http.records import gathered
 from nl2sql_assets.sources.http.rules import Effects, Turn
 from nl2sql_assets.sources.http.templates import Scope
 from nl2sql_assets.sources.http.transport import Unreachable
@@ -19,6 +19,7 @@ from nl2sql_assets.sources.http.values import Problem
 from nl2sql_assets.sources.http.variables import Vars
 from nl2sql_assets.sources.http.walk import Walk
 from nl2sql_assets.sources.protocol import Outlets, Reading
+from nl2sql_assets.sources.records import gathered
 from nl2sql_assets.streaming.batches import Batches
 
 _TOO_DEEP = "the response is nested too deeply to read. Ask for flatter records."
@@ -51,7 +52,7 @@ class HttpSource:
     def _scope(self, variables: Vars) -> Scope:
         reading = self._reading
         return {
-            **reading.input_lists(),
+            **with_keys_as_lists(reading.inputs),
             "parameters": {name: value for name, value in reading.parameters.items() if name != "tenant_id"},
             "tenant_id": reading.tenant_id,
             "request_id": reading.request_id,

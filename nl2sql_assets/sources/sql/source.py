@@ -1,18 +1,15 @@
 """A SQL sub-query's rows, from whichever adapter its datasource has."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
-from nl2sql_assets.columns.names import parse_type
-from nl2sql_assets.errors import SourceError, nearest
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.custom import read_custom
 from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sources.sql.guarded import guarded
-from nl2sql_assets.streaming.background import DeadlinePassed
+from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.streaming.batches import Batches, SourceReport, capped, lowest_cap
 
 
@@ -29,7 +26,7 @@ class SqlSource:
             schema = SqlAlchemyAdapter(datasource, watermarks=reading.watermarks).columns(query.sql, query.parameters)
         if schema is None:
             return None
-        return with_types(schema, reading.query.types)
+        return reading.with_types(schema)
 
     def read(self, outlets: Outlets) -> Batches:
         reading = self._reading
@@ -62,23 +59,3 @@ def read_sql(
             adapter = SqlAlchemyAdapter(datasource, cap, report, watermarks)
             batches = adapter.execute_batches(query.sql, query.parameters, batch_size)
         yield from capped(batches, cap, report)
-
-
-@contextmanager
-def within_timeout(datasource: Datasource) -> Iterator[None]:
-    try:
-        yield
-    except DeadlinePassed:
-        raise SourceError(
-            f"The query timed out after {datasource.settings.timeout_seconds:g} s on datasource "
-            f"'{datasource.name}'. Narrow it, or raise the datasource's timeout_seconds."
-        ) from None
-
-
-def with_types(schema: pa.Schema, types: Mapping[str, str]) -> pa.Schema:
-    for name, type_name in types.items():
-        if name not in schema.names:
-            raise SourceError(f"types: names '{name}', which is not a column. {nearest(name, schema.names)}")
-        index = schema.get_field_index(name)
-        schema = schema.set(index, pa.field(name, parse_type(type_name)))
-    return schema

@@ -1,33 +1,12 @@
 """What a tenant may see of a SQL datasource, for those who check a plan or describe the tables to its author."""
 
-from pydantic import BaseModel
-
 from nl2sql_assets.project.config import OTHER_TABLES
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.descriptions import ColumnDescription, ForeignKey, TableDescription
 from nl2sql_assets.sources.sql.catalog import CatalogTable, read_catalog
 from nl2sql_assets.sources.sql.guarded import checked_sql, dialect_of, is_guarded
-from nl2sql_assets.sources.sql.source import within_timeout
 from nl2sql_assets.sources.sql.table_rules import TableRules
-
-
-class ColumnDescription(BaseModel):
-    name: str
-    # In the database's own words.
-    type: str
-    description: str | None
-
-
-class ForeignKey(BaseModel):
-    columns: list[str]
-    table: str
-    referenced_columns: list[str]
-
-
-class TableDescription(BaseModel):
-    description: str | None
-    columns: list[ColumnDescription]
-    primary_key: list[str]
-    foreign_keys: list[ForeignKey]
+from nl2sql_assets.sources.timeout import within_timeout
 
 
 def check_sql(datasource: Datasource, sql: str) -> None:

@@ -16,7 +16,7 @@ from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.sources.files.grid import Cells, doubts_about_last_row
 from nl2sql_assets.sources.files.job import Table, Unreadable
 from nl2sql_assets.sources.files.text_types import TextColumn, spellings
-from nl2sql_assets.sources.http.records import gathered, to_batch
+from nl2sql_assets.sources.records import gathered, to_batch
 from nl2sql_assets.storage.artifacts.encoder import Encoder
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 

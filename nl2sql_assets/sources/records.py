@@ -1,4 +1,4 @@
-"""From records to batches: top-level keys are columns."""
+"""From JSON records, an API's or a file's, to batches: top-level keys are columns."""
 
 import math
 from collections.abc import Iterable, Iterator
