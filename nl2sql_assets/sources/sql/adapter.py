@@ -7,9 +7,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from nl2sql_assets.columns.casts import cast_exact
 from nl2sql_assets.columns.names import unique_names
-from nl2sql_assets.columns.rule import decide
 from nl2sql_assets.databases.backend import backend_for
 from nl2sql_assets.databases.connections import datasource_url, opened, parser_dialect
 from nl2sql_assets.databases.reader import Query, Reader
@@ -37,15 +35,6 @@ class SqlAlchemyAdapter:
         self._cap = cap
         self._report = report or SourceReport()
         self._watermarks = watermarks
-
-    def execute(self, sql: str, parameters: Mapping[str, object]) -> pa.Table:
-        """The whole result in memory, with the type rule applied."""
-        batches = list(self.execute_batches(sql, parameters, 10_000))
-        columns = []
-        for arrays in zip(*(batch.columns for batch in batches), strict=True):
-            decided = decide(arrays.__iter__).type
-            columns.append(pa.chunked_array([cast_exact(array, decided) for array in arrays], decided))
-        return pa.Table.from_arrays(columns, batches[0].schema.names)
 
     def execute_batches(self, sql: str | Statement, parameters: Mapping[str, object], batch_size: int) -> Batches:
         query = self._query(sql, parameters, batch_size)

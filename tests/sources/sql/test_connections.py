@@ -141,8 +141,8 @@ def test_a_fingerprint_sees_a_path_as_it_is_written(url):
 def test_only_the_driver_in_use_is_imported():
     script = (
         "import sys, pathlib, nl2sql_assets.sources.sql.adapter as a, nl2sql_assets.project.config as c\n"
-        "a.SqlAlchemyAdapter(a.Datasource('d', pathlib.Path(), c.DatasourceConfig(url='sqlite://')))"
-        ".execute('SELECT 1', {})\n"
+        "datasource = a.Datasource('d', pathlib.Path(), c.DatasourceConfig(url='sqlite://'))\n"
+        "list(a.SqlAlchemyAdapter(datasource).execute_batches('SELECT 1', {}, 1))\n"
         "print(sorted({'sqlite3', 'psycopg2', 'pymysql'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['sqlite3']"

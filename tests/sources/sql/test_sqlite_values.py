@@ -9,7 +9,6 @@ from nl2sql_assets.databases.other import OtherReader
 from nl2sql_assets.databases.reader import Query
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.streaming.batches import SourceReport
 
@@ -76,12 +75,6 @@ def test_a_file_that_is_no_database_is_named(read, tmp_path):
     (tmp_path / "notes.db").write_text("not a database, but long enough to be read as one" * 9)
     with pytest.raises(SourceError, match="not a database"):
         read("sqlite:///notes.db", "SELECT * FROM t")
-
-
-def test_execute_returns_one_typed_table(sqlite, tmp_path):
-    sql = table_of(sqlite, "", [1] * 10_000 + ["x"])
-    table = SqlAlchemyAdapter(Datasource("db", tmp_path, DatasourceConfig(url=sqlite.url))).execute(sql, {})
-    assert table["v"].to_pylist() == ["1"] * 10_000 + ["x"]
 
 
 def test_the_reader_for_other_dialects_binds_through_sqlalchemy(sqlite, tmp_path):
