@@ -125,7 +125,7 @@ def _check_datasource(project: Project, tenant_id: str, name: str, connecting: b
             raise
         return
     if datasource.settings.base_url is not None:
-        from nl2sql_assets.sources.http.checks import check_datasource
+        from nl2sql_assets.sources.http.access import check_datasource
 
         check_datasource(datasource, connect=connecting)
     elif datasource.settings.files is not None:

@@ -1,23 +1,17 @@
-"""What can be found wrong with an HTTP sub-query or datasource before anything runs."""
+"""What can be found wrong with an HTTP sub-query before anything runs."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
-from nl2sql_assets.errors import ConnectionLost, SourceError, nearest
-from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.errors import nearest
 from nl2sql_assets.project.document import KeyPath
 from nl2sql_assets.project.http_spec import Action, HttpCall, Retry
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.sink_spec import has_template
-from nl2sql_assets.sources.http.access import api_of
 from nl2sql_assets.sources.http.items import input_names
 from nl2sql_assets.sources.http.json_path import JsonPath
 from nl2sql_assets.sources.http.templates import names_read, template
-from nl2sql_assets.sources.http.transport import CONNECT_SECONDS, Transport, Unreachable
 from nl2sql_assets.sources.http.values import Problem
-from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 Findings = Iterator[tuple[KeyPath, str]]
 # The names that a template may read, each with its keys where those are known.
@@ -61,30 +55,6 @@ def _check_parts(query: SubQuery, parameter_names: Collection[str]) -> Findings:
             if action.retry and query.paginate:
                 yield at, "paginate already chooses the next call. Keep one of the two."
             yield from _check_action(action, at, names)
-
-
-def check_datasource(datasource: Datasource, *, connect: bool) -> None:
-    """With `connect`, any answer to a HEAD request will do: an API's root need not be one of its routes."""
-    settings = datasource.settings.model_copy(update={"max_attempts": 1, "timeout_seconds": None})
-    api = api_of(replace(datasource, settings=settings), silence=CONNECT_SECONDS)
-    if not connect:
-        return
-    origin = api.origin
-    try:
-        transport = Transport(origin.root, started=api.started, timeout=None, max_bytes=1, silence=api.silence)
-        with closing(transport):
-            transport.exchange("HEAD", origin.target(origin.address("")), {}, None)
-    except Problem as problem:
-        raise ConnectionLost(
-            f"Cannot connect to datasource '{datasource.name}': {str(problem).rstrip('.')}. "
-            "Check that the server is up and that its base_url is right."
-        ) from None
-    try:
-        if api.login is not None:
-            api.login.header(raise_if_stopped)
-    except Problem as problem:
-        error = ConnectionLost if isinstance(problem, Unreachable) else SourceError
-        raise error(f"For datasource '{datasource.name}', {problem}") from None
 
 
 def _check_bodies(query: SubQuery) -> Findings:

@@ -48,6 +48,8 @@ class JsonPath:
 
 
 class _Null(dict[str, Any]):
+    """Stands for a null, and for whatever a path looks up beneath it."""
+
     def get(self, key: str, default: Any = None) -> Any:
         return self
 
@@ -60,7 +62,8 @@ def _mark_nulls(value: Any) -> Any:
     return _Null() if value is None else value
 
 
-def _computes(node: Any) -> bool:
+def _computes(node: object) -> bool:
+    """Whether the path compares or calls a function, and so needs numbers and not their text."""
     if not isinstance(node, dict):
         return False
     return node["type"] in ("comparator", "function_expression") or any(map(_computes, node["children"]))

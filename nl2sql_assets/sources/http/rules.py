@@ -45,6 +45,16 @@ class Effects:
     variables: Vars
     column: ItemColumn
 
+    def run(self, action: Action, case_index: int, turn: Turn, scope: Scope) -> None:
+        if action.sink is not None:
+            self.outlets.sinks.write(_named(action.sink, scope), self.column.to_batch(turn.records), case_index)
+            turn.sunk = True
+        elif action.vars is not None:
+            for name, value in action.vars.items():
+                self.variables.set(name, render(value, scope))
+        elif action.collect is not None:
+            _collect(action.collect, scope["response"], self.variables)
+
 
 @dataclass
 class Rules:
@@ -100,18 +110,8 @@ class Rules:
             turn.retry = self._retried(turn.retry or turn.call, action.retry, scope)
         elif action.fail is not None:
             raise Problem(self._shown(action.fail, scope))
-        elif self.effects is None:
-            return
-        elif action.sink is not None:
-            self.effects.outlets.sinks.write(
-                _named(action.sink, scope), self.effects.column.to_batch(turn.records), index
-            )
-            turn.sunk = True
-        elif action.vars is not None:
-            for name, value in action.vars.items():
-                self.effects.variables.set(name, render(value, scope))
-        elif action.collect is not None:
-            _collect(action.collect, scope["response"], self.effects.variables)
+        elif self.effects is not None:
+            self.effects.run(action, index, turn, scope)
 
     def _retried(self, call: Call, retry: Retry, scope: Scope) -> Call:
         if retry.path is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
+import jinja2
 from jinja2 import TemplateSyntaxError, UndefinedError, meta, nodes
 from jinja2.environment import TemplateExpression
 from jinja2.sandbox import SecurityError
@@ -27,7 +28,8 @@ class Template:
             tree = SANDBOX.parse(source)
             free = meta.find_undeclared_variables(tree)
             if expression is None:
-                self._render = _compile(tightener.visit(tree)).render
+                tightener.visit(tree)
+                self._render = _compile(tree).render
             else:
                 assignment = nodes.Assign(nodes.Name("result", "store"), tightener.visit(expression), lineno=1)
                 self._render = TemplateExpression(_compile(nodes.Template([assignment], lineno=1)), False)
@@ -99,5 +101,6 @@ def _lone_expression(source: str) -> nodes.Expr | None:
     return None
 
 
-def _compile(tree: Any) -> Any:
-    return SANDBOX.from_string(tree.set_environment(SANDBOX))
+def _compile(tree: nodes.Template) -> jinja2.Template:
+    tree.set_environment(SANDBOX)
+    return SANDBOX.from_string(tree)

@@ -105,7 +105,7 @@ class Transport:
             "Raise that, or ask for less."
         )
 
-    def _read(self, response: Any) -> bytes:
+    def _read(self, response: urllib3.BaseHTTPResponse) -> bytes:
         chunks, size = [], 0
         for chunk in response.stream(min(_CHUNK_BYTES, self._max_bytes + 1)):
             chunks.append(chunk)

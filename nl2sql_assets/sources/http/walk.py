@@ -42,18 +42,20 @@ class Walk:
         self._rows = self._pages = self._unsunk_pages = self._unsunk_rows = 0
         self._last: Response | None = None
         # Paths that a server supplied may hold cursors or row values, so calls go by the plan's path.
-        self._path, self._item, self._page = self._http.path.partition("?")[0], "", 0
+        self._path = self._written_path = self._http.path.partition("?")[0]
+        self._item_number = self._page = 0
 
     @property
     def place(self) -> str:
         """The current call, in words that are safe to log."""
+        item = f", loop item {self._item_number}" if self._item_number else ""
         page = f", page {self._page}" if self._page else ""
-        return f"{self._http.method} {self._path:.200}{self._item}{page}"
+        return f"{self._http.method} {self._path:.200}{item}{page}"
 
     def turns(self, items: list[Any], sender: Callable[[int], Send]) -> Iterator[Turn]:
         for index, item in enumerate(items):
             if self._query.loop:
-                self._path, self._item, self._page = self._http.path.partition("?")[0], f", loop item {index + 1}", 0
+                self._path, self._item_number, self._page = self._written_path, index + 1, 0
             yield from self.item_turns(item, sender(index))
             if self._capped:
                 self._truncate(f"reading stopped at max_rows ({self._cap}) with more to come.")

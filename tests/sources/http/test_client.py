@@ -9,7 +9,7 @@ from email.utils import format_datetime
 import pytest
 
 from nl2sql_assets.errors import ConfigError, ConnectionLost
-from nl2sql_assets.sources.http.checks import check_datasource
+from nl2sql_assets.sources.http.access import check_datasource
 from tests.support.api import MARKER, Api, Raw, Reply, datasource, records
 
 PAGE = {"type": "page", "param": "page"}

@@ -11,7 +11,7 @@ import pytest
 from nl2sql_assets import Engine
 from nl2sql_assets.errors import ConnectionLost, RunFailed, SourceError, Stopped
 from nl2sql_assets.sources.http import oauth
-from nl2sql_assets.sources.http.checks import check_datasource
+from nl2sql_assets.sources.http.access import check_datasource
 from nl2sql_assets.streaming import stopping
 from tests.support.api import MARKER, Api, Raw, Reply, datasource, records
 from tests.support.projects import write_project
