@@ -7,10 +7,10 @@ from functools import lru_cache
 from sqlglot import exp
 
 from nl2sql_assets.project.plan import CombineNode, Compare, Join, Plan
-from nl2sql_assets.sql.column_origins import column_origins
 from nl2sql_assets.sql.implied_schema import Table
 from nl2sql_assets.sql.lineage import MAX_TRACED_CHARACTERS
 from nl2sql_assets.sql.statement import combine_statement
+from nl2sql_assets.sql.tracing import trace_columns
 
 # A node's column -> the (node, column) pairs that it is made from.
 Edges = dict[str, set[tuple[str, str]]]
@@ -63,7 +63,7 @@ def _sql_edges(sql: str, dialect: str, inputs: tuple[tuple[str, Sequence[str]], 
             query = query.copy()
             for name in query.find_all(exp.Identifier):
                 name.set("this", fold(name.name))
-            traced = zip(outputs, column_origins(query, "duckdb", list(map(fold, outputs)), known), strict=True)
+            traced = zip(outputs, trace_columns(query, "duckdb", list(map(fold, outputs)), known), strict=True)
             return {name: {unfolded[edge] for edge in origins if edge in unfolded} for name, origins in traced}
     return {}
 

@@ -9,6 +9,7 @@ from sqlglot.tokens import Token, TokenType
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.duckdb_reach import out_of_reach, tables_read
 from nl2sql_assets.sql.duckdb_tree import parse
+from nl2sql_assets.sql.edits import edited
 from nl2sql_assets.sql.statement import Placeholder, Statement, no_value
 
 _NAMES = (TokenType.VAR, TokenType.IDENTIFIER, TokenType.STRING)
@@ -26,17 +27,7 @@ class DuckDbStatement(Statement):
     @cached_property
     def runnable(self) -> str:
         """The text that was checked and is run. No value is in it."""
-        parts, position = [], 0
-        for placeholder in self.placeholders:
-            start, end = placeholder.membership or (placeholder.start, placeholder.end)
-            value = f"getvariable('{_variable(placeholder)}')"
-            if placeholder.membership:
-                value = f"{'NOT ' * placeholder.negated}IN (SELECT unnest({value}))"
-            else:
-                value = f"({value})"
-            parts += [self.text[position:start], value]
-            position = end
-        return "".join([*parts, self.text[position:]])
+        return edited(self.text, ((*each.span, _reading_its_variable(each)) for each in self.placeholders))
 
     def variables(self, values: Mapping[str, object]) -> dict[str, object]:
         """What `runnable` needs to be set."""
@@ -50,7 +41,7 @@ class DuckDbStatement(Statement):
             variables[_variable(placeholder)] = value
         return variables
 
-    def table_names(self, known: Collection[str]) -> list[str]:
+    def table_names(self, known: Collection[str] = ()) -> list[str]:
         """A known name matches in any letter case, and is given as it is known."""
         spellings = {name.lower(): name for name in known}
         return list(dict.fromkeys(spellings.get(name.lower(), name) for name in self._tables))
@@ -72,6 +63,14 @@ class DuckDbStatement(Statement):
 @lru_cache(maxsize=64)
 def duckdb_statement(sql: str) -> DuckDbStatement:
     return DuckDbStatement(sql)
+
+
+def _reading_its_variable(placeholder: Placeholder) -> str:
+    value = f"getvariable('{_variable(placeholder)}')"
+    if not placeholder.membership:
+        return f"({value})"
+    operator = "NOT IN" if placeholder.negated else "IN"
+    return f"{operator} (SELECT unnest({value}))"
 
 
 def _variable(placeholder: Placeholder) -> str:

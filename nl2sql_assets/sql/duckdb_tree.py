@@ -8,11 +8,11 @@ from functools import cache
 from typing import Any
 
 import duckdb
-from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.errors import SqlglotError
 from sqlglot.tokens import Token, TokenType
 
 from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.sql.edits import edited
+from nl2sql_assets.sql.statement import tokenize
 
 Tree = dict[str, Any]
 
@@ -116,12 +116,8 @@ def _serialized(sql: str) -> Tree:
 
 def _nested_tokens(sql: str) -> list[tuple[int, Token]]:
     """Each token, with the number of brackets around it."""
-    try:
-        tokens = DuckDB().tokenize(sql)
-    except SqlglotError:
-        raise ConfigError("this SQL has a quote or comment that never ends. Close it.") from None
     nested, depth = [], 0
-    for token in tokens:
+    for token in tokenize(sql, "duckdb"):
         depth -= token.token_type in _CLOSERS
         nested.append((depth, token))
         depth += token.token_type in _OPENERS
@@ -147,8 +143,4 @@ def _with_listed_pivots(sql: str, tokens: list[tuple[int, Token]]) -> str:
             open_pivots.pop(depth, None)
     if open_pivots.get(0):
         inserts.append((len(sql), ") IN (NULL)"))
-    pieces, position = [], 0
-    for at, text in inserts:
-        pieces += [sql[position:at], text]
-        position = at
-    return "".join([*pieces, sql[position:]])
+    return edited(sql, ((at, at, text) for at, text in inserts))

@@ -8,9 +8,9 @@ from sqlglot import exp
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from nl2sql_assets.sql.column_origins import Origins, column_origins
-from nl2sql_assets.sql.implied_schema import Table, table_parts
+from nl2sql_assets.sql.implied_schema import Table, sources_of, table_parts
 from nl2sql_assets.sql.statement import Statement
+from nl2sql_assets.sql.tracing import SourceColumns, trace_columns
 
 # A person waits while a request's columns are traced, so those of longer SQL are not.
 MAX_TRACED_CHARACTERS = 10_000
@@ -21,7 +21,7 @@ def source_tables(sql: str, dialect: str | None) -> list[Table]:
     return list(_source_tables(sql, dialect))
 
 
-def sub_query_lineage(sql: str, dialect: str | None, columns: Sequence[str]) -> dict[str, Origins]:
+def sub_query_lineage(sql: str, dialect: str | None, columns: Sequence[str]) -> dict[str, SourceColumns]:
     """Stored column -> (table, source column). Columns with no known source are left out."""
     if len(sql) > MAX_TRACED_CHARACTERS:
         return {}
@@ -40,7 +40,7 @@ def named_columns(sql: str, dialect: str | None) -> list[tuple[Table, str]]:
 
 
 def _columns_of_tables(scope: Scope) -> Iterator[tuple[Table, str]]:
-    sources = {alias: source for alias, (_, source) in scope.selected_sources.items()}
+    sources = sources_of(scope)
     aliases = {alias.alias for alias in scope.find_all(exp.Alias)}
     for column in scope.find_all(exp.Column):
         source = sources.get(column.table)
@@ -64,13 +64,13 @@ def _source_tables(sql: str, dialect: str | None) -> tuple[Table, ...]:
 
 
 @lru_cache(maxsize=256)
-def _traced(sql: str, dialect: str | None, columns: tuple[str, ...]) -> list[Origins]:
+def _traced(sql: str, dialect: str | None, columns: tuple[str, ...]) -> list[SourceColumns]:
     with suppress(Exception):
         query = _folded(sql, dialect).tree
         if dialect in ("mysql", "sqlite", "duckdb", "tsql"):
             columns = tuple(name.lower() for name in columns)
         if isinstance(query, exp.Query):
-            return column_origins(query, dialect, columns, {})
+            return trace_columns(query, dialect, columns, {})
     return []
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import Any
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
@@ -36,13 +35,18 @@ class Placeholder:
     membership: tuple[int, int] | None
     negated: bool
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The text that binding it replaces."""
+        return self.membership or (self.start, self.end)
+
 
 class Statement:
     """One read-only statement. Building it refuses anything else."""
 
     def __init__(self, sql: str, dialect: str | None) -> None:
         self.dialect = dialect
-        tokens = self._tokenize(sql)
+        tokens = tokenize(sql, dialect)
         while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
             tokens.pop()
         # Without the trailing ';' and comment, so that the text can be nested in another statement.
@@ -54,8 +58,9 @@ class Statement:
     @cached_property
     def tree(self) -> exp.Expr | None:
         """The syntax tree, with NULL for each parameter. None for valid SQL that the parser does not know."""
+        with_nulls = self.bind(dict.fromkeys(self.parameter_names), lambda value: "NULL")
         try:
-            return _parsed(self.without_parameters(), Dialect.get_or_raise(self.dialect))
+            return _parsed(with_nulls, Dialect.get_or_raise(self.dialect))
         except (SqlglotError, RecursionError):
             return None
 
@@ -76,10 +81,11 @@ class Statement:
             if table.name and (table.db or table.name not in scope.cte_sources)
         ]
 
-    def table_names(self, known: Collection[str]) -> list[str]:
+    def table_names(self, known: Collection[str] = ()) -> list[str]:
         """The names that it reads from; for SQL that the parser does not know, the `known` ones in its text."""
         if self.tree is None:
-            names = [token.text for token in self.tokens if token.text in known and not _is_string(token)]
+            words = (token.text for token in self.tokens if token.token_type != TokenType.STRING)
+            names = [word for word in words if word in known]
         else:
             for function in (table.this for table in self.tree.find_all(exp.Table) if not table.name):
                 if function.sql().lower().startswith("read_"):
@@ -87,13 +93,10 @@ class Statement:
             names = [table.name for table in self.tables()]
         return list(dict.fromkeys(names))
 
-    def without_parameters(self) -> str:
-        return self.bind(dict.fromkeys(self.parameter_names), lambda value: "NULL")
-
     def bind(
         self,
-        values: Mapping[str, Any],
-        mark: Callable[[Any], str],
+        values: Mapping[str, object],
+        mark: Callable[[object], str],
         literal: Callable[[str], str] = str,
         written: Mapping[Placeholder, str] | None = None,
     ) -> str:
@@ -106,7 +109,7 @@ class Statement:
             if placeholder.name not in values:
                 raise no_value(placeholder.name)
             value = values[placeholder.name]
-            start, end = placeholder.membership or (placeholder.start, placeholder.end)
+            start, end = placeholder.span
             parts.append(literal(self.text[position:start]))
             if written and placeholder in written:
                 parts.append(written[placeholder])
@@ -118,15 +121,8 @@ class Statement:
             position = end
         return "".join([*parts, literal(self.text[position:])])
 
-    def _check(self) -> None:
-        _refuse_writes(self.tokens, self.dialect)
-        if self.tree is not None and self.tree.find(*_WRITES):
-            raise ConfigError(f"this statement writes. {_ONLY_READS}")
-
-    def _is_parameter(self, before: Token, colon: Token) -> bool:
-        return True
-
     def membership(self, marks: list[str], negated: bool) -> str:
+        """`[NOT] IN (marks)`. With no marks, what means the same in this dialect."""
         operator = "NOT IN" if negated else "IN"
         if marks or self.dialect == "sqlite":
             return f"{operator} ({', '.join(marks)})"
@@ -137,11 +133,13 @@ class Statement:
         table = " FROM DUAL" if self.dialect in ("mysql", "oracle") else ""
         return f"{operator} (SELECT NULL{table} WHERE 1 = 0)"
 
-    def _tokenize(self, sql: str) -> list[Token]:
-        try:
-            return Dialect.get_or_raise(self.dialect).tokenize(sql)
-        except SqlglotError:
-            raise ConfigError("this SQL has a quote or comment that never ends. Close it.") from None
+    def _check(self) -> None:
+        _refuse_writes(self.tokens, self.dialect)
+        if self.tree is not None and self.tree.find(*_WRITES):
+            raise ConfigError(f"this statement writes. {_ONLY_READS}")
+
+    def _is_parameter(self, before: Token, colon: Token) -> bool:
+        return True
 
 
 @lru_cache(maxsize=64)
@@ -154,6 +152,13 @@ def combine_statement(sql: str, dialect: str) -> Statement:
         return duckdb_statement(sql)
     # The parser does not know polars' dialect. DuckDB's is the closest.
     return Statement(sql, "duckdb")
+
+
+def tokenize(sql: str, dialect: str | None) -> list[Token]:
+    try:
+        return Dialect.get_or_raise(dialect).tokenize(sql)
+    except SqlglotError:
+        raise ConfigError("this SQL has a quote or comment that never ends. Close it.") from None
 
 
 def no_value(name: str) -> ConfigError:
@@ -225,7 +230,3 @@ def _placeholders(text: str, tokens: list[Token], is_parameter: Callable[[Token,
             )
         found.append(Placeholder(name[1], token.start, name.end(), membership, negated))
     return found
-
-
-def _is_string(token: Token) -> bool:
-    return token.token_type == TokenType.STRING

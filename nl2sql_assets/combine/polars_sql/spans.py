@@ -1,11 +1,13 @@
 """Finding expressions in SQL text, and putting text around them. The rest of the user's text is untouched."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.tokens import Token
+
+from nl2sql_assets.sql.edits import edited
 
 Span = tuple[int, int]
 
@@ -21,13 +23,13 @@ class Wrap(NamedTuple):
 class _SpanParser(DuckDB.parser_class):  # type: ignore[valid-type, misc]
     """Notes where each operand starts and ends in the text."""
 
-    def _parse_unary(self) -> Any:
+    def _parse_unary(self) -> exp.Expr | None:
         return self._noted(self._curr, super()._parse_unary())
 
-    def _parse_atom(self) -> Any:
+    def _parse_atom(self) -> exp.Expr | None:
         return self._noted(self._curr, super()._parse_atom())
 
-    def _parse_disjunction(self) -> Any:
+    def _parse_disjunction(self) -> exp.Expr | None:
         return self._noted(self._curr, super()._parse_disjunction())
 
     def _noted(self, first: Token, node: exp.Expr | None) -> exp.Expr | None:
@@ -56,11 +58,8 @@ def span_of(node: exp.Expr, sql: str) -> Span:
 
 def wrapped(sql: str, wraps: Iterable[Wrap]) -> str:
     """The spans must nest."""
+    # At one place, wraps close before others open. The inner one closes first, and the outer one opens first.
     inserts = []
     for (start, end), before, after, rank in wraps:
         inserts += [((start, 1, -end, rank), f" {before}"), ((end, 0, -start, -rank), after)]
-    pieces, position = [], 0
-    for (at, *_), text in sorted(inserts):
-        pieces += [sql[position:at], text]
-        position = at
-    return "".join([*pieces, sql[position:]])
+    return edited(sql, ((at, at, text) for (at, *_), text in sorted(inserts)))

@@ -17,8 +17,9 @@ from nl2sql_assets.combine.duckdb_sql.binding import bind
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.sources.files.job import step_of
+from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.sql.duckdb_tree import empty_database
-from nl2sql_assets.sql.statement import combine_statement
+from nl2sql_assets.sql.edits import edited
 
 # Nothing compares with this list's items, and DuckDB's refusal names the type of the other side.
 _PROBE = [{"probe": 1}]
@@ -49,18 +50,18 @@ def _a_name_for_each_comparison(
     sql: str, parameters: Mapping[str, object]
 ) -> tuple[str, dict[str, object], dict[str, Keys]]:
     """One input may be compared with columns of several types. Also gives the keys under each `IN :name`."""
-    statement = combine_statement(sql, "duckdb")
+    statement = duckdb_statement(sql)
     uses = Counter(placeholder.name for placeholder in statement.placeholders)
-    sql, compared = statement.text, {}
-    for placeholder in reversed(statement.placeholders):
+    edits, compared = [], {}
+    for placeholder in statement.placeholders:
         name, keys = placeholder.name, parameters.get(placeholder.name)
         if not placeholder.membership or not isinstance(keys, Keys):
             continue
         if uses[name] > 1:
             name = f"{name}__at_{placeholder.start}"
-            sql = f"{sql[: placeholder.start]}:{name}{sql[placeholder.end :]}"
+            edits.append((placeholder.start, placeholder.end, f":{name}"))
         compared[name] = keys
-    return sql, {**parameters, **compared}, compared
+    return edited(statement.text, edits), {**parameters, **compared}, compared
 
 
 def _other_side(sql: str, schemas: Mapping[str, pa.Schema], probing: Settings) -> pa.Field | None:

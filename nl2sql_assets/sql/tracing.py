@@ -1,4 +1,4 @@
-"""Each stored column's origins, by sqlglot's lineage. Where that would guess, the query is given a NULL instead."""
+"""Where each stored column comes from, by sqlglot's lineage. Where that would guess, the query is given a NULL."""
 
 import re
 from collections import Counter
@@ -12,14 +12,14 @@ from sqlglot.optimizer.scope import Scope, build_scope, find_all_in_scope, trave
 
 from nl2sql_assets.sql.implied_schema import UNLISTED, ImpliedSchema, Output, Table, sources_of, table_parts
 
-Origins = frozenset[tuple[Table, str]]
+SourceColumns = frozenset[tuple[Table, str]]
 # We store a second `id` as id_2. SQLite calls it id:1, and polars id:table.
 _REPEAT = re.compile(r"(_\d+|:[^\W_]+)+$")
 
 
-def column_origins(
+def trace_columns(
     query: exp.Query, dialect: str | None, stored: Sequence[str], known: Mapping[Table, Sequence[str]]
-) -> list[Origins]:
+) -> list[SourceColumns]:
     """Changes the query, whose names must already be folded as those of `stored` and `known` are."""
     dialect = f"{dialect or ''}, normalization_strategy=case_sensitive"
     schema = ImpliedSchema(traverse_scope(query), known, dialect)
@@ -39,7 +39,7 @@ def column_origins(
     for scope in traverse_scope(query):
         _blank_guesses(scope, schema)
     nodes = lineage(None, query, schema, dialect=dialect, scope=build_scope(query), trim_selects=False, copy=False)
-    return [frozenset() if position is None else _origins(nodes[str(position)]) for position in positions]
+    return [frozenset() if position is None else _source_columns(nodes[str(position)]) for position in positions]
 
 
 def _given_names(stored: Sequence[str], outputs: list[Output]) -> set[str]:
@@ -117,7 +117,7 @@ def _listed_names(source: exp.Expr | Scope, schema: ImpliedSchema) -> set[str]:
     return set()
 
 
-def _origins(node: Node) -> Origins:
+def _source_columns(node: Node) -> SourceColumns:
     origins = set()
     for leaf in node.walk():
         if isinstance(leaf.source, exp.Table) and leaf.name != "*":
