@@ -9,9 +9,8 @@ import pytest
 from nl2sql_assets.columns.names import unique_names
 from nl2sql_assets.combine.lineage import result_lineage
 from nl2sql_assets.combine.run import Settings, bind_combine
-from nl2sql_assets.project.document import dump_yaml
-from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.sql.lineage import source_tables, sub_query_lineage
+from tests.support.combining import plan_of
 
 
 def traced(sql, columns, dialect="postgres"):
@@ -153,8 +152,7 @@ PAIR = {"left": "l", "right": "r", "keys": {"id": "key"}}
 
 
 def plan_with(dialect="polars", **nodes):
-    sub_queries = {name: {"datasource": "db", "sql": "SELECT 1"} for name in INPUTS}
-    return parse_plan(dump_yaml({"dialect": dialect, "sub_queries": sub_queries, "combine": nodes}).encode())
+    return plan_of(nodes, INPUTS, dialect)
 
 
 def bound_columns(plan):

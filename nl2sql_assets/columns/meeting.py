@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 from nl2sql_assets.columns.casts import cast_exact
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import ColumnWarning, type_name
-from nl2sql_assets.columns.origins import Origin, origin_of
+from nl2sql_assets.columns.origins import UUID_TEXT, Origin, origin_of
 from nl2sql_assets.columns.spelling import as_text, json_strings, shortest_floats
 
 # The type of a column that takes numbers of any size and scale.
 ANY_NUMBER = pa.decimal256(76, 38)
-_UUID = r"(?i)^\{?([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})\}?$"
 
 
 class Met(NamedTuple):
@@ -103,8 +102,8 @@ def _uuids(values: pa.Array) -> pa.Array:
         values = pa.array([value.hex() for value in values.to_pylist()], pa.string())
     if values.type != pa.string():
         return pa.nulls(len(values), pa.string())
-    usual = pc.ascii_lower(pc.replace_substring_regex(values, _UUID, r"\1-\2-\3-\4-\5"))
-    return pc.if_else(pc.match_substring_regex(values, _UUID), usual, None)
+    usual = pc.ascii_lower(pc.replace_substring_regex(values, UUID_TEXT, r"\1-\2-\3-\4-\5"))
+    return pc.if_else(pc.match_substring_regex(values, UUID_TEXT), usual, None)
 
 
 def _uuid_bytes(uuids: pa.Array) -> pa.Array:

@@ -8,6 +8,8 @@ from enum import Enum
 import pyarrow as pa
 
 _KEY = b"nl2sql.origin"
+# A uuid with or without its dashes, in either letter case.
+UUID_TEXT = r"(?i)^\{?([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})\}?$"
 
 
 class Origin(Enum):

@@ -9,15 +9,13 @@ from contextlib import ExitStack
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.combine.job import Combined, NodeFile, Settings, Step, Store, failures_of
-from nl2sql_assets.storage.artifacts.encoder import Encoder
-from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+from nl2sql_assets.combine.job import Combined, Settings, Step, Store, failures_of
+from nl2sql_assets.combine.node_files import node_file, write_rows
 from nl2sql_assets.stores.guard import store_error
 
 if TYPE_CHECKING:
@@ -52,9 +50,12 @@ def bind(steps: list[Step], settings: Settings, known: Mapping[str, pa.Schema]) 
     for step in steps:
         if not schemas.keys() >= set(step.inputs):
             continue
-        engine = "duckdb_sql.binding" if step.runs_in_duckdb else "polars_nodes"
+        if step.runs_in_duckdb:
+            from nl2sql_assets.combine.duckdb_sql.binding import bind as bind_step
+        else:
+            from nl2sql_assets.combine.polars_nodes import bind as bind_step
         with failures_of(step.name):
-            schema = import_module(f"nl2sql_assets.combine.{engine}").bind(step, schemas, settings)
+            schema = bind_step(step, schemas, settings)
         if schema is not None:
             schemas[step.name] = schema
     return {name: schema for name, schema in schemas.items() if name not in known}
@@ -81,32 +82,22 @@ class _Run:
         engine = self._duckdb if step.runs_in_duckdb else self._polars
         for name in step.inputs:
             if not engine.has(name):
-                engine.add_file(name, self._described(name))
+                engine.add_file(name, node_file(name, self._files[name]))
         readers = [other for other in self._steps if step.name in other.inputs]
         own_readers = [reader for reader in readers if reader.runs_in_duckdb == step.runs_in_duckdb]
         warnings = self._combined.warnings[step.name] = []
-        store = self._storer(step.name, warnings) if not readers or own_readers != readers else None
+        needs_file = not readers or own_readers != readers
+        store = self._storer(step.name, warnings) if needs_file else None
         self._combined.columns[step.name] = engine.run(step, own_readers, store, warnings)
         if not readers:
             self._combined.results[step.name] = self._files[step.name]
 
     def _storer(self, name: str, warnings: list[ColumnWarning]) -> Store:
         def store(batches: Iterable[pa.RecordBatch]) -> None:
-            encoder = Encoder(Path(mkdtemp(dir=self._folder)), {})
-            try:
-                for batch in batches:
-                    encoder.add(batch)
-                self._files[name] = encoder.finish()
-            finally:
-                encoder.abandon()
-            warnings.extend(encoder.warnings)
+            self._files[name], of_types = write_rows(batches, self._folder)
+            warnings.extend(of_types)
 
         return store
-
-    def _described(self, name: str) -> NodeFile:
-        with self._files[name].open("rb") as file:
-            reader = ParquetReader(file, f"of '{name}'")
-            return NodeFile(self._files[name], reader.schema, reader.has_large_rows())
 
     @cached_property
     def _polars(self) -> "PolarsNodes":

@@ -11,8 +11,6 @@ from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.errors import CombineError, LimitExceeded
 from nl2sql_assets.project.plan import CombineNode
 
-# The rows in a batch, once any input has large ones.
-FEW_ROWS = 64
 # Writes a node's batches to its Parquet file. If it fails, it can be called again.
 Store = Callable[[Iterable[pa.RecordBatch]], None]
 
@@ -38,15 +36,6 @@ class Step:
     @property
     def runs_in_duckdb(self) -> bool:
         return self.node.sql is not None and self.dialect == "duckdb"
-
-
-@dataclass(frozen=True)
-class NodeFile:
-    """A node's rows, in a Parquet file on this machine."""
-
-    path: Path
-    schema: pa.Schema
-    has_large_rows: bool
 
 
 @dataclass

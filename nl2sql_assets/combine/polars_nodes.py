@@ -18,7 +18,8 @@ from nl2sql_assets.combine.frames.join import join
 from nl2sql_assets.combine.frames.memory import Budget, memory_budget
 from nl2sql_assets.combine.frames.ordered_join import spilled
 from nl2sql_assets.combine.frames.union import union
-from nl2sql_assets.combine.job import FEW_ROWS, NodeFile, Settings, Step, Store
+from nl2sql_assets.combine.job import Settings, Step, Store
+from nl2sql_assets.combine.node_files import FEW_ROWS, NodeFile
 from nl2sql_assets.combine.polars_sql.query import TypesNotKnown, query
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.storage.artifacts.frames import frame_batches, scan_stream, to_frame
@@ -77,9 +78,12 @@ class PolarsNodes:
 
 @contextmanager
 def polars_nodes(folder: Path, settings: Settings) -> Iterator[PolarsNodes]:
-    # polars holds several times its budget.
-    budgets = [settings.memory_budget_mb, settings.memory_limit_mb and max(settings.memory_limit_mb // 4, 1)]
-    with memory_budget(min(filter(None, budgets), default=None), folder) as budget:
+    megabytes = settings.memory_budget_mb
+    if settings.memory_limit_mb:
+        # polars holds several times its budget.
+        within_limit = max(settings.memory_limit_mb // 4, 1)
+        megabytes = min(megabytes or within_limit, within_limit)
+    with memory_budget(megabytes, folder) as budget:
         yield PolarsNodes(folder, settings.parameters, budget)
 
 
@@ -115,6 +119,7 @@ def _output(
 
 
 def _uses(name: str, reader: Step) -> int:
+    """How often the reader names the node. Too high a count only costs a spill."""
     if reader.node.sql is None:
         return reader.inputs.count(name)
     return len(re.findall(rf"\b{name}\b(?!\"?\.)", reader.node.sql))

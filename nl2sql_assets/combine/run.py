@@ -34,7 +34,7 @@ def run_combine(
     plan: Plan, files: StoredFiles, artifacts: Mapping[str, ArtifactRef], folder: Path, settings: Settings
 ) -> Combined:
     """Everything is written in `folder`, which the caller removes."""
-    steps, folder = steps_of(plan), folder.absolute()
+    steps, folder = _steps_of(plan), folder.absolute()
     read = {name for step in steps for name in step.inputs}
     paths = {
         name: _local_file(files, ref, folder / f"{name}.parquet") for name, ref in artifacts.items() if name in read
@@ -54,7 +54,7 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
 
     A schema of None is not known, and neither is the type of a column of null type.
     """
-    steps = steps_of(plan)
+    steps = _steps_of(plan)
     known = {name: schema for name, schema in schemas.items() if schema is not None}
     if not any(known.keys() >= set(step.inputs) for step in steps):
         return {}
@@ -66,10 +66,10 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
 def warm_up(plan: Plan) -> None:
     """Starts what the plan's combine will need, and returns at once."""
     if plan.combine:
-        workers.warm_up(*_preparations(steps_of(plan)))
+        workers.warm_up(*_preparations(_steps_of(plan)))
 
 
-def steps_of(plan: Plan) -> list[Step]:
+def _steps_of(plan: Plan) -> list[Step]:
     return [Step(name, plan.combine[name], plan.inputs(name), plan.dialect) for name in plan.combine_order()]
 
 

@@ -17,8 +17,9 @@ from nl2sql_assets.combine.duckdb_sql.failures import (
 from nl2sql_assets.combine.duckdb_sql.output import result_batches
 from nl2sql_assets.combine.duckdb_sql.query import Query
 from nl2sql_assets.combine.duckdb_sql.views import create_view, distinct_in_any_case, lasting_marks
-from nl2sql_assets.combine.job import FEW_ROWS, NodeFile, Settings, Step, Store, past_memory_limit
+from nl2sql_assets.combine.job import Settings, Step, Store, past_memory_limit
 from nl2sql_assets.combine.marks import Marks, marks_handed_on
+from nl2sql_assets.combine.node_files import FEW_ROWS, NodeFile
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.sql.duckdb_tree import quoted
 from nl2sql_assets.storage.artifacts.row_groups import ROW_GROUP_ROWS

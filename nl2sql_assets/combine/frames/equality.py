@@ -4,9 +4,9 @@ import polars as pl
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning, type_name
-from nl2sql_assets.columns.origins import Origin
+from nl2sql_assets.columns.origins import UUID_TEXT, Origin
 from nl2sql_assets.combine.frames.inputs import InputColumn
-from nl2sql_assets.combine.frames.widen import UUID_TEXT, common_type, unknown
+from nl2sql_assets.combine.frames.widen import common_type, unknown
 
 Pair = tuple[pl.Expr, pl.Expr]
 

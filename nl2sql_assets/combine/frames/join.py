@@ -7,7 +7,7 @@ from nl2sql_assets.combine.frames.equality import join_keys
 from nl2sql_assets.combine.frames.inputs import Input, Output, column
 from nl2sql_assets.combine.frames.memory import Budget
 from nl2sql_assets.combine.frames.ordered_join import ordered_join
-from nl2sql_assets.combine.frames.pairs import Side, free_name
+from nl2sql_assets.combine.frames.sides import Side, free_name
 from nl2sql_assets.combine.frames.widen import widened, with_booleans_alike
 from nl2sql_assets.project.plan import Join
 

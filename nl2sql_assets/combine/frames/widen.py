@@ -7,12 +7,9 @@ import polars as pl
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.columns.origins import Origin
+from nl2sql_assets.columns.origins import UUID_TEXT, Origin
 from nl2sql_assets.columns.rule import Decision, decide
 from nl2sql_assets.combine.frames.inputs import InputColumn
-
-# With or without its dashes, in either letter case.
-UUID_TEXT = r"(?i)^\{?([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})\}?$"
 
 
 class Widened(NamedTuple):

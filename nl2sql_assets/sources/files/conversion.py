@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import pyarrow as pa
@@ -12,12 +11,12 @@ import pyarrow.parquet as pq
 from nl2sql_assets.columns.intake import empty_batch
 from nl2sql_assets.columns.names import ColumnWarning, unique_names
 from nl2sql_assets.columns.spelling import NumberText
+from nl2sql_assets.combine.node_files import write_rows
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.sources.files.grid import Cells, doubts_about_last_row
 from nl2sql_assets.sources.files.job import Table, Unreadable
 from nl2sql_assets.sources.files.text_types import TextColumn, spellings
 from nl2sql_assets.sources.records import gathered, to_batch
-from nl2sql_assets.storage.artifacts.encoder import Encoder
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 
 _JSON_BATCH_ROWS = 10_000
@@ -26,17 +25,8 @@ _MOST_JSON_KEYS = 2000
 
 
 def stored(batches: Iterable[pa.RecordBatch], folder: Path) -> Table:
-    encoder = Encoder(Path(mkdtemp(dir=folder)), {})
-    try:
-        for batch in batches:
-            encoder.add(batch)
-        path = encoder.finish()
-    finally:
-        encoder.abandon()
-    # The encoder's spool can be many times the size of its result.
-    for other in set(path.parent.iterdir()) - {path}:
-        other.unlink()
-    return Table(path, pq.read_schema(path), encoder.warnings)
+    path, warnings = write_rows(batches, folder)
+    return Table(path, pq.read_schema(path), warnings)
 
 
 def typed_table(cells: Cells, options: FileOptions, folder: Path) -> Table:

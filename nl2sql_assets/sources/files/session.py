@@ -1,17 +1,19 @@
 """The scratch folder, the clock and the worker process of one query or listing over files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
-from typing import Any
+from typing import Any, cast
+
+import pyarrow as pa
 
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.run import workers
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.files.folder import File
-from nl2sql_assets.sources.files.job import Unreadable, past_memory_limit
+from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, past_memory_limit
 from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.stores.guard import store_errors
 from nl2sql_assets.streaming.background import DeadlinePassed
@@ -19,6 +21,7 @@ from nl2sql_assets.streaming.processes import WorkerFailed
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 _WORKER = "nl2sql_assets.sources.files.worker"
+_WORKBOOK = "nl2sql_assets.sources.files.workbook"
 # A sheet is read whole, and one far-off cell gives it billions. So it has a limit even where the request has none.
 _MOST_WORKBOOK_MB = 2000
 
@@ -37,8 +40,19 @@ class Session:
         if timeout is not None and monotonic() - self._started > timeout:
             raise DeadlinePassed
 
-    def call(self, function: str, *arguments: object, is_workbook: bool = False) -> Any:
-        """Has the worker run `function(*arguments, settings, scratch)`."""
+    def sheet_names(self, file: File, copy: Path) -> list[str]:
+        return list(self._read(file, f"{_WORKBOOK}:sheet_names", copy))
+
+    def load(self, file: File, loading: Loading) -> Table:
+        return cast(Table, self._read(file, f"{_WORKER}:load", loading, self._settings, self.scratch))
+
+    def columns(self, sql: str, schemas: Mapping[str, pa.Schema]) -> pa.Schema | None:
+        return self._call(f"{_WORKER}:columns", sql, schemas, self._settings)
+
+    def query(self, sql: str, tables: Mapping[str, Table], cap: int | None) -> Table:
+        return cast(Table, self._call(f"{_WORKER}:query", sql, tables, cap, self._settings, self.scratch))
+
+    def _call(self, function: str, *arguments: object, is_workbook: bool = False) -> Any:
         limit_mb = self._settings.memory_limit_mb
 
         def watch() -> None:
@@ -53,12 +67,12 @@ class Session:
             # What the libraries themselves take is not counted against the request.
             worker.call(f"{_WORKER}:prepare", watch=self.check)
             held_before = worker.held_bytes()
-            return worker.call(f"{_WORKER}:{function}", *arguments, self._settings, self.scratch, watch=watch)
+            return worker.call(function, *arguments, watch=watch)
 
-    def read(self, file: File, function: str, *arguments: object) -> Any:
+    def _read(self, file: File, function: str, *arguments: object) -> Any:
         """A call that reads the file, which is therefore at fault if the worker dies."""
         try:
-            return self.call(function, *arguments, is_workbook=file.suffix == ".xlsx")
+            return self._call(function, *arguments, is_workbook=file.suffix == ".xlsx")
         except WorkerFailed as failure:
             raise Unreadable(f"{failure}. It may be damaged or too large. Save it again, or as CSV.") from None
 

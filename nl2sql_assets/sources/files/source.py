@@ -36,7 +36,7 @@ class FileSource:
                 return None
             described = {name: tables.describe(place) for name, place in places.items()}
             with _query_errors(_warnings_of(described)):
-                schema = session.call("columns", self._sql, {name: each.schema for name, each in described.items()})
+                schema = session.columns(self._sql, {name: each.schema for name, each in described.items()})
         if schema is None:
             return None
         return self._reading.with_types(schema)
@@ -48,7 +48,7 @@ class FileSource:
             loaded = {name: tables.load(place) for name, place in self._places(tables).items()}
             warnings = _warnings_of(loaded)
             with _query_errors(warnings):
-                result: Table = session.call("query", self._sql, loaded, cap)
+                result = session.query(self._sql, loaded, cap)
             outlets.report.warnings += [*warnings, *result.warnings]
             with result.path.open("rb") as file:
                 yield empty_batch(result.schema)

@@ -97,7 +97,7 @@ class Tables:
                 has_own_rule=rule is not (self._datasource.settings.tables or {}).get(OTHER_TABLES),
                 fixed_parameters=self._fixed,
             )
-            table: Table = self._session.read(file, "load", loading)
+            table = self._session.load(file, loading)
         with _described_lock:
             _described[self._key(place)] = Described(table.schema, table.warnings)
         return table
@@ -129,7 +129,7 @@ class Tables:
         if file.suffix != ".xlsx":
             return [Place(file.stem, file)]
         with _naming(file):
-            sheets = self._session.read(file, "sheets", self._copy(file))
+            sheets = self._session.sheet_names(file, self._copy(file))
         further = [Place(f"{file.stem}__{sheet}", file, number) for number, sheet in enumerate(sheets) if number]
         return [Place(file.stem, file), *further]
 

@@ -13,33 +13,29 @@ from tempfile import mkdtemp
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.combine import job
-from nl2sql_assets.combine.duckdb_sql import nodes
 from nl2sql_assets.combine.duckdb_sql.binding import bind
-from nl2sql_assets.combine.duckdb_sql.database import Database
+from nl2sql_assets.combine.duckdb_sql.database import Database, open_ahead
+from nl2sql_assets.combine.duckdb_sql.nodes import duckdb_nodes
 from nl2sql_assets.combine.duckdb_sql.views import distinct_in_any_case
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.node_files import node_file
 from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded
 from nl2sql_assets.sources.files.conversion import jsonl_table, parquet_table, stored, typed_table
 from nl2sql_assets.sources.files.delimited import delimited_cells
 from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, folded, past_memory_limit, step_of
 from nl2sql_assets.sources.files.keys import with_keys_met
-from nl2sql_assets.sources.files.workbook import sheet_cells, sheet_names
+from nl2sql_assets.sources.files.workbook import sheet_cells
 from nl2sql_assets.sql.duckdb_tree import quoted
-from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.stores.guard import store_error
 from nl2sql_assets.streaming.batches import SourceReport, capped
 
 
 def prepare() -> None:
     """Importing this module is most of it."""
-    nodes.open_ahead()
+    open_ahead()
 
 
-def sheets(path: Path, _settings: job.Settings, _scratch: Path) -> list[str]:
-    return sheet_names(path)
-
-
-def load(loading: Loading, settings: job.Settings, scratch: Path) -> Table:
+def load(loading: Loading, settings: Settings, scratch: Path) -> Table:
     with _new_folder(scratch) as folder:
         table = _whole_table(loading, settings, folder)
     if not loading.rule.restricts:
@@ -47,12 +43,12 @@ def load(loading: Loading, settings: job.Settings, scratch: Path) -> Table:
     return _visible_part(table, loading, settings, scratch)
 
 
-def columns(sql: str, schemas: Mapping[str, pa.Schema], settings: job.Settings, _scratch: Path) -> pa.Schema | None:
+def columns(sql: str, schemas: Mapping[str, pa.Schema], settings: Settings) -> pa.Schema | None:
     bound = with_keys_met(sql, schemas, settings)
     return bind(step_of(bound.sql, schemas), schemas, bound.settings)
 
 
-def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: job.Settings, scratch: Path) -> Table:
+def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: Settings, scratch: Path) -> Table:
     """With one row beyond the cap, if there is one, which tells that the result is truncated."""
     sql, settings, key_warnings = with_keys_met(sql, {name: table.schema for name, table in tables.items()}, settings)
     results: list[Table] = []
@@ -63,9 +59,9 @@ def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: job.
         results.append(stored(capped(batches, most_rows, SourceReport()), folder))
 
     paths = [table.path for table in tables.values()]
-    with _new_folder(scratch) as folder, nodes.duckdb_nodes(paths, folder, settings) as engine:
+    with _new_folder(scratch) as folder, duckdb_nodes(paths, folder, settings) as engine:
         for name, table in tables.items():
-            engine.add_file(name, _node_file(table))
+            engine.add_file(name, replace(node_file(name, table.path), schema=table.schema))
         try:
             engine.run(step_of(sql, tables), [], store, warnings)
         except LimitExceeded:
@@ -73,7 +69,7 @@ def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: job.
     return Table(results[0].path, results[0].schema, [*key_warnings, *warnings, *results[0].warnings])
 
 
-def _whole_table(loading: Loading, settings: job.Settings, folder: Path) -> Table:
+def _whole_table(loading: Loading, settings: Settings, folder: Path) -> Table:
     if loading.suffix == ".parquet":
         return parquet_table(loading.path, folder)
     if loading.suffix == ".jsonl":
@@ -85,7 +81,7 @@ def _whole_table(loading: Loading, settings: job.Settings, folder: Path) -> Tabl
         return typed_table(cells, loading.options, folder)
 
 
-def _visible_part(table: Table, loading: Loading, settings: job.Settings, scratch: Path) -> Table:
+def _visible_part(table: Table, loading: Loading, settings: Settings, scratch: Path) -> Table:
     """No message names what is hidden, or quotes the operator's SQL."""
     hidden = {folded(name) for name in loading.rule.hide}
     names = distinct_in_any_case(table.schema.names)
@@ -112,11 +108,6 @@ def _is_hidden(name: str, hidden: set[str]) -> bool:
     """A repeated `ssn` has become `ssn_2`, and is hidden with the first."""
     first, _, number = folded(name).rpartition("_")
     return folded(name) in hidden or (first in hidden and number.isdigit())
-
-
-def _node_file(table: Table) -> job.NodeFile:
-    with table.path.open("rb") as file:
-        return job.NodeFile(table.path, table.schema, ParquetReader(file, "of a table").has_large_rows())
 
 
 @contextmanager

@@ -1,0 +1,43 @@
+"""In the worker: rows to a Parquet file in the scratch folder, and what an engine must know to read one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+
+import pyarrow as pa
+
+from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.storage.artifacts.encoder import Encoder
+from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+
+# The rows in a batch, once any input has large ones.
+FEW_ROWS = 64
+
+
+@dataclass(frozen=True)
+class NodeFile:
+    path: Path
+    schema: pa.Schema
+    has_large_rows: bool
+
+
+def node_file(name: str, path: Path) -> NodeFile:
+    with path.open("rb") as file:
+        reader = ParquetReader(file, f"of '{name}'")
+        return NodeFile(path, reader.schema, reader.has_large_rows())
+
+
+def write_rows(batches: Iterable[pa.RecordBatch], folder: Path) -> tuple[Path, list[ColumnWarning]]:
+    """To a new file somewhere in the folder, under the type rule."""
+    encoder = Encoder(Path(mkdtemp(dir=folder)), {})
+    try:
+        for batch in batches:
+            encoder.add(batch)
+        path = encoder.finish()
+    finally:
+        encoder.abandon()
+    # The encoder's spool can be many times the size of its result.
+    for other in set(path.parent.iterdir()) - {path}:
+        other.unlink()
+    return path, encoder.warnings
