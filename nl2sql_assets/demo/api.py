@@ -7,22 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from nl2sql_assets.demo.data import ORDERS
 from nl2sql_assets.errors import ConfigError
 
-_ORDERS = {"acme": range(1, 401), "globex": range(401, 701), "initech": range(701, 901)}
 # Each carrier's usual days in transit, and base price in cents.
 _CARRIERS = {"Albatross Air": (2, 1450), "Badger Freight": (5, 620), "Cormorant Post": (4, 790)}
 _PAGE_SIZE = 50
 
 
 @cache
-def _shipments(tenant: str) -> list[dict[str, Any]]:
+def _shipments(tenant: str) -> list[dict[str, object]]:
     chance = random.Random(tenant)
     shipments = []
-    for order_id in _ORDERS[tenant]:
+    for order_id in ORDERS[tenant]:
         if chance.random() < 0.85:
             carrier = chance.choice(list(_CARRIERS))
             days, cents = _CARRIERS[carrier]
@@ -37,15 +36,15 @@ def _shipments(tenant: str) -> list[dict[str, Any]]:
     return shipments
 
 
-def _answer(target: str) -> tuple[int, dict[str, Any]]:
+def _answer(target: str) -> tuple[int, dict[str, object]]:
     url = urlsplit(target)
     query = dict(parse_qsl(url.query))
     tenant, page_text = query.get("tenant", ""), query.get("page", "1")
     if url.path != "/v1/shipments":
         return 404, {"error": "The only route is /v1/shipments."}
     page = int(page_text) if page_text.isdecimal() and len(page_text) < 10 else 0
-    if tenant not in _ORDERS or page < 1:
-        return 400, {"error": f"Give a tenant ({', '.join(_ORDERS)}) and a page from 1."}
+    if tenant not in ORDERS or page < 1:
+        return 400, {"error": f"Give a tenant ({', '.join(ORDERS)}) and a page from 1."}
     shipments, end = _shipments(tenant), page * _PAGE_SIZE
     return 200, {"data": shipments[end - _PAGE_SIZE : end], "paging": {"page": page, "hasMore": end < len(shipments)}}
 
@@ -63,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         """The terminal is the command's."""
 
 

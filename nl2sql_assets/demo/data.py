@@ -6,9 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
-
-import xlsxwriter
 
 ORDERS = {"acme": range(1, 401), "globex": range(401, 701), "initech": range(701, 901)}
 _GENRES = ("Ambient", "Blues", "Classical", "Electronic", "Folk", "Jazz", "Rock", "Soul")
@@ -59,6 +56,9 @@ def write_help_desk(path: Path) -> None:
 
 def write_targets(path: Path, tenant: str) -> None:
     """A workbook such as the tenant might upload."""
+    # Imported here, as every command imports this module.
+    import xlsxwriter
+
     chance = random.Random(f"targets of {tenant}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with xlsxwriter.Workbook(path) as book:
@@ -84,7 +84,7 @@ def _day(chance: random.Random) -> str:
     return (date(2024, 7, 1) + timedelta(days=chance.randrange(540))).isoformat()
 
 
-def _write(path: Path, tables: Mapping[str, Iterable[Sequence[Any]]]) -> None:
+def _write(path: Path, tables: Mapping[str, Iterable[Sequence[object]]]) -> None:
     with closing(sqlite3.connect(path)) as connection, connection:
         for definition, rows in tables.items():
             connection.execute(f"CREATE TABLE {definition}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from nl2sql_assets.demo.data import ORDERS, write_help_desk, write_shop, write_starter_database, write_targets
 from nl2sql_assets.errors import ConfigError
 
 _TEMPLATES = Path(__file__).parent
@@ -14,8 +15,6 @@ _PORT_FILE = ".demo-api-port"
 
 def ensure_demo(folder: Path) -> Path:
     """Write the demo, unless the folder already holds it."""
-    from nl2sql_assets.demo.data import ORDERS, write_help_desk, write_shop, write_targets
-
     if (folder / _PORT_FILE).exists():
         return folder
     with socket.socket() as probe:
@@ -31,8 +30,6 @@ def ensure_demo(folder: Path) -> Path:
 
 
 def write_starter(folder: Path) -> None:
-    from nl2sql_assets.demo.data import write_starter_database
-
     _write_files(folder, "starter", ("example.db",))
     write_starter_database(folder / "example.db")
 
