@@ -3,7 +3,6 @@
 polars and DuckDB hand rows to each other as Parquet files. Each is imported only for a plan that needs it.
 """
 
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
@@ -21,11 +20,6 @@ from nl2sql_assets.stores.guard import store_error
 if TYPE_CHECKING:
     from nl2sql_assets.combine.duckdb_sql.nodes import DuckDbNodes
     from nl2sql_assets.combine.polars_nodes import PolarsNodes
-
-
-def lower_priority() -> None:
-    """A combine takes every core, and must not slow the requests beside it. The engines' threads inherit this."""
-    os.nice(5)
 
 
 def prepare_polars() -> None:

@@ -3,7 +3,6 @@
 Both happen in a worker process, as neither polars nor DuckDB can always be interrupted or held to a memory limit.
 """
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -12,6 +11,7 @@ from typing import cast
 
 import pyarrow as pa
 
+from nl2sql_assets.combine import workers
 from nl2sql_assets.combine.job import Combined, Settings, Step, past_memory_limit
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.project.plan import Plan
@@ -19,7 +19,7 @@ from nl2sql_assets.storage.artifacts.files import StoredFiles
 from nl2sql_assets.storage.artifacts.models import ArtifactRef
 from nl2sql_assets.storage.artifacts.parquet import damaged
 from nl2sql_assets.stores.guard import store_errors
-from nl2sql_assets.streaming.processes import Pool, Worker, WorkerFailed
+from nl2sql_assets.streaming.processes import Worker, WorkerFailed
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 __all__ = ["Combined", "Settings", "bind_combine", "run_combine", "warm_up"]
@@ -27,7 +27,6 @@ __all__ = ["Combined", "Settings", "bind_combine", "run_combine", "warm_up"]
 _GRAPH = "nl2sql_assets.combine.graph"
 # With no rows to read, only SQL that was made to be slow takes this long.
 _MOST_BINDING_SECONDS = 30
-workers = Pool(most_idle=min(max(os.cpu_count() or 1, 3), 8), most_idle_bytes=400 * 10**6)
 
 
 def run_combine(
@@ -75,7 +74,7 @@ def _steps_of(plan: Plan) -> list[Step]:
 
 def _preparations(steps: list[Step]) -> list[str]:
     engines = {"prepare_duckdb" if step.runs_in_duckdb else "prepare_polars" for step in steps}
-    return [f"{_GRAPH}:{function}" for function in ("lower_priority", *sorted(engines))]
+    return [f"{_GRAPH}:{function}" for function in sorted(engines)]
 
 
 @contextmanager

@@ -42,9 +42,9 @@ class DuckDbStatement(Statement):
         return variables
 
     def table_names(self, known: Collection[str] = ()) -> list[str]:
-        """A known name matches in any letter case, and is given as it is known."""
-        spellings = {name.lower(): name for name in known}
-        return list(dict.fromkeys(spellings.get(name.lower(), name) for name in self._tables))
+        """Each table once. A known name matches in any letter case, and is given as it is known."""
+        spellings = {_folded(name): name for name in (*self._tables, *known)}
+        return list(dict.fromkeys(spellings[_folded(name)] for name in self._tables))
 
     def _check(self) -> None:
         if not self.tokens:
@@ -63,6 +63,11 @@ class DuckDbStatement(Statement):
 @lru_cache(maxsize=64)
 def duckdb_statement(sql: str) -> DuckDbStatement:
     return DuckDbStatement(sql)
+
+
+def _folded(name: str) -> bytes:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.encode().lower()
 
 
 def _reading_its_variable(placeholder: Placeholder) -> str:

@@ -32,7 +32,7 @@ class Query:
         self.names: list[str] = []
         self._connection = connection
         self._written = statement.runnable
-        self._inputs = {name.lower() for name in statement.table_names(())}
+        self._inputs = statement.table_names()
         self._numerics = Numerics()
         parsed = statement.parsed
         self.pivots_on_rows = parsed.pivots_on_rows

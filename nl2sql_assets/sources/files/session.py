@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import pyarrow as pa
 
+from nl2sql_assets.combine import workers
 from nl2sql_assets.combine.job import Settings
-from nl2sql_assets.combine.run import workers
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.files.folder import File
 from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, past_memory_limit

@@ -13,7 +13,7 @@ from nl2sql_assets.sources.files.job import Table
 from nl2sql_assets.sources.files.session import Session, session_for
 from nl2sql_assets.sources.files.tables import Described, Place, Tables
 from nl2sql_assets.sources.protocol import Outlets, Reading
-from nl2sql_assets.sql.statement import combine_statement
+from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.streaming.batches import Batches, capped
 from nl2sql_assets.streaming.processes import WorkerFailed
@@ -65,10 +65,8 @@ class FileSource:
         return session_for(reading.datasource, settings, reading.scratch, reading.request_id)
 
     def _places(self, tables: Tables) -> dict[str, Place]:
-        """By the name that the SQL uses. DuckDB ignores the case of ASCII letters only."""
-        written = combine_statement(self._sql, "duckdb").table_names(())
-        distinct = {name.encode().lower(): name for name in written}
-        return {name: tables.find(name) for name in distinct.values()}
+        """By the name that the SQL uses."""
+        return {name: tables.find(name) for name in duckdb_statement(self._sql).table_names()}
 
 
 def _is_quickly_typed(place: Place) -> bool:

@@ -105,9 +105,9 @@ def _visible_part(table: Table, loading: Loading, settings: Settings, scratch: P
 
 
 def _is_hidden(name: str, hidden: set[str]) -> bool:
-    """A repeated `ssn` has become `ssn_2`, and is hidden with the first."""
+    """A repeated `ssn` has become `ssn_2`, or even `ssn_2_2`, and is hidden with the first."""
     first, _, number = folded(name).rpartition("_")
-    return folded(name) in hidden or (first in hidden and number.isdigit())
+    return folded(name) in hidden or (number.isdigit() and _is_hidden(first, hidden))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What SQL over files can reach, and how it is bounded."""
 
+import os
 import threading
 from datetime import date
 from decimal import Decimal
@@ -9,6 +10,7 @@ import pytest
 
 from nl2sql_assets import Engine, RunFailed
 from nl2sql_assets.columns.keys import Keys
+from nl2sql_assets.combine import workers
 from nl2sql_assets.errors import Cancelled, ConfigError, LimitExceeded, SourceError
 from nl2sql_assets.orchestration.build import build_definitions
 from nl2sql_assets.project.folder import Project
@@ -65,6 +67,11 @@ def test_no_link_leads_out_of_the_tenants_folder(uploads):
         uploads.read("FROM theirs", tenant="initech")
 
 
+def test_a_table_may_have_capitals_beyond_ascii(uploads):
+    uploads.put("Übersicht.csv", "a,b\n,1.5\n")
+    assert uploads.read('SELECT coalesce(a, b) FROM "Übersicht"').rows == [(Decimal("1.5"),)]
+
+
 def test_two_files_with_one_stem_are_not_chosen_between(uploads):
     uploads.put("Orders.tsv", "id\n1\n")
     with pytest.raises(SourceError, match=r"'Orders\.tsv' and 'orders\.csv'"):
@@ -72,7 +79,7 @@ def test_two_files_with_one_stem_are_not_chosen_between(uploads):
 
 
 def test_tables_leave_only_the_tenants_rows_and_columns(uploads):
-    uploads.put("notes.csv", "id,card,card\n1,2,3\n")
+    uploads.put("notes.csv", "id,card,card,CARD,CARD\n1,2,3,4,5\n")
     uploads.configure(tables=GUARDED)
     result = uploads.read("SELECT o.*, 1 / (id - 2) FROM orders o", parameters={"tenant_id": "globex"})
     assert result.rows == [(1, "acme", Decimal("19.99"), -1), (3, "acme", Decimal("0.01"), 1)]
@@ -167,6 +174,13 @@ def test_a_runaway_query_is_ended_and_leaves_no_file(uploads):
     with pytest.raises(SourceError, match="timeout_seconds"):
         uploads.read(ENDLESS)
     assert list((uploads.folder / "scratch").iterdir()) == []
+
+
+def test_a_query_gives_way_to_the_requests_beside_it(uploads):
+    workers.pool.close()
+    uploads.read("FROM orders")
+    with workers.pool.worker() as worker:
+        assert worker.call("os:nice", 0) == min(os.nice(0) + 5, 19)
 
 
 def test_a_tenant_sees_checks_and_asks(uploads):
