@@ -125,7 +125,7 @@ def _nested_tokens(sql: str) -> list[tuple[int, Token]]:
 
 
 def _with_listed_pivots(sql: str, tokens: list[tuple[int, Token]]) -> str:
-    """Each `PIVOT t ON columns` as `PIVOT t ON coalesce(columns) IN (NULL)`."""
+    """Each `PIVOT t ON columns` as `PIVOT t ON concat(columns) IN (NULL)`."""
     inserts = []
     # By depth, whether the PIVOT there has come to its ON.
     open_pivots: dict[int, bool] = {}
@@ -136,7 +136,7 @@ def _with_listed_pivots(sql: str, tokens: list[tuple[int, Token]]) -> str:
             inserts.append((token.start, ") IN (NULL) "))
         if kind == TokenType.ON and open_pivots.get(depth) is False:
             open_pivots[depth] = True
-            inserts.append((token.end + 1, " coalesce("))
+            inserts.append((token.end + 1, " concat("))
         elif kind == TokenType.PIVOT:
             open_pivots[depth] = False
         elif kind == TokenType.JOIN:

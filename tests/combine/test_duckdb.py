@@ -111,10 +111,27 @@ def test_a_change_to_the_sql_changes_no_name(select):
         "SELECT * FROM (SELECT wide FROM t) UNION ALL SELECT * FROM (SELECT wide * 0.5 FROM t)",
         "SELECT wide FROM t FULL JOIN (SELECT 0.125 AS wide) USING (wide)",
         RECURSION.format("1.0", "v * 1.05"),
+        "SELECT wide FROM t NATURAL FULL JOIN (SELECT 0.125 AS wide)",
+        "SELECT g FROM t WHERE wide IN (SELECT wide * 1.001 FROM t)",
+        "SELECT CASE WHEN g = 1 THEN [wide] ELSE [wide * 0.5] END FROM t",
+        "UNPIVOT (SELECT wide, wide * 0.5 AS half FROM t) ON wide, half",
+        "PIVOT t ON g USING sum(coalesce(wide, 0.125))",
+        'SELECT coalesce("1", 0.125) FROM (PIVOT t ON g USING sum(wide))',
     ],
 )
 def test_rounding_that_cannot_be_prevented_is_warned_of(select, sql):
     assert "may round" in select(sql).notes[0].message
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT [wide]::decimal(9,1)[], {'a': wide}::struct(a int) FROM t",
+        "PIVOT t ON g, name USING sum(wide::decimal(9,1))",
+    ],
+)
+def test_rounding_that_was_asked_for_is_not_warned_of(select, sql):
+    assert select(sql).notes == []
 
 
 def test_an_input_with_no_columns_has_no_rows(run):

@@ -17,13 +17,22 @@ class BoundCast(NamedTuple):
     source: str
     source_places: int | None
     target_places: int | None
+    # Of the values inside a list, struct or map.
+    is_nested: bool
 
 
 def bound_casts(plan: Tree) -> Iterator[BoundCast]:
     for node in walk(plan):
-        if node.get("type") == "OPERATOR_CAST" and "arguments" in node:
-            source = node["arguments"][0]
-            yield BoundCast(node["query_location"], source["id"], _places(source), _places(node["return_type"]))
+        if node.get("type") != "OPERATOR_CAST" or "arguments" not in node:
+            continue
+        whole = node["arguments"][0]
+        for source, target in zip(_types_in(whole), _types_in(node["return_type"]), strict=False):
+            yield BoundCast(node["query_location"], source["id"], _places(source), _places(target), source is not whole)
+
+
+def _types_in(kind: Tree) -> Iterator[Tree]:
+    """The type itself, and then those of its parts."""
+    return (part for part in walk(kind) if "id" in part)
 
 
 def _places(kind: Tree) -> int | None:

@@ -1,14 +1,22 @@
 """Keeping every decimal place where branches meet.
 
 DuckDB gives the branches of a CASE or a UNION one type. If one has 38 digits, as every sum has, it rounds the others to
-that one's places. A recursive query is rounded to the type of its first rows.
+that one's places. A recursive query is rounded to the type of its first rows. The plan shows every such rounding, and
+those in `_meetings` can be prevented.
 """
 
 from collections.abc import Iterator
 
-from nl2sql_assets.combine.duckdb_sql.editing import arguments_of, bound_casts, literal_kind, shape, substitute
+from nl2sql_assets.combine.duckdb_sql.editing import (
+    BoundCast,
+    arguments_of,
+    bound_casts,
+    literal_kind,
+    shape,
+    substitute,
+)
 from nl2sql_assets.project.type_names import MAX_DIGITS
-from nl2sql_assets.sql.duckdb_tree import Tree, walk
+from nl2sql_assets.sql.duckdb_tree import Tree, parse, walk
 
 # Which arguments a function chooses from.
 _CHOICES = {
@@ -20,30 +28,23 @@ _CHOICES = {
 _MOST_RECURSIVE_PLACES = 18
 
 
-def may_round(tree: Tree) -> bool:
-    """Most queries cannot, which spares them a look at their plan."""
-    if any(node.get("type") in ("SET_OPERATION_NODE", "RECURSIVE_CTE_NODE") for node in walk(tree)):
-        return True
-    if any(node.get("using_columns") and node.get("join_type") in ("FULL", "OUTER") for node in walk(tree)):
-        return True
-    return any(sum(literal_kind(each) in (None, "NUMERIC") for each in branches) > 1 for branches in _meetings(tree))
-
-
-def roundings(tree: Tree, plan: Tree) -> dict[int, int]:
-    """Where in the text a decimal is rounded by a cast that nobody wrote, and the places that it has."""
-    written = {(node["query_location"], _written_places(node)) for node in walk(tree) if node.get("class") == "CAST"}
-    return {
-        cast.location: cast.source_places
+def roundings(text: str, plan: Tree) -> list[BoundCast]:
+    """The casts in the text's plan that round a decimal, and that nobody wrote."""
+    rounding = [
+        cast
         for cast in bound_casts(plan)
-        if cast.source_places
-        and cast.target_places is not None
-        and cast.target_places < cast.source_places
-        and (cast.location, cast.target_places) not in written
-    }
+        if cast.source_places and cast.target_places is not None and cast.target_places < cast.source_places
+    ]
+    if not rounding:
+        return []
+    casts = [node for node in walk(parse(text).tree) if node.get("class") == "CAST"]
+    written = {(cast["query_location"], places) for cast in casts for places in _written_places(cast)}
+    return [cast for cast in rounding if (cast.location, cast.target_places) not in written]
 
 
-def keep_places(tree: Tree, rounded: dict[int, int]) -> bool:
+def keep_places(tree: Tree, rounding: list[BoundCast]) -> bool:
     """Casts the branches that meet in a rounding to the places of the one that would lose some, if any can be."""
+    rounded = {cast.location: cast.source_places or 0 for cast in rounding if not cast.is_nested}
     recursions = [node for node in walk(tree) if node.get("type") == "RECURSIVE_CTE_NODE"]
     later_steps = {id(item) for node in recursions for items in _select_lists(node["right"]) for item in items}
     meetings = [(shape(branches), branches) for branches in _meetings(tree)]
@@ -90,8 +91,10 @@ def _select_lists(query: Tree) -> Iterator[list[Tree]]:
         yield from _select_lists(side)
 
 
-def _written_places(cast: Tree) -> int:
-    sizes = cast.get("type_expr", {}).get("children") or []
-    if len(sizes) == 2 and literal_kind(sizes[1]) == "INTEGER":
-        return int(sizes[1]["literal"]["text"])
-    return 0
+def _written_places(cast: Tree) -> Iterator[int]:
+    """Those of the cast's type, and of each type inside it."""
+    yield 0
+    for kind in walk(cast.get("type_expr")):
+        sizes = kind.get("children") or []
+        if len(sizes) == 2 and literal_kind(sizes[1]) == "INTEGER":
+            yield int(sizes[1]["literal"]["text"])
