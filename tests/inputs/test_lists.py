@@ -9,7 +9,6 @@ from itertools import count
 
 import pyarrow as pa
 import pytest
-import sqlalchemy as sa
 
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.origins import Origin, marked
@@ -268,19 +267,3 @@ def test_a_list_past_the_servers_packet_limit_says_so(mysql, ask):
 def test_a_list_cannot_be_multiplied_without_end(sqlite, ask):
     with pytest.raises(SourceError, match="names its inputs too often"):
         ask(sqlite, "SELECT " + ", ".join(["1 IN :ids"] * 101), keys_of([1]))
-
-
-def test_a_password_that_was_made_in_latin_1_still_works(mysql, tmp_path):
-    user = f"u{uuid.uuid4().hex[:8]}"
-    [(hashed,)] = mysql.run("SELECT PASSWORD(CONVERT('pässwörd' USING latin1))")
-    url = sa.make_url(mysql.url)
-    for host in ("localhost", "127.0.0.1"):
-        mysql.run(f"CREATE USER '{user}'@'{host}' IDENTIFIED BY PASSWORD '{hashed}'")
-        mysql.run(f"GRANT SELECT ON {url.database}.* TO '{user}'@'{host}'")
-
-    def log_in(password):
-        return extract(tmp_path, url.set(username=user, password=password).render_as_string(False), "SELECT 1").values
-
-    assert log_in("pässwörd") == [1]
-    with pytest.raises(SourceError, match="Access denied"):
-        log_in("wröng")

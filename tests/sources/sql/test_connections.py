@@ -7,10 +7,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+import sqlalchemy as sa
 
 from nl2sql_assets import ConfigError, ConnectionLost, SourceError
 from nl2sql_assets.databases.connections import connect, parse_url
-from tests.support.extracting import datasource_at
+from tests.support.extracting import datasource_at, extract
 
 CIPHER = "SELECT variable_value FROM performance_schema.session_status WHERE variable_name = 'Ssl_cipher'"
 
@@ -87,6 +88,22 @@ def test_a_wrong_tls_option_is_named(read, mysql, option, message):
 @pytest.mark.parametrize("password", ["plain", "pässwörd", "пароль€"])
 def test_a_first_login_without_tls_takes_any_password(read, any_mysql, password):
     assert read(f"{account(any_mysql, password)}?ssl_disabled=true", "SELECT 1").values == [1]
+
+
+def test_a_password_that_was_made_in_latin_1_still_works(mysql, tmp_path):
+    user = f"u{uuid.uuid4().hex[:8]}"
+    [(hashed,)] = mysql.run("SELECT PASSWORD(CONVERT('pässwörd' USING latin1))")
+    url = sa.make_url(mysql.url)
+    for host in ("localhost", "127.0.0.1"):
+        mysql.run(f"CREATE USER '{user}'@'{host}' IDENTIFIED BY PASSWORD '{hashed}'")
+        mysql.run(f"GRANT SELECT ON {url.database}.* TO '{user}'@'{host}'")
+
+    def log_in(password):
+        return extract(tmp_path, url.set(username=user, password=password).render_as_string(False), "SELECT 1").values
+
+    assert log_in("pässwörd") == [1]
+    with pytest.raises(SourceError, match="Access denied"):
+        log_in("wröng")
 
 
 def test_a_sql_ascii_database_is_read_in_the_urls_encoding(read, postgres_server):
