@@ -40,14 +40,16 @@ from nl2sql_assets.demo.project import ensure_demo
 folder, count = ensure_demo(pathlib.Path(sys.argv[1])), int(sys.argv[2])
 engine, seconds = Engine.load(folder), []
 def home_bytes():
+    # Closing moves SQLite's write-ahead logs into their files.
+    getattr(engine, "close", lambda: None)()
     return sum(path.stat().st_size for path in (folder / ".nl2sql/dagster").rglob("*") if path.is_file())
 rows = engine.run("revenue", tenant="acme").terminal_results["top_genres"].rows
 before = home_bytes()
-for _ in range(count):
+for _ in range(count + 1):
     started = time.perf_counter()
     engine.run("revenue", tenant="acme")
     seconds.append(time.perf_counter() - started)
-print(json.dumps({"seconds": seconds, "kB": (home_bytes() - before) / count / 1000, "rows": rows}))
+print(json.dumps({"seconds": seconds[1:], "kB": (home_bytes() - before) / len(seconds) / 1000, "rows": rows}))
 """
 
 

@@ -1,5 +1,6 @@
 """run, resume and events."""
 
+import gc
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -33,6 +34,7 @@ def run(
 
     PLAN is a saved plan's name, or a file or - (standard input) for an ad-hoc one.
     """
+    _postpone_garbage_collection()
     from nl2sql_assets.project.loading import MAX_PLAN_BYTES, parse_plan
     from nl2sql_assets.runtime.validation import check_plan, eligible_tenants
 
@@ -131,6 +133,13 @@ def _one_of_many(tenant_id: str, run_for: Callable[[str], "RunOutcome"], as_json
         complain(f"Tenant {tenant_id}: {error}")
         return error.exit_status
     return 0
+
+
+def _postpone_garbage_collection() -> None:
+    """Until the imports are done. They leave no garbage, and searching them for some takes a tenth of a short run."""
+    usual = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(*usual))
 
 
 def _parameters(params: tuple[str, ...]) -> dict[str, str]:

@@ -1,16 +1,14 @@
 """A saved plan as a group of assets: one per sub-query, and the result."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
+from nl2sql_assets.orchestration.checks import check_results, check_specs
 from nl2sql_assets.orchestration.descriptions import describe_result, describe_sub_query, kind_of_datasource
-from nl2sql_assets.orchestration.metadata import warning_lines
 from nl2sql_assets.orchestration.names import (
-    CHECKS,
     IO_MANAGER,
     PLAN_TAG,
     REQUEST_RESOURCE,
@@ -111,29 +109,19 @@ def _asset(
     **spec: Any,
 ) -> dg.AssetsDefinition:
     key = sub_query_key(plan.name, node_id)
-    with warnings.catch_warnings():
-        # Checks by partition are a preview in Dagster; without them one tenant's check would hide another's.
-        warnings.simplefilter("ignore", dg.PreviewWarning)
-        checks = [
-            dg.AssetCheckSpec(name, asset=key, description=text, partitions_def=tenant_partitions)
-            for name, text in CHECKS.items()
-        ]
 
     @dg.multi_asset(
         name=op_name(plan.name, node_id),
         outs={"artifact": dg.AssetOut(key=key, io_manager_key=IO_MANAGER, group_name=plan.name, **spec)},
         deps=deps,
         partitions_def=tenant_partitions,
-        check_specs=checks,
+        check_specs=check_specs(key),
         required_resource_keys={REQUEST_RESOURCE},
         op_tags={PLAN_TAG: plan.name, SUB_QUERY_TAG: node_id},
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.Output[StepOutput] | dg.AssetCheckResult]:
         output = step(context.op_execution_context)
         yield dg.Output(output, "artifact")
-        warn = dg.AssetCheckSeverity.WARN
-        yield dg.AssetCheckResult(check_name="not_truncated", passed=not output.truncated, severity=warn)
-        found = {"warnings": warning_lines(output.warnings)} if output.warnings else {}
-        yield dg.AssetCheckResult(check_name="no_warnings", passed=not output.warnings, severity=warn, metadata=found)
+        yield from check_results(output)
 
     return materialize

@@ -95,8 +95,9 @@ def _open_on_postgres(home: Path, url: sa.URL) -> dg.DagsterInstance:
         is_new = not sa.inspect(connection).has_table("runs")
         if is_new:
             create_postgres_tables(connection)
-    storage = {"postgres": {"postgres_url": url.render_as_string(hide_password=False)}}
-    instance = instance_from_home(home, {"storage": storage})
+    # Or Dagster would look for its tables over three new connections, in every step.
+    storage = {"postgres_url": url.render_as_string(hide_password=False), "should_autocreate_tables": False}
+    instance = instance_from_home(home, {"storage": {"postgres": storage}})
     if is_new:
         record_data_migrations(instance)
     return instance

@@ -84,7 +84,7 @@ class Instance(dg.DagsterInstance):
 
 
 def settle(instance: dg.DagsterInstance) -> None:
-    """After a run or a purge, leave nothing in SQLite's write-ahead logs."""
+    """After a purge, leave nothing in SQLite's write-ahead logs."""
     for storage in (instance.run_storage, instance.event_log_storage):
         if isinstance(storage, RunStorage | EventStorage):
             storage.database.settle()

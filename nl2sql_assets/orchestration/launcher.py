@@ -14,7 +14,6 @@ from nl2sql_assets.orchestration.build import job_for
 from nl2sql_assets.orchestration.event_log import failure_message
 from nl2sql_assets.orchestration.history import RunHistory
 from nl2sql_assets.orchestration.home import home_of, open_instance, storage_errors
-from nl2sql_assets.orchestration.instance import settle
 from nl2sql_assets.orchestration.location import Location
 from nl2sql_assets.orchestration.names import HOLDER_TAG, REQUEST_TAG, RESULT, UNTRUSTED_TAG, op_name
 from nl2sql_assets.orchestration.partitions import PARTITION_TAG, PARTITIONS_NAME, register_tenants
@@ -96,7 +95,6 @@ class Launcher:
                     supervisor.progress.finished(node_id)
                 elif event.is_step_failure or event.is_run_failure or event.is_resource_init_failure:
                     causes.append(failure_message(event))
-            settle(instance)
         if causes:
             # Steps record their own errors, unless they die first or fail outside our code.
             supervisor.fail_unless_explained(Nl2sqlError(next(filter(None, causes), "The run failed.")))

@@ -43,6 +43,7 @@ class _OpenDatabase:
         self._engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.NullPool)
         self._connection: sa.Connection | None = None
         self._lock = threading.RLock()
+        self._columns: dict[str, set[str]] = {}
         _databases.add(self)
 
     @contextmanager
@@ -55,6 +56,15 @@ class _OpenDatabase:
                 return
             with self._connection.begin():
                 yield self._connection
+
+    def has(self, table: str, column: str | None = None) -> bool:
+        """Dagster asks before most queries. What is there stays, so only what is missing is looked for again."""
+        if table not in self._columns or (column and column not in self._columns[table]):
+            with self.transaction() as connection:
+                if not sa.inspect(connection).has_table(table):
+                    return False
+                self._columns[table] = {each["name"] for each in sa.inspect(connection).get_columns(table)}
+        return column is None or column in self._columns[table]
 
     def settle(self) -> None:
         """Move the write-ahead log into the file, unless another process is using it just now."""
@@ -101,6 +111,12 @@ class RunStorage(SqliteRunStorage):
     def connect(self) -> AbstractContextManager[sa.Connection]:  # type: ignore[override]
         return self.database.transaction()
 
+    def has_run_stats_index_cols(self) -> bool:
+        return self.database.has("runs", "end_time")
+
+    def has_backfill_id_column(self) -> bool:
+        return self.database.has("runs", "backfill_id")
+
     def dispose(self) -> None:
         self.database.close()
 
@@ -111,7 +127,7 @@ class EventStorage(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: ConfigurableClassData | None = None) -> None:
         self.database = _OpenDatabase(Path(base_dir, "index.db"))
         self._watcher = SqlPollingEventWatcher(self)
-        self._tables: set[str] = set()
+        self._secondary_indexes: set[str] = set()
         super().__init__(base_dir, inst_data)
 
     @classmethod
@@ -152,11 +168,15 @@ class EventStorage(SqliteEventLogStorage):
             path.unlink(missing_ok=True)
 
     def has_table(self, table_name: str) -> bool:
-        # Dagster asks before most queries. A table that is there stays.
-        if table_name not in self._tables:
-            with self.index_connection() as connection:
-                self._tables = set(sa.inspect(connection).get_table_names())
-        return table_name in self._tables
+        return self.database.has(table_name)
+
+    def _has_asset_key_col_on_connection(self, conn: sa.Connection, column_name: str) -> bool:
+        return self.database.has("asset_keys", column_name)
+
+    def has_secondary_index(self, name: str) -> bool:
+        if name not in self._secondary_indexes and super().has_secondary_index(name):
+            self._secondary_indexes.add(name)
+        return name in self._secondary_indexes
 
     def watch(self, run_id: str, cursor: str | None, callback: EventHandlerFn) -> None:
         self._watcher.watch_run(run_id, cursor, callback)

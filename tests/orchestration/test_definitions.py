@@ -131,6 +131,23 @@ def test_a_materialization_shows_references_checks_and_lineage(shop, materialize
     assert failed == {("numbers", "not_truncated"), ("result", "not_truncated")}
 
 
+def test_a_check_is_of_its_own_runs_materialization_though_a_later_one_exists(instance, materialize, monkeypatch):
+    store = instance.event_log_storage.store_event
+
+    def overtaken(event):
+        store(event)
+        if event.asset_materialization and event.run_id:
+            instance.report_runless_asset_event(dg.AssetMaterialization(["p", "names"], partition="acme"))
+
+    monkeypatch.setattr(instance.event_log_storage, "store_event", overtaken)
+    result = materialize("names")
+    later, own = instance.fetch_materializations(dg.AssetKey(["p", "names"]), 9).records
+    assert (later.run_id, own.run_id) == ("", result.run_id)
+    targets = [check.target_materialization_data for check in result.get_asset_check_evaluations()]
+    assert [(each.run_id, each.storage_id) for each in targets] == [(own.run_id, own.storage_id)] * 2
+    assert targets[0].timestamp == pytest.approx(own.timestamp, abs=1e-5)
+
+
 def test_every_event_is_small_and_free_of_rows_however_wide_the_result(shop, instance, materialize):
     wide = ", ".join(f'name AS "{"列" * 40}{index // 2}"' for index in range(600))
     shop.write(names={"sql": f"SELECT n, {wide} FROM names"})
