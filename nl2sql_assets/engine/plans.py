@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nl2sql_assets.project.folder import PLAN_SUFFIXES, Project
-from nl2sql_assets.project.from_mapping import plan_from_mapping
-from nl2sql_assets.project.loading import parse_plan, read_plan
+from nl2sql_assets.project.loading import parse_plan, plan_from_mapping, read_plan
 from nl2sql_assets.project.plan import Plan
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ from datetime import date, datetime
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.orchestration.run_config import RequestConfig, scalars
 from nl2sql_assets.project.document import DATE_LIKE, parse_document
-from nl2sql_assets.project.from_mapping import plan_from_mapping
-from nl2sql_assets.project.loading import MAX_PLAN_BYTES, parse_plan
+from nl2sql_assets.project.loading import MAX_PLAN_BYTES, parse_plan, plan_from_mapping
 from nl2sql_assets.project.parameters import as_json, check_declared
 from nl2sql_assets.project.plan import Plan
 

@@ -1,12 +1,9 @@
 """Checks of what a sub-query takes from elsewhere: inputs from other sub-queries, and watermarks from earlier runs."""
 
-import re
-
 from nl2sql_assets.errors import nearest
+from nl2sql_assets.project.http_spec import TEMPLATE_NAMES
+from nl2sql_assets.project.parameters import check_spelling
 from nl2sql_assets.project.plan import Plan
-
-# An input stands beside these in templates.
-_TEMPLATE_NAMES = ("tenant_id", "request_id", "parameters", "vars", "response")
 
 
 def checked_upstream(plan: Plan, node_id: str) -> list[str]:
@@ -15,9 +12,8 @@ def checked_upstream(plan: Plan, node_id: str) -> list[str]:
     upstream = []
     for name, source in query.input_columns().items():
         at = ("sub_queries", node_id, "inputs", name)
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise error(at, "use letters, digits and '_' in a name, and no digit first.")
-        if name in _TEMPLATE_NAMES or name.lower().startswith("nl2sql_"):
+        check_spelling(name, plan.document, at)
+        if name in TEMPLATE_NAMES or name.lower().startswith("nl2sql_"):
             raise error(at, "this name is reserved. Rename the input.")
         if name in plan.parameters:
             raise error(at, "a parameter has this name too. Rename one.")

@@ -83,7 +83,14 @@ def parse_document(content: bytes, origin: str, max_bytes: int) -> Document:
     return document
 
 
-def dump_yaml(data: Any) -> str:
+def exact_number(text: str) -> float | Decimal:
+    """A float, unless that would lose a digit."""
+    written = Decimal(text)
+    nearest = float(written)
+    return nearest if Decimal(repr(nearest)) == written else written
+
+
+def dump_yaml(data: object) -> str:
     """YAML that `parse_document` reads back as the same values, dates and decimals included."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
@@ -195,8 +202,7 @@ class _Builder:
             kind = "date" if node.tag == f"{_TAG}timestamp" else "value"
             raise self.document.error(path, f"not a valid {kind}. Correct it, or quote it as text.") from None
         if isinstance(value, float) and node.value[-1].isdigit():
-            written = Decimal(node.value)
-            return value if Decimal(repr(value)) == written else written
+            return exact_number(node.value)
         if not isinstance(value, int | float | date | None):
             raise self.document.error(path, "this YAML tag is not supported. Remove it.")
         return value

@@ -30,10 +30,12 @@ class Environment:
             return [self.resolve(item, (*at, index), leave=leave) for index, item in enumerate(value)]
         if isinstance(value, dict):
             # The operator's own names are no settings: a datasource may well be called "files".
-            left = frozenset() if at and at[-1] in _NAMED_ENTRIES else leave
-            return {
-                key: item if key in left else self.resolve(item, (*at, key), leave=leave) for key, item in value.items()
-            }
+            are_settings = not at or at[-1] not in _NAMED_ENTRIES
+            resolved = dict(value)
+            for key, item in value.items():
+                if not (are_settings and key in leave):
+                    resolved[key] = self.resolve(item, (*at, key), leave=leave)
+            return resolved
         return value
 
     def overridden(self, text: str) -> list[str]:

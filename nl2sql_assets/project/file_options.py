@@ -1,11 +1,11 @@
 """The `options` of a datasource of files."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from nl2sql_assets.project.model import Model, Positive
+from nl2sql_assets.project.model import Model, Positive, listed
 
 MOST_TITLE_ROWS = 50
 
@@ -41,10 +41,6 @@ def _near_the_top(row: int) -> int:
     return row
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class FileOptions(Model):
     """What a file cannot tell. They hold for all of the datasource's files."""
 
@@ -52,7 +48,7 @@ class FileOptions(Model):
     """Of text files that have no byte-order mark."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Once it is given, the other one may group thousands."""
-    date_format: Annotated[list[Annotated[str, AfterValidator(_date_format)]], BeforeValidator(_listed)] = []
+    date_format: Annotated[list[Annotated[str, AfterValidator(_date_format)]], BeforeValidator(listed)] = []
     """How dates are spelt besides ISO 8601: one strptime format, or several."""
     delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
     header_row: Annotated[Positive, AfterValidator(_near_the_top)] | None = None

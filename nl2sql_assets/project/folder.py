@@ -105,9 +105,6 @@ class Project:
         parents = ("tenants", tenant_id) if own and key in own.model_fields_set else ()
         return (*parents, "datasources", name, key)
 
-    def datasource_names(self) -> set[str]:
-        return {*self.config.datasources}.union(*(own.datasources for own in self.config.tenants.values()))
-
     def plan_files(self) -> dict[str, list[Path]]:
         """The files under plans/, by plan name. Files whose names clash are listed together."""
         by_folded: dict[str, list[Path]] = {}
@@ -138,18 +135,19 @@ class Project:
         access = {key: str(store[key]) for key in ("endpoint_url", "region", "key", "secret") if key in store}
         return dict(self.environment.resolve(access, at))
 
-    def _settings(self) -> Any:
+    def _settings(self) -> dict[str, object]:
         """The file's data, with the references that every command needs filled in."""
         data = self.document.data
         if not isinstance(data, dict):
             raise self.document.error((), "this must be a mapping with the keys tenants and datasources.")
-        # A store's options may be secrets; they are filled in when the store is built.
-        return {
-            key: self.environment.resolve(
-                value, (key,), leave=_RESOLVED_ON_USE | {"results"} if key == "storage" else _RESOLVED_ON_USE
-            )
-            for key, value in data.items()
-        }
+        settings = {}
+        for key, value in data.items():
+            leave = _RESOLVED_ON_USE
+            if key == "storage":
+                # A store's options may be secrets; they are filled in when the store is built.
+                leave |= {"results"}
+            settings[key] = self.environment.resolve(value, (key,), leave=leave)
+        return settings
 
     def _check_names(self) -> None:
         for section, names in (("tenants", self.config.tenants), ("datasources", self.config.datasources)):

@@ -52,12 +52,14 @@ def _concurrency(items: int) -> int:
     return items
 
 
-def _upper(method: Any) -> Any:
+def _upper(method: object) -> object:
     return method.upper() if isinstance(method, str) else method
 
 
-def _condition(when: Any) -> Any:
-    return f"{{{{ {str(when).lower()} }}}}" if isinstance(when, bool) else when
+def _condition(when: object) -> object:
+    if isinstance(when, bool):
+        return "{{ true }}" if when else "{{ false }}"
+    return when
 
 
 Params = Annotated[dict[str, Any], BlankIsEmpty]
@@ -109,7 +111,7 @@ class HttpCall(_WithBody):
 
     @model_validator(mode="before")
     @classmethod
-    def _post_forms(cls, keys: Any) -> Any:
+    def _post_forms(cls, keys: object) -> object:
         if isinstance(keys, dict) and keys.get("form") is not None:
             return {"method": "POST", **keys}
         return keys
@@ -143,8 +145,8 @@ class Paginate(Model):
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
         own = _PAGINATE_KEYS[self.type]
-        for key in sorted(self.model_fields_set - own - {"type", "has_more", "total"}):
-            raise ValueError(f"{key} does not apply to type: {self.type}. Remove it.")
+        if others := self.model_fields_set - own - {"type", "has_more", "total"}:
+            raise ValueError(f"{min(others)} does not apply to type: {self.type}. Remove it.")
         if "param" in own and self.param is None:
             raise ValueError(f"type: {self.type} needs param, the name to send it under. Add it.")
         if self.type == "cursor" and (self.next is None) == (self.header is None):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.dependencies import check_incrementals, checked_upstream
-from nl2sql_assets.project.document import Document, KeyPath, parse_document, read_document
+from nl2sql_assets.project.document import GENERATED, Document, KeyPath, dump_yaml, parse_document, read_document
 from nl2sql_assets.project.environment import REFERENCE
 from nl2sql_assets.project.ids import case_clash, check_name
 from nl2sql_assets.project.model import parse_model
@@ -25,6 +25,11 @@ def read_plan(path: Path, origin: str, name: str | None = None) -> Plan:
 
 def parse_plan(content: bytes, origin: str = "the ad-hoc plan") -> Plan:
     return _build(parse_document(content, origin, MAX_PLAN_BYTES), None)
+
+
+def plan_from_mapping(mapping: object) -> Plan:
+    """An ad-hoc plan that comes as data. It goes by way of text, which is how a request keeps its plan."""
+    return parse_plan((GENERATED + dump_yaml(mapping)).encode())
 
 
 def _build(document: Document, name: str | None) -> Plan:
@@ -59,9 +64,12 @@ def _build(document: Document, name: str | None) -> Plan:
 def _refuse_references(document: Document, value: object, at: KeyPath) -> None:
     if isinstance(value, str) and REFERENCE.search(value):
         raise document.error(at, "${env:…} works only in nl2sql.yaml. Move it there, or use a parameter.")
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    if isinstance(value, dict):
+        for key, item in value.items():
             _refuse_references(document, item, (*at, key))
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            _refuse_references(document, item, (*at, index))
 
 
 def _check_names(plan: Plan) -> None:
@@ -85,7 +93,7 @@ def _check_names(plan: Plan) -> None:
 
 
 def _checked_inputs(plan: Plan, node_id: str) -> list[str]:
-    known = {*plan.sub_queries, *plan.combine}
+    known = set(plan.node_ids())
     inputs = []
     for at, name in _inputs(plan, node_id, plan.combine[node_id]):
         if name not in known:
@@ -109,7 +117,7 @@ def _inputs(plan: Plan, node_id: str, node: CombineNode) -> Iterator[tuple[KeyPa
 
         try:
             statement = combine_statement(node.sql, plan.dialect)
-            tables = statement.table_names({*plan.sub_queries, *plan.combine} - {node_id})
+            tables = statement.table_names(set(plan.node_ids()) - {node_id})
         except ConfigError as error:
             raise plan.document.error(("combine", node_id, "sql"), str(error)) from None
         yield from ((("sql",), name) for name in tables)

@@ -12,7 +12,7 @@ from nl2sql_assets.project.document import Document, KeyPath
 M = TypeVar("M", bound=BaseModel)
 
 
-def _not_boolean(value: Any) -> Any:
+def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false.")
     return value
@@ -24,12 +24,17 @@ Duration = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_n
 Age = Annotated[float, Field(ge=0, le=365_000), BeforeValidator(_not_boolean)]
 
 
-def _empty_if_blank(value: Any) -> Any:
+def _empty_if_blank(value: object) -> object:
     return {} if value is None else value
 
 
 # `acme:` with nothing after it is an empty mapping.
 BlankIsEmpty = BeforeValidator(_empty_if_blank)
+
+
+def listed(value: object) -> object:
+    """For a key that takes one text, or a list of them."""
+    return [value] if isinstance(value, str) else value
 
 
 class Model(BaseModel):
@@ -57,7 +62,7 @@ _WORDING = {
 }
 
 
-def parse_model(model: type[M], data: Any, document: Document, at: KeyPath = ()) -> M:
+def parse_model(model: type[M], data: object, document: Document, at: KeyPath = ()) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:

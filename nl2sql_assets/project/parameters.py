@@ -12,7 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from nl2sql_assets.errors import ConfigError, nearest
-from nl2sql_assets.project.document import Document, KeyPath, dump_yaml, parse_document
+from nl2sql_assets.project.document import Document, KeyPath, dump_yaml, exact_number, parse_document
 from nl2sql_assets.project.plan import Plan
 
 RESERVED = "tenant_id"
@@ -21,12 +21,17 @@ MAX_EXPONENT = 400
 _MAX_BYTES = 1 << 20
 
 
+def check_spelling(name: str, document: Document, at: KeyPath) -> None:
+    """Of a parameter or an input, which SQL names as :name."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise document.error(at, "use letters, digits and '_' in a name, and no digit first.")
+
+
 def check_declared(parameters: Mapping[str, Any], document: Document, at: KeyPath) -> None:
     for name in parameters:
         if name == RESERVED:
             raise document.error((*at, name), "this name is reserved for the request's tenant. Remove it.")
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise document.error((*at, name), "use letters, digits and '_' in a name, and no digit first.")
+        check_spelling(name, document, (*at, name))
     for path in document.dates_as_text:
         if tuple(path[: len(at)]) == tuple(at):
             raise document.error(
@@ -45,7 +50,7 @@ def resolve_parameters(plan: Plan, given: Mapping[str, Any], fixed: Mapping[str,
             raise ConfigError(f"The parameter '{name}' is fixed for this tenant in nl2sql.yaml. Leave it out.")
         if name not in defaults and not re.search(rf"(:|parameters\W+){re.escape(name)}\b", plan.document.text):
             raise ConfigError(f"The plan has no parameter '{name}'. {nearest(name, defaults)}")
-        values[name] = _like(defaults.get(name), value, name)
+        values[name] = _as_type_of(defaults.get(name), value, name)
         if _has_a_vast_number(values[name]):
             raise ConfigError(f"The parameter '{name}' has an exponent past {MAX_EXPONENT}. Correct the number.")
     return values | dict(fixed)
@@ -73,7 +78,7 @@ def as_json(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _like(default: Any, value: Any, name: str) -> Any:
+def _as_type_of(default: Any, value: Any, name: str) -> Any:
     if default is None or value is None:
         return value
     expected, read = _READERS[type(default)]
@@ -82,7 +87,7 @@ def _like(default: Any, value: Any, name: str) -> Any:
             uniform = len({type(item) for item in default}) == 1
             items = _items(value, as_text=uniform) if isinstance(value, str) else value
             items = items if isinstance(items, list | tuple) else [items]
-            return [_like(default[0] if uniform else None, item, name) for item in items]
+            return [_as_type_of(default[0] if uniform else None, item, name) for item in items]
         if type(value) is type(default) or (isinstance(default, float) and isinstance(value, Decimal)):
             return value
         if isinstance(value, list | tuple | Mapping):
@@ -90,9 +95,10 @@ def _like(default: Any, value: Any, name: str) -> Any:
         if isinstance(default, datetime) and type(value) is date:
             return datetime.combine(value, time(), default.tzinfo)
         return read(value if isinstance(value, str) else str(as_json(value)))
-    except (ValueError, ArithmeticError, KeyError, RecursionError, csv.Error) as error:
-        if isinstance(error, ConfigError):
-            raise
+    except ConfigError:
+        # An item of the list is at fault, and its error says so.
+        raise
+    except (ValueError, ArithmeticError, KeyError, RecursionError, csv.Error):
         raise ConfigError(f"The parameter '{name}' must be {expected}, not {as_json(value)!r:.80}.") from None
 
 
@@ -102,11 +108,6 @@ def _has_a_vast_number(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_has_a_vast_number, value))
     return isinstance(value, Decimal) and abs(value.adjusted()) > MAX_EXPONENT
-
-
-def _number(text: str) -> float | Decimal:
-    written = Decimal(text)
-    return float(written) if Decimal(repr(float(written))) == written else written
 
 
 def _date(text: str) -> date:
@@ -131,7 +132,7 @@ def _items(text: str, *, as_text: bool = False) -> Any:
     ]
 
 
-def _mapping(text: str) -> Any:
+def _mapping(text: str) -> dict[str, object]:
     return dict(json.loads(text))
 
 
@@ -139,7 +140,7 @@ _READERS: dict[type, tuple[str, Callable[[str], Any]]] = {
     str: ("text", str),
     bool: ("true or false", lambda text: {"true": True, "false": False}[text.strip().lower()]),
     int: ("a whole number, as its default is", int),
-    float: ("a number such as 19.99", _number),
+    float: ("a number such as 19.99", exact_number),
     Decimal: ("a number such as 19.99", Decimal),
     date: ("a date written year first, such as 2025-01-31", _date),
     datetime: ("a time such as 2025-01-31T09:30:00", lambda text: datetime.fromisoformat(text.strip())),

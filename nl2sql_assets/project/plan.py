@@ -1,6 +1,6 @@
 """The shape of a plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -10,15 +10,15 @@ from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.document import Document, KeyPath
 from nl2sql_assets.project.http_spec import HttpCall, Loop, Paginate, Rule
 from nl2sql_assets.project.ids import check_version
-from nl2sql_assets.project.model import BlankIsEmpty, Count, Duration, Model, Positive
+from nl2sql_assets.project.model import BlankIsEmpty, Count, Duration, Model, Positive, listed
 from nl2sql_assets.project.sink_spec import Sink
 from nl2sql_assets.project.type_names import canonical_type_name
 
 ADHOC = "adhoc"
 
 
-def _key_pairs(keys: Any) -> Any:
-    keys = [keys] if isinstance(keys, str) else keys
+def _key_pairs(keys: object) -> object:
+    keys = listed(keys)
     if isinstance(keys, list) and all(isinstance(key, str) for key in keys):
         keys = {key: key for key in keys}
     if not keys or not isinstance(keys, dict):
@@ -86,10 +86,10 @@ class SubQuery(Model):
     def _check_kind(self) -> Self:
         if (self.sql is None) == (self.http is None):
             raise ValueError("give exactly one of sql and http.")
-        if self.sql is not None:
-            for key in sorted({"loop", "paginate", "case", "max_pages"} & self.model_fields_set):
-                raise ValueError(f"{key} applies only to an http sub-query. Remove it.")
-        elif self.reuse_seconds:
+        http_keys = {"loop", "paginate", "case", "max_pages"} & self.model_fields_set
+        if self.sql is not None and http_keys:
+            raise ValueError(f"{min(http_keys)} applies only to an http sub-query. Remove it.")
+        if self.http is not None and self.reuse_seconds:
             raise ValueError("reuse_seconds applies only to a sql sub-query. Remove it.")
         return self
 
@@ -168,8 +168,14 @@ class Plan(Model):
     def document(self) -> Document:
         return self._document
 
+    def node_ids(self) -> list[str]:
+        return [*self.sub_queries, *self.combine]
+
     def inputs(self, node_id: str) -> list[str]:
         return self._inputs.get(node_id, [])
+
+    def inputs_by_node(self) -> dict[str, list[str]]:
+        return {node_id: self.inputs(node_id) for node_id in self.node_ids()}
 
     def sub_query_order(self) -> list[str]:
         """Each comes after those that it takes inputs from."""
@@ -187,15 +193,10 @@ class Plan(Model):
 
     def terminals(self) -> list[str]:
         read = {name for inputs in self._inputs.values() for name in inputs}
-        return [node for node in (*self.sub_queries, *self.combine) if node not in read]
+        return [node for node in self.node_ids() if node not in read]
 
     def upstream_sub_queries(self, node_id: str) -> set[str]:
-        reached, pending = {node_id}, [node_id]
-        while pending:
-            new = set(self.inputs(pending.pop())) - reached
-            reached |= new
-            pending += new
-        return reached & set(self.sub_queries)
+        return upstream_nodes(node_id, self._inputs) & set(self.sub_queries)
 
     def datasources(self) -> list[str]:
         """The names of those that it reads or writes."""
@@ -213,3 +214,17 @@ class Plan(Model):
         for name, node in self.combine.items():
             if node.sink:
                 yield ("combine", name, "sink"), node.sink
+
+    def sinks_of(self, sub_query_id: str) -> list[Sink]:
+        """The sub-query's own, and those in its rules."""
+        return [sink for at, sink in self.sinks() if at[:2] == ("sub_queries", sub_query_id)]
+
+
+def upstream_nodes(node_id: str, inputs: Mapping[str, list[str]]) -> set[str]:
+    """The node itself, and all that went into it."""
+    reached, pending = {node_id}, [node_id]
+    while pending:
+        new = set(inputs.get(pending.pop(), [])) - reached
+        reached |= new
+        pending += new
+    return reached

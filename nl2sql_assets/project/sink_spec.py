@@ -1,14 +1,10 @@
 """The shape of a table sink in a plan."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from nl2sql_assets.project.model import Model
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+from nl2sql_assets.project.model import Model, listed
 
 
 def _not_blank(name: str) -> str:
@@ -22,7 +18,7 @@ def has_template(text: str) -> bool:
 
 
 Name = Annotated[str, AfterValidator(_not_blank)]
-Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+Names = Annotated[list[Name], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
 
 
 class Sink(Model):

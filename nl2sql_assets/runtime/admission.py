@@ -116,7 +116,7 @@ def _begin(workspace: Workspace, ask: Ask) -> Request:
         raise ask.refusal(f"differs only in case from '{earlier.request_id}'. Choose another request id")
     record = _resumed(workspace, ask, earlier) if ask.resuming else _afresh(workspace, ask, earlier)
     request = Request.from_record(workspace, ask.plan, record)
-    workspace.requests.save(record, [*ask.plan.sub_queries, *ask.plan.combine])
+    workspace.requests.save(record, ask.plan.node_ids())
     return request
 
 

@@ -108,7 +108,7 @@ def _read(supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference
     request = supervisor.request
     query = request.plan.sub_queries[node_id]
     metadata = sub_query_metadata(request.tenant_id, request.request_id, request.plan, node_id)
-    sinks = [sink for at, sink in request.plan.sinks() if at[:2] == ("sub_queries", node_id)]
+    sinks = request.plan.sinks_of(node_id)
     started_at = time.time()
     report = SourceReport()
     supervisor.note(node_id, "running", 0)

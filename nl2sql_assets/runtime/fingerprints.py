@@ -26,7 +26,7 @@ def combine_version(plan: Plan) -> str:
 
 
 def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
-    nodes = {node_id: node_version(plan, node_id) for node_id in (*plan.sub_queries, *plan.combine)}
+    nodes = {node_id: node_version(plan, node_id) for node_id in plan.node_ids()}
     return _digest(
         plan.name,
         nodes,
@@ -60,7 +60,7 @@ def sub_query_fingerprint(
 
 def sinks_fingerprint(project: Project, plan: Plan, node_id: str, tenant_id: str) -> str | None:
     """The tables that a sub-query writes to, if any."""
-    sinks = [sink for at, sink in plan.sinks() if at[:2] == ("sub_queries", node_id)]
+    sinks = plan.sinks_of(node_id)
     if not sinks:
         return None
     return _digest([(sink.model_dump(), _connection(project, tenant_id, sink.datasource)) for sink in sinks])

@@ -151,7 +151,7 @@ def _manifest(request: Request, results: Results, artifacts: Mapping[str, Artifa
         parameters=as_json(request.parameters),
         results=[ResultSummary(node_id=node_id, **artifact.model_dump()) for node_id, artifact in artifacts.items()],
         sub_queries=sub_queries,
-        inputs={node_id: plan.inputs(node_id) for node_id in (*plan.sub_queries, *plan.combine)},
+        inputs=plan.inputs_by_node(),
         combine_seconds=round(time.time() - results.started_at, 3) if plan.combine else None,
         warnings=results.warnings,
     )

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from starlette.requests import ClientDisconnect, Request
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.project.document import GENERATED, MAX_DEPTH, Document
+from nl2sql_assets.project.document import GENERATED, MAX_DEPTH, Document, exact_number
 from nl2sql_assets.project.ids import TOKEN_PATTERN
 from nl2sql_assets.project.loading import MAX_PLAN_BYTES
 from nl2sql_assets.project.model import BlankIsEmpty, Count, Model, parse_model
@@ -144,10 +144,9 @@ def _check_values(data: object) -> None:
 
 
 def _number(text: str) -> float | Decimal:
-    written = Decimal(text)
-    if abs(written.adjusted()) > MAX_EXPONENT:
+    if abs(Decimal(text).adjusted()) > MAX_EXPONENT:
         raise OverflowError
-    return float(text) if Decimal(repr(float(text))) == written else written
+    return exact_number(text)
 
 
 def _no_constant(name: str) -> NoReturn:

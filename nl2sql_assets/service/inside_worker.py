@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nl2sql_assets.combine import run as combine
 from nl2sql_assets.engine.runner import Runner
-from nl2sql_assets.project.from_mapping import plan_from_mapping
+from nl2sql_assets.project.loading import plan_from_mapping
 from nl2sql_assets.runtime.admission import load
 from nl2sql_assets.runtime.request import unknown_request
 from nl2sql_assets.service.live import LiveProject

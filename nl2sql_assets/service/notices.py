@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from nl2sql_assets.project.plan import upstream_nodes
 from nl2sql_assets.service.formatting import counted
 from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning, SubQuerySummary
 
@@ -41,12 +42,8 @@ class Notice(NamedTuple):
 def upstream_of(result_id: str, manifest: Manifest, inputs: Mapping[str, list[str]]) -> set[str | None]:
     """The result and the nodes that went into it. Without the plan's graph, all that may have."""
     if inputs or result_id in (query.sub_query_id for query in manifest.sub_queries):
-        reached, pending = {result_id}, [result_id]
-        while pending:
-            new = set(inputs.get(pending.pop(), [])) - reached
-            reached |= new
-            pending += new
-        return {None, *reached}
+        # None stands for the warnings that name no node.
+        return {None, *upstream_nodes(result_id, inputs)}
     others = {result.node_id for result in manifest.results} - {result_id}
     named = {warning.node_id for warning in manifest.warnings} | {query.sub_query_id for query in manifest.sub_queries}
     return named - others

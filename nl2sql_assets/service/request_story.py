@@ -68,7 +68,7 @@ def inputs_of(caller: Caller, manifest: Manifest) -> Mapping[str, list[str]]:
     if manifest.inputs:
         return manifest.inputs
     plan = _plan_as_it_ran(caller, _record(caller, manifest.request_id))
-    return {node_id: plan.inputs(node_id) for node_id in (*plan.sub_queries, *plan.combine)} if plan else {}
+    return plan.inputs_by_node() if plan else {}
 
 
 def expiry_of(caller: Caller, created_at: datetime | None) -> datetime | None:
