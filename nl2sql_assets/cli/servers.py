@@ -54,7 +54,7 @@ def mcp(tenant: str) -> None:
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Default: execution.max_concurrent.")
 def worker(concurrency: int | None) -> None:
     """Run steps for the celery executor."""
-    from nl2sql_assets.runtime.health import check_broker
+    from nl2sql_assets.runtime.executors import check_broker
 
     opened = workspace()
     if opened.project.config.execution.executor != "celery":

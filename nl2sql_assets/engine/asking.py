@@ -20,12 +20,13 @@ from nl2sql_assets.errors import ConfigError, ErrorDetail, LimitExceeded, Reques
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import as_json, decode_parameters, encode_parameters
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.admission import Ask, admit, bind, check_ask
+from nl2sql_assets.runtime.admission import Ask, admit, bind_parameters, check_ask
 from nl2sql_assets.runtime.binding import known_columns
-from nl2sql_assets.runtime.catalog import Catalog, describe_datasources, describe_plan, may_run
-from nl2sql_assets.runtime.health import check_execution
+from nl2sql_assets.runtime.catalog import Catalog, describe_datasources, describe_plan
+from nl2sql_assets.runtime.executors import check_execution
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.status import Status, ask_to_cancel, status_of
+from nl2sql_assets.runtime.validation import may_run
 from nl2sql_assets.runtime.watermarks import parameters_as_asked
 from nl2sql_assets.storage.artifacts.models import Record
 from nl2sql_assets.storage.state.requests import RequestRecord
@@ -35,12 +36,12 @@ from nl2sql_assets.streaming.stopping import Stop, stoppable
 # A saved plan's name, or a plan. Never a path.
 AskedPlan = str | Mapping[str, object]
 POLL_SECONDS = 0.1
-# For a request of this process, whose end wakes those who wait. Only a cancel from elsewhere, in the queue, does not.
+# The end of a request in our own queue wakes those who wait. They poll only to notice a cancel from another process.
 SLOW_POLL_SECONDS = 5
 CANCEL_SECONDS = 3
 _CHECK_SECONDS = 30
 # How long a retry waits for the attempt before it to be recorded.
-_TWIN_SECONDS = 5
+_RECORDING_SECONDS = 5
 
 
 class ColumnSummary(Record):
@@ -69,16 +70,10 @@ class Asking:
         """Admit the request and queue it. Asking the same again under its id only gives its status."""
         ask = self._ask(plan, tenant_id, parameters, request_id)
         check_execution(self._workspace)
-        give_up = time.monotonic() + _TWIN_SECONDS
-        while request_id is None or not self._was_asked_before(ask):
-            try:
-                self._enqueue(ask)
-                break
-            except RequestRefused:
-                is_published = self._workspace.is_published(tenant_id, ask.request_id)
-                if request_id is None or time.monotonic() > give_up or (is_published and not self._record(ask)):
-                    raise
-            time.sleep(POLL_SECONDS)
+        if request_id is None:
+            self._enqueue(ask)
+        else:
+            self._enqueue_once(ask)
         return status_of(self._workspace, tenant_id, ask.request_id)
 
     def status(self, tenant_id: str, request_id: str, wait_seconds: float = 0) -> Status:
@@ -117,7 +112,7 @@ class Asking:
         self._project.tenant(tenant_id)
         plans = self._saved_plans(tenant_id)
         with _in_time(f"The tables were not listed within {_CHECK_SECONDS} seconds. Check the server."):
-            datasources = describe_datasources(self._project, tenant_id) if with_datasources else {}
+            datasources = describe_datasources(self._workspace, tenant_id) if with_datasources else {}
         return Catalog(
             datasources=datasources,
             plans={name: describe_plan(self._project, plan, tenant_id) for name, plan in plans.items()},
@@ -156,6 +151,19 @@ class Asking:
             claim = ExitStack()
             self._queue.add(claim.enter_context(admit(self._workspace, ask)), claim)
 
+    def _enqueue_once(self, ask: Ask) -> None:
+        """A retry may find the id claimed by the attempt before it, which is about to be recorded."""
+        give_up = time.monotonic() + _RECORDING_SECONDS
+        while not self._was_asked_before(ask):
+            try:
+                self._enqueue(ask)
+                return
+            except RequestRefused:
+                is_published = self._workspace.is_published(ask.tenant_id, ask.request_id)
+                if time.monotonic() > give_up or (is_published and not self._record(ask)):
+                    raise
+            time.sleep(POLL_SECONDS)
+
     def _record(self, ask: Ask) -> RequestRecord | None:
         return self._workspace.requests.get(ask.tenant_id, ask.request_id)
 
@@ -177,7 +185,8 @@ class Asking:
     def _unclaimed(self, ask: Ask) -> Request:
         """The request as it would be admitted."""
         check_ask(self._project, ask)
-        parameters = decode_parameters(encode_parameters(bind(self._project, ask)))
+        # As they would read from its record.
+        parameters = decode_parameters(encode_parameters(bind_parameters(self._project, ask)))
         return Request(self._workspace, ask.plan, *ask.key, parameters, time.time(), untrusted=True)
 
 

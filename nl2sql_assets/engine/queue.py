@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.5
 
 
-class Worker(Protocol):
+class QueueWorker(Protocol):
     def get_ready(self) -> None:
         """Called before each request and while idle, so that no request's time goes on starting a worker."""
 
@@ -63,7 +63,7 @@ class _Entry:
 class RequestQueue:
     """Each worker has a thread. They start with the first request, or with `resize`."""
 
-    def __init__(self, new_worker: Callable[[], Worker], size: int, *, has_one_tenant: bool = False) -> None:
+    def __init__(self, new_worker: Callable[[], QueueWorker], size: int, *, has_one_tenant: bool = False) -> None:
         self._new_worker = new_worker
         self._size = size
         self._has_one_tenant = has_one_tenant
@@ -205,7 +205,7 @@ class RequestQueue:
             share -= 1
         return min(share, config.execution.max_runs_per_tenant or share)
 
-    def _see_through(self, worker: Worker, entry: _Entry) -> None:
+    def _see_through(self, worker: QueueWorker, entry: _Entry) -> None:
         request = entry.request
         try:
             self._run(worker, request)
@@ -216,7 +216,7 @@ class RequestQueue:
                 self._running[request.tenant_id] -= 1
             self._end(entry)
 
-    def _run(self, worker: Worker, request: Request) -> None:
+    def _run(self, worker: QueueWorker, request: Request) -> None:
         requests = request.workspace.requests
         if self._stop_reason:
             # It was still being admitted when the others were told.

@@ -90,7 +90,7 @@ class Runner:
 
     def _see_through(self, ask: "Ask", progress: Progress | None) -> RunOutcome:
         from nl2sql_assets.runtime.admission import admit
-        from nl2sql_assets.runtime.health import check_execution
+        from nl2sql_assets.runtime.executors import check_execution
 
         check_execution(self.workspace)
         with admit(self.workspace, ask) as request:

@@ -22,8 +22,8 @@ from nl2sql_assets.orchestration.partitions import tenant_partitions
 from nl2sql_assets.orchestration.steps import StepOutput, result_step, sub_query_step
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan, SubQuery
+from nl2sql_assets.runtime.dialects import dialect_of
 from nl2sql_assets.runtime.fingerprints import combine_version, node_version
-from nl2sql_assets.runtime.validation import dialect_of
 from nl2sql_assets.sql.lineage import named_columns, source_tables
 
 

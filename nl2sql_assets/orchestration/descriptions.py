@@ -5,7 +5,7 @@ import re
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import CombineNode, Plan, SubQuery
-from nl2sql_assets.runtime.validation import backend_of
+from nl2sql_assets.runtime.dialects import backend_of
 
 # Dagster's names for the icons, where they differ from SQLAlchemy's.
 _KINDS = {"postgresql": "postgres", "mssql": "sqlserver"}

@@ -19,7 +19,7 @@ from nl2sql_assets.orchestration.runs import RunRequests, run_requests
 from nl2sql_assets.orchestration.scheduling import Events, run_in_threads, run_steps
 from nl2sql_assets.orchestration.subprocesses import run_in_subprocess
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.health import check_execution
+from nl2sql_assets.runtime.executors import check_execution
 
 _THREADS = 4
 

@@ -11,10 +11,10 @@ from nl2sql_assets.orchestration.descriptions import inline_code
 from nl2sql_assets.orchestration.event_log import shrunk
 from nl2sql_assets.orchestration.links import service_url, viewer_url
 from nl2sql_assets.orchestration.names import source_key, sub_query_key
+from nl2sql_assets.runtime.dialects import dialect_of
 from nl2sql_assets.runtime.publication import Published, Results
 from nl2sql_assets.runtime.references import Reference
 from nl2sql_assets.runtime.request import Request
-from nl2sql_assets.runtime.validation import dialect_of
 from nl2sql_assets.sql.lineage import sub_query_lineage
 from nl2sql_assets.storage.artifacts.models import ManifestWarning
 from nl2sql_assets.storage.retention.purge import PurgeReport

@@ -21,7 +21,7 @@ from nl2sql_assets.orchestration.internals import LOCATION_NAME
 from nl2sql_assets.orchestration.links import last_service_url, remember_service_url
 from nl2sql_assets.orchestration.partitions import register_tenants
 from nl2sql_assets.project.document import dump_yaml
-from nl2sql_assets.runtime.health import check_execution
+from nl2sql_assets.runtime.executors import check_execution
 from nl2sql_assets.storage.workspace import Workspace
 
 _HOST = "127.0.0.1"

@@ -1,6 +1,7 @@
 """A project folder: its checked config, its tenants' view of it, and its plan files."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,10 @@ class Project:
         if settings is None or (settings.tenants is not None and tenant_id not in settings.tenants):
             return None
         return settings if locations_of(settings) else None
+
+    def users_of(self, name: str) -> Iterator[str]:
+        """The tenants that are given this datasource."""
+        return (tenant_id for tenant_id in self.config.tenants if self.datasource_settings(tenant_id, name))
 
     def datasource(self, tenant_id: str, name: str) -> Datasource:
         settings = self.datasource_settings(tenant_id, name)

@@ -11,7 +11,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters, resolve_parameters
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.fingerprints import plan_fingerprint
+from nl2sql_assets.runtime.fingerprints import plan_fingerprint, ran_with
 from nl2sql_assets.runtime.request import Request, refusal, refuse_if_published, unknown_request
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
 from nl2sql_assets.runtime.watermarks import start_from_watermarks
@@ -61,12 +61,12 @@ def admit(workspace: Workspace, ask: Ask) -> Iterator[Request]:
             return
         time.sleep(0.05)
     with workspace.leases.keep(claim, ask.run_id):
-        # Under another team's executor, each step of a run claims the id anew.
+        # Under an executor that is not ours, each step of a run claims the id anew.
         request = load(workspace, ask.plan, ask.key)
         if request is None:
             request = _begin(workspace, ask)
         else:
-            workspace.requests.update(ask.key, state="running", finished_at=None)
+            workspace.requests.set_state(ask.key, "running", finished_at=None)
         try:
             yield request
         finally:
@@ -80,7 +80,7 @@ def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
     record = workspace.requests.of_run(key)
     if record is None:
         return None
-    if not record.fingerprint.startswith(plan_fingerprint(workspace.project, plan, key.tenant_id)):
+    if not ran_with(record, workspace.project, plan):
         reason = (
             f"began with a plan '{plan.name}' that differs from the copy here. "
             "Give every worker the same project files, and leave a plan alone while it runs"
@@ -102,7 +102,7 @@ def check_ask(project: Project, ask: Ask) -> None:
     check_plan(project, ask.plan)
 
 
-def bind(project: Project, ask: Ask) -> dict[str, object]:
+def bind_parameters(project: Project, ask: Ask) -> dict[str, object]:
     """The parameters that the request would run with, if this tenant may run the plan with them."""
     parameters = resolve_parameters(ask.plan, ask.parameters, project.tenant_parameters(ask.tenant_id))
     _check_runnable(project, ask, parameters)
@@ -124,7 +124,7 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
     if earlier and ask.queued:
         # A client that retries must get the first attempt's status, and not a second attempt.
         raise ask.refusal("exists already. Ask for its status, or choose another request id")
-    parameters = bind(workspace.project, ask)
+    parameters = bind_parameters(workspace.project, ask)
     check_quota(workspace, ask.tenant_id)
     if earlier:
         workspace.requests.forget([(ask.tenant_id, ask.request_id)])
@@ -192,4 +192,4 @@ def _record_end(request: Request) -> None:
     elif record.has_error(Cancelled.code):
         state = "cancelled"
     note_request(request.workspace, request.tenant_id, request.request_id)
-    request.workspace.requests.update(request.key, state=state, finished_at=time.time())
+    request.workspace.requests.set_state(request.key, state, finished_at=time.time())

@@ -20,6 +20,7 @@ from nl2sql_assets.streaming.stopping import stoppable
 
 # An extraction that ends sooner than this is not worth a second call to its database.
 _PATIENCE_SECONDS = 0.5
+# A request's sub-queries run side by side, and only the first slow one binds.
 _bound: WeakSet[Supervisor] = WeakSet()
 
 

@@ -6,11 +6,13 @@ from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import as_json
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.dialects import backend_of
 from nl2sql_assets.runtime.request import limits_for
-from nl2sql_assets.runtime.validation import backend_of, datasources_for_asking
+from nl2sql_assets.runtime.validation import datasources_for_asking
 from nl2sql_assets.sources.descriptions import TableDescription
 from nl2sql_assets.sources.sql.visibility import visible_tables
 from nl2sql_assets.storage.artifacts.models import Record
+from nl2sql_assets.storage.workspace import Workspace
 
 
 class DatasourceDescription(Record):
@@ -32,35 +34,30 @@ class Catalog(Record):
     plans: dict[str, PlanDescription]
 
 
-def describe_datasources(project: Project, tenant_id: str) -> dict[str, DatasourceDescription]:
+def describe_datasources(workspace: Workspace, tenant_id: str) -> dict[str, DatasourceDescription]:
+    project = workspace.project
     described = {}
     for name in datasources_for_asking(project, tenant_id):
         described[name] = DatasourceDescription(dialect=backend_of(project, tenant_id, name))
         try:
-            described[name].tables = _tables_of(project, tenant_id, name)
+            described[name].tables = _tables_of(workspace, tenant_id, name)
         except Nl2sqlError as error:
             # One server that is down must not hide the others.
             described[name].error = str(error)
     return described
 
 
-def _tables_of(project: Project, tenant_id: str, name: str) -> dict[str, TableDescription]:
-    datasource = project.datasource(tenant_id, name)
+def _tables_of(workspace: Workspace, tenant_id: str, name: str) -> dict[str, TableDescription]:
+    datasource = workspace.project.datasource(tenant_id, name)
     if datasource.settings.files is None:
         return visible_tables(datasource)
     from nl2sql_assets.sources.files.visibility import visible_files
 
-    limits = limits_for(project, tenant_id, untrusted=True)
-    return visible_files(datasource, project.storage_path / "scratch", limits.memory_mb)
+    limits = limits_for(workspace.project, tenant_id, untrusted=True)
+    return visible_files(datasource, workspace.scratch, limits.memory_mb)
 
 
 def describe_plan(project: Project, plan: Plan, tenant_id: str) -> PlanDescription:
     fixed = project.tenant(tenant_id).parameters
     defaults = {name: value for name, value in plan.parameters.items() if name not in fixed}
     return PlanDescription(description=plan.description, parameters=as_json(defaults))
-
-
-def may_run(project: Project, plan: Plan, tenant_id: str) -> bool:
-    if plan.tenants is not None and tenant_id not in plan.tenants:
-        return False
-    return all(project.datasource_settings(tenant_id, name) for name in plan.datasources())

@@ -10,7 +10,7 @@ from nl2sql_assets.project.datasource import LOCATION_KEYS
 from nl2sql_assets.runtime.binding import binding_meanwhile, reading_of
 from nl2sql_assets.runtime.inputs import read_inputs, without_keys
 from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
-from nl2sql_assets.runtime.references import Reference, gather, kept, record, reused
+from nl2sql_assets.runtime.references import Reference, gather, kept, reused, save_reference
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.runtime.watermarks import check_watermark_column
@@ -87,7 +87,7 @@ def store_extracted(supervisor: Supervisor, node_id: str, rows: Extracted | Refe
         data_references=without_keys(request.plan, rows.data_references),
         metadata=rows.report.metadata,
     )
-    record(request, node_id, reference)
+    save_reference(request, node_id, reference)
     supervisor.note(node_id, "done", artifact.row_count)
     return reference
 

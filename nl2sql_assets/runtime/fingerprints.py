@@ -8,7 +8,8 @@ from nl2sql_assets.databases.connections import parse_url
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
-from nl2sql_assets.runtime.validation import dialect_of, statement_of
+from nl2sql_assets.runtime.dialects import dialect_of, statement_of
+from nl2sql_assets.storage.state.requests import RequestRecord
 from nl2sql_assets.streaming.batches import lowest_cap
 
 # These change when or how often a node runs, and never its rows.
@@ -34,6 +35,11 @@ def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
         project.tenant(tenant_id).parameters,
         *_if_set(dialect=_chosen_dialect(plan), time_zone=project.time_zone(tenant_id)),
     )
+
+
+def ran_with(record: RequestRecord, project: Project, plan: Plan) -> bool:
+    # The first release recorded a second hash after the plan's.
+    return record.fingerprint.startswith(plan_fingerprint(project, plan, record.tenant_id))
 
 
 def sub_query_fingerprint(

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from nl2sql_assets.databases.connections import connect, create_engine, datasource_url, parse_url
+from nl2sql_assets.databases.connections import connect, create_engine, datasource_url
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.executors import check_broker, check_execution
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, eligible_tenants
 from nl2sql_assets.sources.custom import adapter_class, build_adapter
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.storage.retention.settings import probe_store
 from nl2sql_assets.storage.workspace import Workspace
-
-BROKER_DOWN = "The Redis broker cannot be reached. Check the server and execution.broker_url."
 
 
 class Finding(NamedTuple):
@@ -32,10 +31,7 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
     for name in files:
         yield finding(f"plan {name}", partial(_check_saved_plan, project, name, files))
     for name in project.config.datasources:
-        users = [tenant_id for tenant_id in project.config.tenants if project.datasource_settings(tenant_id, name)]
-        own = [tenant_id for tenant_id in users if name in project.config.tenants[tenant_id].datasources]
-        for tenant_id in [*[each for each in users if each not in own][:1], *own]:
-            subject = f"datasource {name} of {tenant_id}" if tenant_id in own else f"datasource {name}"
+        for subject, tenant_id in _versions_of(project, name).items():
             yield finding(subject, partial(_check_datasource, project, tenant_id, name, connecting))
     if connecting:
         yield finding("result store", partial(probe_store, workspace))
@@ -52,68 +48,35 @@ def finding(subject: str, check: Callable[[], object]) -> Finding:
     return Finding(subject, None)
 
 
-def check_execution(workspace: Workspace) -> None:
-    """Refuse an executor that cannot work with the rest of the setup."""
-    project = workspace.project
-    config, error = project.config, project.document.error
-    executor = config.execution.executor
-    if executor != "in_process" and workspace.given_store is not None:
-        raise ConfigError(
-            f"A store object cannot reach the {executor} executor's processes. "
-            "Name its class in storage.results.type, or use executor: in_process."
-        )
-    if config.execution.instance_url is not None:
-        _require_postgres(project, ("execution", "instance_url"), config.execution.instance_url)
-    needs_extra = executor == "celery" or config.execution.instance_url is not None
-    if needs_extra and not (find_spec("dagster_celery") and find_spec("dagster_postgres")):
-        raise error(("execution",), "this needs the extra 'celery'. Install nl2sql-assets[celery].")
-    if executor != "celery":
-        return
-    if config.storage.results.type == "local":
-        raise error(
-            ("execution", "executor"),
-            "Celery workers share no disk, so they cannot use the local store. Set storage.results to s3.",
-        )
-    for key, why in (("broker_url", "Redis, to reach its workers"), ("instance_url", "PostgreSQL, shared by all")):
-        if getattr(config.execution, key) is None:
-            raise error(("execution", key), f"the celery executor needs {why}. Add this key.")
-    if not broker_url(project).startswith(("redis://", "rediss://")):
-        raise error(("execution", "broker_url"), "this must be a redis:// or rediss:// URL.")
-    if config.storage.state_url is not None:
-        _require_postgres(project, ("storage", "state_url"), config.storage.state_url)
-
-
-def check_broker(workspace: Workspace) -> None:
-    check_execution(workspace)
-    import redis
-
-    try:
-        with redis.Redis.from_url(broker_url(workspace.project), socket_timeout=10) as broker:
-            broker.ping()
-    except (redis.RedisError, ValueError):
-        raise Nl2sqlError(BROKER_DOWN) from None
-
-
-def broker_url(project: Project) -> str:
-    return str(project.environment.resolve(project.config.execution.broker_url, ("execution", "broker_url")))
-
-
-def _require_postgres(project: Project, at: tuple[str, str], text: str) -> None:
-    url = parse_url(project.environment.resolve(text, at), project.folder, ".".join(at))
-    if url.get_backend_name() != "postgresql":
-        raise project.document.error(at, "every machine must reach this database, so use a postgresql:// URL.")
+def _versions_of(project: Project, name: str) -> dict[str, str]:
+    """The shared datasource, and each tenant's own version of it, with a tenant that uses it."""
+    shared: dict[str, str] = {}
+    own: dict[str, str] = {}
+    for tenant_id in project.users_of(name):
+        if name in project.tenant(tenant_id).datasources:
+            own[f"datasource {name} of {tenant_id}"] = tenant_id
+        else:
+            shared.setdefault(f"datasource {name}", tenant_id)
+    return shared | own
 
 
 def _check_saved_plan(project: Project, name: str, files: dict[str, list[Path]]) -> None:
     plan = project.plan(name, files)
     check_plan(project, plan)
-    # A plan that no tenant can run is checked for the first one, whose error says why.
-    tenants = eligible_tenants(project, plan) or list(project.config.tenants)[: plan.tenants is None]
-    alike = {
-        (*sorted(project.tenant(each).parameters), repr(project.tenant(each).datasources)): each for each in tenants
-    }
-    for tenant_id in tenants if plan.tenants else alike.values():
+    for tenant_id in _tenants_to_check(project, plan):
         check_plan_for(project, plan, tenant_id, {*plan.parameters, *project.tenant(tenant_id).parameters})
+
+
+def _tenants_to_check(project: Project, plan: Plan) -> list[str]:
+    """Those that the plan lists, or else one of each kind of set-up, as there may be thousands."""
+    if plan.tenants is not None:
+        return plan.tenants
+    by_setup = {}
+    for tenant_id in eligible_tenants(project, plan):
+        tenant = project.tenant(tenant_id)
+        by_setup[frozenset(tenant.parameters), repr(tenant.datasources)] = tenant_id
+    # A plan that no tenant can run is checked for the first one, whose error says why.
+    return list(by_setup.values()) or list(project.config.tenants)[:1]
 
 
 def _check_datasource(project: Project, tenant_id: str, name: str, connecting: bool) -> None:
@@ -132,10 +95,12 @@ def _check_datasource(project: Project, tenant_id: str, name: str, connecting: b
         from nl2sql_assets.sources.files.visibility import check_folder
 
         check_folder(datasource, connect=connecting)
-    elif datasource.settings.adapter is not None:
-        (build_adapter if connecting else adapter_class)(datasource)
-    else:
+    elif datasource.settings.adapter is None:
         _check_database(datasource, connecting)
+    elif connecting:
+        build_adapter(datasource)
+    else:
+        adapter_class(datasource)
 
 
 def _check_database(datasource: Datasource, connecting: bool) -> None:

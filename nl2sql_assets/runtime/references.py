@@ -24,7 +24,7 @@ class Reference(Record):
     metadata: dict[str, Any] = {}
 
 
-def record(request: Request, node_id: str, reference: Reference) -> None:
+def save_reference(request: Request, node_id: str, reference: Reference) -> None:
     """Note the sub-query as finished."""
     request.workspace.requests.save_artifact(
         ArtifactRecord(
@@ -50,11 +50,12 @@ def kept(request: Request, node_id: str) -> Reference | None:
         return None
     reference = _if_intact(request, found)
     if reference is not None:
-        record(request, node_id, reference)
+        save_reference(request, node_id, reference)
     return reference
 
 
 def reused(request: Request, node_id: str) -> Reference | None:
+    """An equal artifact of another request, if `reuse_seconds` allows one."""
     query = request.plan.sub_queries[node_id]
     if not query.reuse_seconds or query.sink:
         return None
@@ -141,7 +142,7 @@ def _borrowed(request: Request, node_id: str, found: ArtifactRecord) -> Referenc
     artifact = request.workspace.artifacts.writer.link(reference.artifact, metadata)
     artifact.warnings = [warning.model_copy(update={"node_id": node_id}) for warning in artifact.warnings]
     borrowed = reference.model_copy(update={"artifact": artifact})
-    record(request, node_id, borrowed)
+    save_reference(request, node_id, borrowed)
     return borrowed
 
 

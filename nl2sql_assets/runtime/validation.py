@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 
-from nl2sql_assets.databases.connections import datasource_url, parser_dialect
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import allows_adhoc, kind_of
@@ -12,23 +10,23 @@ from nl2sql_assets.project.document import Document, KeyPath
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import RESERVED
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.dialects import statement_for
 from nl2sql_assets.sources.sql.visibility import check_sql
 from nl2sql_assets.sql.statement import Statement, combine_statement
 from nl2sql_assets.storage.artifacts.template import PathTemplate, sub_query_metadata
-
-_COMMON_DIALECTS = ("postgres", "mysql", "sqlite")
 
 
 def eligible_tenants(project: Project, plan: Plan) -> list[str]:
     """The tenants that the plan lists, or else those that are given every datasource that it uses."""
     if plan.tenants is not None:
         return plan.tenants
-    used = plan.datasources()
-    return [
-        tenant_id
-        for tenant_id in project.config.tenants
-        if all(project.datasource_settings(tenant_id, name) for name in used)
-    ]
+    return [tenant_id for tenant_id in project.config.tenants if may_run(project, plan, tenant_id)]
+
+
+def may_run(project: Project, plan: Plan, tenant_id: str) -> bool:
+    if plan.tenants is not None and tenant_id not in plan.tenants:
+        return False
+    return all(project.datasource_settings(tenant_id, name) for name in plan.datasources())
 
 
 def check_plan(project: Project, plan: Plan) -> None:
@@ -44,7 +42,7 @@ def check_plan(project: Project, plan: Plan) -> None:
     for name, query in plan.sub_queries.items():
         if query.sql is not None:
             with _placed(plan.document, ("sub_queries", name, "sql")):
-                _statement_for(project, None, query.datasource, query.sql)
+                statement_for(project, None, query.datasource, query.sql)
     template = PathTemplate(project.config.results.path_template)
     keys = {template.result_key("t", "r", node_id).lower(): node_id for node_id in plan.terminals()}
     for name in plan.sub_queries:
@@ -67,15 +65,14 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
             raise error((*at, wanted), f"datasource '{query.datasource}' takes {kind_of(settings)} sub-queries.")
         if query.sql is not None:
             with _placed(plan.document, (*at, "sql")):
-                _check_parameters(
-                    _statement_for(project, tenant_id, query.datasource, query.sql), {*known, *query.inputs}
-                )
+                statement = statement_for(project, tenant_id, query.datasource, query.sql)
+                _check_parameters(statement, {*known, *query.inputs})
                 _check_visibility(project, tenant_id, query.datasource, query.sql)
-            continue
-        from nl2sql_assets.sources.http.checks import check_http
+        else:
+            from nl2sql_assets.sources.http.checks import check_http
 
-        for inner, problem in check_http(query, parameters):
-            raise error((*at, *inner), problem)
+            for inner, problem in check_http(query, parameters):
+                raise error((*at, *inner), problem)
     for name, node in plan.combine.items():
         if node.sql is not None:
             with _placed(plan.document, ("combine", name, "sql")):
@@ -115,52 +112,9 @@ def datasources_for_asking(project: Project, tenant_id: str) -> list[str]:
     names = []
     for name in project.config.datasources:
         settings = project.datasource_settings(tenant_id, name)
-        if settings is not None and getattr(settings, "tables", None) is not None and allows_adhoc(settings):
+        if settings is not None and settings.tables is not None and allows_adhoc(settings):
             names.append(name)
     return names
-
-
-def dialect_of(project: Project, tenant_id: str | None, name: str) -> str | None:
-    """The parser's dialect for a datasource. None if it is no database, or its URL is not known here."""
-    backend = backend_of(project, tenant_id, name)
-    return backend and parser_dialect(backend)
-
-
-def backend_of(project: Project, tenant_id: str | None, name: str) -> str | None:
-    tenant_id = tenant_id or _first_user(project, name)
-    if _is_files(project, tenant_id, name):
-        return "duckdb"
-    try:
-        return datasource_url(project.datasource(tenant_id, name)).get_backend_name()
-    except ConfigError:
-        return None
-
-
-@lru_cache(maxsize=1024)
-def statement_of(sql: str, dialect: str | None) -> Statement:
-    """With no dialect to go by, the statement must be sound in one of the common ones."""
-    for candidate in (dialect,) if dialect else _COMMON_DIALECTS:
-        try:
-            return Statement(sql, candidate)
-        except ConfigError as error:
-            refusal = error
-    raise refusal
-
-
-def _statement_for(project: Project, tenant_id: str | None, name: str, sql: str) -> Statement:
-    if _is_files(project, tenant_id, name):
-        return combine_statement(sql, "duckdb")
-    return statement_of(sql, dialect_of(project, tenant_id, name))
-
-
-def _is_files(project: Project, tenant_id: str | None, name: str) -> bool:
-    tenant_id = tenant_id or _first_user(project, name)
-    settings = project.datasource_settings(tenant_id, name) if tenant_id else project.config.datasources.get(name)
-    return settings is not None and settings.files is not None
-
-
-def _first_user(project: Project, name: str) -> str:
-    return next((each for each in project.config.tenants if project.datasource_settings(each, name)), "")
 
 
 def _check_parameters(statement: Statement, known: Collection[str]) -> None:

@@ -10,7 +10,7 @@ from nl2sql_assets.errors import ConfigError, ErrorDetail, ResultNotFound, Store
 from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.project.parameters import as_json, decode_parameters
 from nl2sql_assets.project.plan import CombineNode, Plan
-from nl2sql_assets.runtime.fingerprints import plan_fingerprint
+from nl2sql_assets.runtime.fingerprints import ran_with
 from nl2sql_assets.runtime.status import status_of
 from nl2sql_assets.service.access import Caller
 from nl2sql_assets.service.refusals import for_tenant
@@ -145,7 +145,7 @@ def _plan_as_it_ran(caller: Caller, record: RequestRecord | None) -> Plan | None
         if record.adhoc_plan is not None:
             return parse_plan(record.adhoc_plan.encode())
         plan = project.plan(record.plan)
-        if record.fingerprint.startswith(plan_fingerprint(project, plan, caller.tenant_id)):
+        if ran_with(record, project, plan):
             return plan
     return None
 

@@ -5,7 +5,7 @@ from typing import Any
 from celery.backends.redis import RedisBackend
 
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.runtime.health import broker_url
+from nl2sql_assets.runtime.executors import broker_url
 
 QUEUE = "dagster"
 WORKER_PREFIX = "worker/"

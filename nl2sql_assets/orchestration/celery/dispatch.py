@@ -24,8 +24,8 @@ from nl2sql_assets.orchestration.names import PLAN_TAG, SUB_QUERY_TAG
 from nl2sql_assets.orchestration.runs import RunRequests
 from nl2sql_assets.orchestration.scheduling import Events, run_steps
 from nl2sql_assets.project.loading import MAX_NODES
+from nl2sql_assets.runtime.executors import BROKER_DOWN, check_broker
 from nl2sql_assets.runtime.extraction import datasource_slot
-from nl2sql_assets.runtime.health import BROKER_DOWN, check_broker
 from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.storage.state.leases import LAPSE_SECONDS
 from nl2sql_assets.streaming.stopping import stoppable

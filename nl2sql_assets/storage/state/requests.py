@@ -98,10 +98,10 @@ class Requests:
             if waiting:
                 connection.execute(nodes.insert(), waiting)
 
-    def update(self, key: RunKey, **columns: object) -> None:
+    def set_state(self, key: RunKey, state: State, *, finished_at: float | None) -> None:
         with self._database.transaction() as connection:
             if _locked(connection, key):
-                connection.execute(_update(key), columns)
+                connection.execute(_update(key), {"state": state, "finished_at": finished_at})
 
     def start(self, key: RunKey) -> float | None:
         """Move a queued request to running, and return the time. None if it was told to stop while it waited."""
