@@ -32,7 +32,7 @@ import pyarrow.parquet as pq
 from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
 from nl2sql_assets import ArtifactStore, Engine, ResultReader
 from nl2sql_assets.storage.artifacts.template import result_metadata
-from nl2sql_assets.storage.retention.listing import list_requests
+from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.retention.verify import verify_request
@@ -137,8 +137,8 @@ def listings(folder, counts=(1000, 10_000), duration=3):
     for count in counts:
         workspace = open_workspace(folder / str(count), tenants={"acme": {"max_bytes": 10**12}})
         publish_many(workspace, "acme", count)
-        assert len(list_requests(workspace, "acme", limit=20)) == 20
-        page = median_ms(partial(list_requests, workspace, "acme", limit=20), duration)
+        assert len(Listing(workspace, "acme").page(limit=20)) == 20
+        page = median_ms(partial(Listing(workspace, "acme").page, limit=20), duration)
         quota = median_ms(partial(check_quota, workspace, "acme"), duration)
         rows.append((count, page, quota, seconds(Storage(workspace).usage) * 1000))
     _, first_page, first_quota, _ = rows[0]

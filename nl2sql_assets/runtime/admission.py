@@ -16,7 +16,7 @@ from nl2sql_assets.runtime.request import Request, refusal, refuse_if_published,
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
 from nl2sql_assets.runtime.watermarks import start_from_watermarks
 from nl2sql_assets.storage.retention.index import note_request
-from nl2sql_assets.storage.retention.listing import discard_request
+from nl2sql_assets.storage.retention.inventory import discard_request
 from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.state.requests import RequestRecord, RunKey, State, claim_name
 from nl2sql_assets.storage.workspace import Workspace

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from nl2sql_assets.errors import ConfigError, ErrorDetail, ResultNotFound, StoreError
@@ -15,7 +15,6 @@ from nl2sql_assets.runtime.status import status_of
 from nl2sql_assets.service.access import Caller
 from nl2sql_assets.service.refusals import for_tenant
 from nl2sql_assets.storage.artifacts.models import Manifest
-from nl2sql_assets.storage.retention.settings import max_age_days
 from nl2sql_assets.storage.state.requests import NodeState, RequestRecord, State
 
 # A machine that only reads results may have no state database, and a plan's file may no longer load.
@@ -69,11 +68,6 @@ def inputs_of(caller: Caller, manifest: Manifest) -> Mapping[str, list[str]]:
         return manifest.inputs
     plan = _plan_as_it_ran(caller, _record(caller, manifest.request_id))
     return plan.inputs_by_node() if plan else {}
-
-
-def expiry_of(caller: Caller, created_at: datetime | None) -> datetime | None:
-    days = max_age_days(caller.workspace, caller.tenant_id)
-    return None if days is None or created_at is None else created_at + timedelta(days=days)
 
 
 def _published(caller: Caller, manifest: Manifest) -> RequestStory:

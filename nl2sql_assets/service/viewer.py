@@ -19,12 +19,13 @@ from nl2sql_assets.service.finding import Wanted, WantedRows, find_page
 from nl2sql_assets.service.notices import truncation_notices, upstream_of, warning_notices
 from nl2sql_assets.service.plan_graph import draw_plan
 from nl2sql_assets.service.rendering import link_to, render
-from nl2sql_assets.service.request_story import expiry_of, inputs_of, story_of
+from nl2sql_assets.service.request_story import inputs_of, story_of
 from nl2sql_assets.service.table_view import OPERATOR_WORDS, PAGE_ROWS, Pager, TableView
 from nl2sql_assets.storage.artifacts.models import Manifest, Page, ResultSummary
 from nl2sql_assets.storage.artifacts.reader import MAX_PAGE_ROWS
 from nl2sql_assets.storage.artifacts.selection import BadSelection
 from nl2sql_assets.storage.retention.listing import ListedState, Listing
+from nl2sql_assets.storage.retention.settings import expiry
 
 Positive = Annotated[int, Query(ge=1)]
 router = APIRouter(include_in_schema=False)
@@ -63,7 +64,7 @@ def request_page(request: Request, caller: Identified, request_id: str) -> Respo
         caller,
         story=story,
         drawing=draw_plan(story.steps),
-        expires_at=expiry_of(caller, story.created_at),
+        expires_at=expiry(caller.workspace, caller.tenant_id, story.created_at),
         cuts=truncation_notices(story.manifest) if story.manifest else [],
         warnings=warning_notices(story.manifest) if story.manifest else [],
     )
@@ -195,5 +196,5 @@ def _result_response(
         charts=charts_of(whole.columns, types, whole.rows) if whole else [],
         cuts=truncation_notices(manifest, upstream),
         warnings=warning_notices(manifest, upstream),
-        expires_at=expiry_of(caller, manifest.created_at),
+        expires_at=expiry(caller.workspace, caller.tenant_id, manifest.created_at),
     )

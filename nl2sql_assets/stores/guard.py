@@ -25,10 +25,13 @@ def store_errors(action: str) -> Iterator[None]:
 def store_error(action: str, error: Exception) -> StoreError:
     kind = StoreUnavailable if isinstance(error, ConnectionError | TimeoutError) else StoreError
     if isinstance(error, OSError) and error.strerror:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some disk space" if full else "Check the storage settings and permissions"
+        remedy = "Free some disk space" if is_full_disk(error) else "Check the storage settings and permissions"
         return kind(f"Cannot {action}: {error.strerror}. {remedy}, then try again.")
     return kind(f"Cannot {action}: the store raised {describe(error)}. Run 'nl2sql-assets check --connect'.")
+
+
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def describe(error: Exception) -> str:

@@ -93,7 +93,7 @@ def store_class(project: Project) -> Any:
     return cls
 
 
-def _unfit(cls: Any) -> str | None:
+def _unfit(cls: object) -> str | None:
     if not isinstance(cls, type):
         return "this is not a class. Name the store's class."
     if missing := lacking(cls, REQUIRED_METHODS):

@@ -79,7 +79,8 @@ class Bucket:
                 with self._errors(action):
                     return response, sync(self._s3.loop, _read_body, response["Body"])
             except StoreUnavailable:
-                if (attempts := attempts + 1) == _ATTEMPTS:
+                attempts += 1
+                if attempts == _ATTEMPTS:
                     raise
 
     def upload(self, action: str, key: str, chunks: Iterable[bytes], part_bytes: int) -> int:

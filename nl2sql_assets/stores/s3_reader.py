@@ -15,7 +15,9 @@ _MAX_AHEAD_BYTES = 8 << 20
 
 class ObjectReader(io.BufferedIOBase):
     def __init__(self, bucket: Bucket, object_key: str, key: str) -> None:
-        self._bucket, self._object_key, self._key = bucket, object_key, key
+        self._bucket = bucket
+        self._object_key = object_key
+        self._key = key
         response: dict[str, Any]
         try:
             response, self._held = bucket.get(f"read {key}", Key=object_key, Range=f"bytes=-{_TAIL_BYTES}")

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from nl2sql_assets.errors import StoreError
-from nl2sql_assets.storage.retention.listing import list_requests
+from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.retention.settings import probe_store
 from nl2sql_assets.storage.retention.storage import Storage
@@ -42,7 +42,7 @@ def everything(workspace):
         partial(workspace.artifacts.scan_result, "acme", "r1", "top"),
         partial(publish, workspace, "acme", "r2"),
         partial(verify_request, workspace, "acme", "r1"),
-        partial(list_requests, workspace, "acme"),
+        Listing(workspace, "acme").page,
         partial(check_quota, workspace, "acme"),
         partial(probe_store, workspace),
         partial(storage.erase, "acme"),

@@ -9,7 +9,7 @@ import pytest
 
 from nl2sql_assets import Engine, StoreError
 from nl2sql_assets.engine import open_workspace
-from nl2sql_assets.storage.retention.listing import list_requests
+from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.verify import verify_request
 
 ROWS = [[1, "19.99", "2024-03-01", "Jazz"], [2, "0.49", "2025-02-03", "Forró"], [1, None, "2025-06-30", "Jazz"]]
@@ -27,7 +27,7 @@ def change(path, sql):
 
 def test_its_request_is_listed_verified_and_read(project):
     workspace = open_workspace(project)
-    assert [(found.request_id, found.plan) for found in list_requests(workspace, "acme")] == [("published", "revenue")]
+    assert [(found.request_id, found.plan) for found in Listing(workspace, "acme").page()] == [("published", "revenue")]
     assert [check.ok for check in verify_request(workspace, "acme", "published")] == [True] * 3
     assert workspace.reader("acme").page("published", "named").rows == ROWS
 

@@ -9,7 +9,7 @@ from nl2sql_assets.errors import QuotaExceeded
 from nl2sql_assets.storage.retention import index
 from nl2sql_assets.storage.retention.index import note_request
 from nl2sql_assets.storage.retention.inventory import Inventory
-from nl2sql_assets.storage.retention.listing import list_requests
+from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.state.requests import ArtifactRecord
@@ -47,7 +47,7 @@ def watch_listings(workspace):
 
 
 def newest(workspace):
-    return list_requests(workspace, "acme", limit=1)[0].request_id
+    return Listing(workspace, "acme").page(limit=1)[0].request_id
 
 
 def indexed_and_stored(workspace):
@@ -57,12 +57,12 @@ def indexed_and_stored(workspace):
 
 def test_pages_and_quota_checks_walk_nothing_and_agree_with_the_store(tmp_path, storage):
     workspace = surveyed(tmp_path, storage=storage)
-    everything = list_requests(workspace, "acme")
+    everything = Listing(workspace, "acme").page()
     listings = watch_listings(workspace)
-    pages = [list_requests(workspace, "acme", offset=offset, limit=25) for offset in range(0, MANY + 25, 25)]
+    pages = [Listing(workspace, "acme").page(offset=offset, limit=25) for offset in range(0, MANY + 25, 25)]
     assert [summary for page in pages for summary in page] == everything
     assert len(everything) == MANY
-    assert list_requests(workspace, "acme", offset=10**30, limit=5) == list_requests(workspace, "acme", limit=0) == []
+    assert Listing(workspace, "acme").page(offset=10**30, limit=5) == Listing(workspace, "acme").page(limit=0) == []
     check_quota(workspace, "acme")
     assert listings == []
 
@@ -109,12 +109,12 @@ def test_a_tenant_with_few_requests_is_always_walked(tmp_path):
 
 def test_a_request_deleted_by_hand_is_neither_listed_nor_held_against_the_quota(tmp_path):
     workspace = surveyed(tmp_path)
-    gone, *others = list_requests(workspace, "acme", limit=3)
+    gone, *others = Listing(workspace, "acme").page(limit=3)
     full = open_workspace(tmp_path, tenants={"acme": {"max_bytes": Storage(workspace).usage()["acme"].bytes}})
     with pytest.raises(QuotaExceeded):
         check_quota(full, "acme")
     shutil.rmtree(workspace.results.root / "acme" / gone.request_id)
-    assert list_requests(workspace, "acme", limit=2) == others
+    assert Listing(workspace, "acme").page(limit=2) == others
     check_quota(full, "acme")
 
 

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nl2sql_assets.errors import ConfigError, RequestRefused
-from nl2sql_assets.storage.retention.listing import Listing, discard_request, list_requests
+from nl2sql_assets.storage.retention.inventory import discard_request
+from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.state.requests import RequestRecord, claim_name
 from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, publish_many, stored_keys
@@ -20,12 +21,12 @@ def test_only_the_tenants_published_requests_are_listed(listable_project):
     size = Storage(workspace).usage()["acme"].bytes
     publish(workspace, "acme", "failed", manifest=False)
     publish(workspace, "acme2", "r2")
-    [found] = list_requests(workspace, "acme")
+    [found] = Listing(workspace, "acme").page()
     assert (found.request_id, found.plan, found.bytes, found.error) == ("r1", "revenue", size, None)
     assert found.created_at == manifest["created_at"]
     assert abs(found.expires_at - found.created_at - timedelta(days=30)) < timedelta(minutes=5)
     assert [(result.node_id, result.row_count) for result in found.results] == [("top", 3)]
-    assert list_requests(workspace, "acme2")[0].expires_at is None
+    assert Listing(workspace, "acme2").page()[0].expires_at is None
 
 
 def test_the_newest_come_first_and_only_their_manifests_are_read(tmp_path, monkeypatch):
@@ -33,14 +34,14 @@ def test_the_newest_come_first_and_only_their_manifests_are_read(tmp_path, monke
     for request_id, days in {"a": 2, "b": 4, "c": 1, "d": 3}.items():
         publish(workspace, "acme", request_id)
         backdate(workspace.results.root / "acme" / request_id, days)
-    assert ids(list_requests(workspace, "acme")) == ["c", "a", "d", "b"]
+    assert ids(Listing(workspace, "acme").page()) == ["c", "a", "d", "b"]
     opened, real_open = [], workspace.results.open
     monkeypatch.setattr(workspace.results, "open", lambda key: opened.append(key) or real_open(key))
-    assert ids(list_requests(workspace, "acme", offset=1, limit=2)) == ["a", "d"]
-    assert list_requests(workspace, "acme", limit=0) == list_requests(workspace, "acme", offset=4) == []
+    assert ids(Listing(workspace, "acme").page(offset=1, limit=2)) == ["a", "d"]
+    assert Listing(workspace, "acme").page(limit=0) == Listing(workspace, "acme").page(offset=4) == []
     assert opened == ["acme/a/manifest.json", "acme/d/manifest.json"]
     with pytest.raises(ConfigError, match="negative"):
-        list_requests(workspace, "acme", offset=-1)
+        Listing(workspace, "acme").page(offset=-1)
 
 
 def record(workspace, request_id, state, *, plan="revenue", hours_ago=0, tenant_id="acme"):
@@ -94,7 +95,7 @@ def test_a_damaged_manifest_hides_no_other(listable_project):
     for request_id in ("r1", "r2"):
         publish(workspace, "acme", request_id)
     workspace.results.write("acme/r2/manifest.json", [b'{"request_id": "r'])
-    errors = {summary.request_id: summary.error for summary in list_requests(workspace, "acme")}
+    errors = {summary.request_id: summary.error for summary in Listing(workspace, "acme").page()}
     assert errors["r1"] is None
     assert "acme/r2/manifest.json is damaged" in errors["r2"]
 
@@ -117,7 +118,7 @@ def test_a_store_that_cannot_list_says_what_it_lacks(tmp_path):
     publish(workspace, manifest=False)
     discard_request(workspace, "acme", "r1")
     storage = Storage(workspace)
-    for call in (lambda: list_requests(workspace, "acme"), storage.usage, lambda: storage.erase("acme")):
+    for call in (Listing(workspace, "acme").page, storage.usage, lambda: storage.erase("acme")):
         with pytest.raises(ConfigError, match=r"list\(prefix\) and delete\(key\). Add them to FourMethodStore"):
             call()
     assert len(stored_keys(workspace)) == 2

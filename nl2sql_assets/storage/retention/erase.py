@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from nl2sql_assets.errors import RequestRefused
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.storage.retention.claims import Running, claimed, running, standstill
-from nl2sql_assets.storage.retention.inventory import Inventory, StoredRequest, discard
+from nl2sql_assets.storage.retention.inventory import Inventory, StoredRequest, discard_writes
 from nl2sql_assets.storage.retention.scratch import ScratchEntry, scratch_entries
 from nl2sql_assets.storage.state.database import DiskFull
 from nl2sql_assets.storage.state.store_index import StoreIndex
@@ -59,7 +59,7 @@ class Erase:
         # Unlike purge, this also takes what the template cannot have made, such as the files of an earlier one.
         strays = [file.key for file in inventory.files(self._folder) if not template.owner(file.key)]
         self._files += inventory.delete(strays)
-        discard(writes)
+        discard_writes(writes)
         self._files += len(writes)
         for entry in scratch:
             if entry.tenant_id == self._tenant_id:

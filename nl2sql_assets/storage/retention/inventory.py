@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import cast
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import ConfigError, RequestRefused
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.guard import store_errors
 from nl2sql_assets.stores.protocol import LISTING_METHODS, ListableStore, StoredFile, UnfinishedWrite, lacking
@@ -89,7 +89,18 @@ class Inventory:
         return len(keys)
 
 
-def discard(writes: Iterable[UnfinishedWrite]) -> None:
+def discard_writes(writes: Iterable[UnfinishedWrite]) -> None:
     for write in writes:
         with store_errors(f"discard an unfinished write of {write.key}"):
             write.discard()
+
+
+def discard_request(workspace: Workspace, tenant_id: str, request_id: str) -> None:
+    """Remove what an earlier attempt left under this id, if the store can. The caller holds the claim."""
+    if not can_list(workspace):
+        return
+    inventory = Inventory(workspace, "Starting a request afresh")
+    earlier = inventory.requests(tenant_id, request_id)
+    if any(request.manifest for request in earlier):
+        raise RequestRefused(f"Request '{request_id}' of tenant '{tenant_id}' is published. Choose another id.")
+    inventory.remove(earlier)

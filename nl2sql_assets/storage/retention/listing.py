@@ -4,17 +4,16 @@ import heapq
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal, NamedTuple, get_args
 
-from nl2sql_assets.errors import ConfigError, RequestRefused, ResultNotFound, StoreError
+from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
 from nl2sql_assets.project.ids import is_token
 from nl2sql_assets.project.parameters import as_json, decode_parameters
 from nl2sql_assets.storage.artifacts.models import Record, ResultSummary
 from nl2sql_assets.storage.retention.index import newest_published, trusted_total
-from nl2sql_assets.storage.retention.inventory import Inventory, can_list
-from nl2sql_assets.storage.retention.settings import max_age_days
+from nl2sql_assets.storage.retention.settings import expiry
 from nl2sql_assets.storage.state.history import Unpublished, current_state, published_plans, unpublished
 from nl2sql_assets.storage.state.requests import State, claim_name
 from nl2sql_assets.storage.state.store_index import Entry, StoreIndex
@@ -69,7 +68,7 @@ class Listing:
         if offset < 0 or (limit or 0) < 0:
             raise ConfigError("A listing's offset and limit cannot be negative. Use 0 or more.")
         if self.state == "published" and not self._is_narrowed:
-            matches = map(_published, newest_published(self.workspace, self.tenant_id, offset, limit))
+            matches = map(_match_of, newest_published(self.workspace, self.tenant_id, offset, limit))
             return self._summaries(matches, limit)
         published = self._published(None if limit is None else _SCANNED_AT_A_TIME)
         merged = heapq.merge(published, self._unpublished(), key=lambda match: match.at, reverse=True)
@@ -102,7 +101,7 @@ class Listing:
     def _published(self, page_size: int | None) -> Iterator[_Match]:
         if self.state not in ("published", "any"):
             return iter(())
-        matches = map(_published, newest_published(self.workspace, self.tenant_id, 0, page_size))
+        matches = map(_match_of, newest_published(self.workspace, self.tenant_id, 0, page_size))
         return self._narrowed(matches) if self._is_narrowed else matches
 
     def _narrowed(self, matches: Iterator[_Match]) -> Iterator[_Match]:
@@ -143,12 +142,11 @@ class Listing:
     def _summarize(self, match: _Match) -> RequestSummary | None:
         """None if it has been purged meanwhile."""
         written_at = datetime.fromtimestamp(match.found.written_at, UTC)
-        age = max_age_days(self.workspace, self.tenant_id)
         summary = RequestSummary(
             request_id=match.found.request_id,
             state=match.state,
             created_at=written_at,
-            expires_at=None if age is None else written_at + timedelta(days=age),
+            expires_at=expiry(self.workspace, self.tenant_id, written_at),
             bytes=match.found.bytes,
         )
         if match.state == "published":
@@ -176,24 +174,6 @@ class Listing:
         return summary
 
 
-def list_requests(
-    workspace: Workspace, tenant_id: str, *, offset: int = 0, limit: int | None = None
-) -> list[RequestSummary]:
-    """The published requests, newest first. Only the manifests of those returned are read."""
-    return Listing(workspace, tenant_id).page(offset, limit)
-
-
-def discard_request(workspace: Workspace, tenant_id: str, request_id: str) -> None:
-    """Remove what an earlier attempt left under this id, if the store can. The caller holds the claim."""
-    if not can_list(workspace):
-        return
-    inventory = Inventory(workspace, "Starting a request afresh")
-    earlier = inventory.requests(tenant_id, request_id)
-    if any(request.manifest for request in earlier):
-        raise RequestRefused(f"Request '{request_id}' of tenant '{tenant_id}' is published. Choose another id.")
-    inventory.remove(earlier)
-
-
 def parse_since(text: str) -> datetime:
     try:
         return _zoned(datetime.fromisoformat(text))
@@ -201,7 +181,7 @@ def parse_since(text: str) -> datetime:
         raise ConfigError("since must be a date or a time, such as 2025-01-31 or 2025-01-31T09:30:00Z.") from None
 
 
-def _published(entry: Entry) -> _Match:
+def _match_of(entry: Entry) -> _Match:
     return _Match(entry.published_at or entry.written_at, "published", entry)
 
 

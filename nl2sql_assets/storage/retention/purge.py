@@ -9,7 +9,7 @@ from functools import cache, partial
 from nl2sql_assets.errors import StoreError
 from nl2sql_assets.storage.retention.claims import Running, claimed, running, standstill
 from nl2sql_assets.storage.retention.index import survey
-from nl2sql_assets.storage.retention.inventory import Inventory, StoredRequest, can_list, discard
+from nl2sql_assets.storage.retention.inventory import Inventory, StoredRequest, can_list, discard_writes
 from nl2sql_assets.storage.retention.scratch import scratch_entries
 from nl2sql_assets.storage.retention.settings import max_age_days
 from nl2sql_assets.storage.state.database import DiskFull
@@ -145,9 +145,8 @@ class Purge:
             with store_errors("purge the store"):
                 self._report.files += self._workspace.results.purge(cutoff)
 
-    # Leftovers need no claim, as no later run uses an earlier one's. It is enough to look for runs after listing them.
-
     def _unfinished_writes(self, inventory: Inventory, now_running: Callable[[], Running]) -> None:
+        """Like scratch files, these need no claim: no run uses an earlier one's, and we look for runs after them."""
         template = self._workspace.artifacts.template
         writes = inventory.unfinished(template.prefix())
         busy = now_running()
@@ -155,7 +154,7 @@ class Purge:
             owner = template.owner(write.key)
             if owner and self._may_go(owner.tenant_id, owner.request_id, write.modified, busy):
                 if not self._dry_run:
-                    discard([write])
+                    discard_writes([write])
                 self._report.files += 1
 
     def _scratch(self, now_running: Callable[[], Running]) -> None:

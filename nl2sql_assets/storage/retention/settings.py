@@ -1,6 +1,7 @@
 """The retention settings in force, and whether the store can honour them."""
 
 import secrets
+from datetime import datetime, timedelta
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
 from nl2sql_assets.storage.retention.inventory import Inventory, can_list
@@ -19,14 +20,14 @@ def check_store_settings(workspace: Workspace) -> None:
     if not lacking(store_class(project) if store is None else store, LISTING_METHODS):
         return
     for tenant_id, tenant in project.config.tenants.items():
-        needs = {"max_age_days": "max_age_days" in tenant.model_fields_set, "max_bytes": tenant.max_bytes is not None}
-        for key in filter(needs.get, needs):
-            if not can_list(workspace):
-                raise project.document.error(
-                    ("tenants", tenant_id, key),
-                    "this needs a store with list(prefix) and delete(key). "
-                    f"Add them to {type(workspace.results).__name__}, or remove this setting.",
-                )
+        has_own_age = "max_age_days" in tenant.model_fields_set
+        # from_config may return an object with more methods than its class has.
+        if (has_own_age or tenant.max_bytes is not None) and not can_list(workspace):
+            raise project.document.error(
+                ("tenants", tenant_id, "max_age_days" if has_own_age else "max_bytes"),
+                "this needs a store with list(prefix) and delete(key). "
+                f"Add them to {type(workspace.results).__name__}, or remove this setting.",
+            )
 
 
 def max_age_days(workspace: Workspace, tenant_id: str | None) -> float | None:
@@ -41,6 +42,11 @@ def max_age_days(workspace: Workspace, tenant_id: str | None) -> float | None:
     if age is not None and (isinstance(age, bool) or not isinstance(age, int | float) or not age >= 0):
         raise ConfigError(f"The store's max_age_days is {age!r}. Make it a number of days, 0 or more, or None.")
     return age
+
+
+def expiry(workspace: Workspace, tenant_id: str, written_at: datetime | None) -> datetime | None:
+    age = max_age_days(workspace, tenant_id)
+    return None if age is None or written_at is None else written_at + timedelta(days=age)
 
 
 def probe_store(workspace: Workspace) -> None:

@@ -1,1 +1,1 @@
-"""The state database: requests, leases and variables."""
+"""The state database: requests, leases, variables, watermarks, and the index of the store."""

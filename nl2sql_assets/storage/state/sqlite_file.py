@@ -1,6 +1,5 @@
 """What a state database needs because it is a SQLite file."""
 
-import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from nl2sql_assets.databases.connections import create_engine
+from nl2sql_assets.stores.guard import is_full_disk
 
 
 class SqliteFile:
@@ -69,7 +69,7 @@ class SqliteFile:
 def may_be_full_disk(error: Exception) -> bool:
     """SQLite reports some writes that find no room as plain I/O errors."""
     if isinstance(error, OSError):
-        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        return is_full_disk(error)
     name: str = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
     return name.startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 

@@ -39,7 +39,6 @@ requests = sa.Table(
     sa.Column("untrusted", sa.Boolean),
     sa.Column("stop_requested_at", sa.Double),
     sa.Index("requests_by_folded_id", "tenant_id", "folded_id"),
-    sa.Index("requests_by_state", "state", "created_at"),
 )
 nodes = sa.Table(
     "nodes",

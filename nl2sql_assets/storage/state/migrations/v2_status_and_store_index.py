@@ -11,7 +11,6 @@ def upgrade(op: Operations) -> None:
     op.add_column("requests", sa.Column("errors", sa.JSON))
     op.add_column("requests", sa.Column("untrusted", sa.Boolean))
     op.add_column("requests", sa.Column("stop_requested_at", sa.Double))
-    op.create_index("requests_by_state", "requests", ["state", "created_at"])
     op.create_table(
         "nodes",
         sa.Column("tenant_id", sa.Text, primary_key=True),
