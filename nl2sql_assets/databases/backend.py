@@ -61,7 +61,7 @@ def url_option(url: sa.URL, name: str) -> str | None:
 
 
 def in_project(path: str, folder: Path) -> str:
-    # A fingerprint names no folder, so that a project can move, and hashes the path as it is written.
+    # Fingerprints pass no folder, and get the path as it is written, so that a project can move.
     return path if folder == Path() else str(folder / Path(path).expanduser())
 
 

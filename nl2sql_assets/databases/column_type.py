@@ -27,12 +27,12 @@ Family = Literal[
 NUMBERS = ("integer", "decimal", "float", "int_or_float")
 
 
-class Refusal(Exception):
+class Unwritable(Exception):
     """Why rows cannot be written, and the remedy, free of row data. Whoever catches it adds the table."""
 
 
-def misfit(name: str, row: int, declaration: str, remedy: str) -> Refusal:
-    return Refusal(
+def misfit(name: str, row: int, declaration: str, remedy: str) -> Unwritable:
+    return Unwritable(
         f"column {name!r:.200}, row {row + 1} of this page or batch, does not fit {declaration:.100} exactly. "
         f"{remedy}, or correct the value."
     )

@@ -56,9 +56,9 @@ def create_engine(url: sa.URL, *, writable: bool, pooled: bool = False) -> sa.En
         ) from None
 
 
-def connect(datasource: Datasource, *, writable: bool = False) -> sa.Connection:
+def connect(datasource: Datasource) -> sa.Connection:
     url = datasource_url(datasource)
-    return opened(datasource, url, lambda: create_engine(url, writable=writable).connect())
+    return opened(datasource, url, lambda: create_engine(url, writable=False).connect())
 
 
 def opened(datasource: Datasource, url: sa.URL, open_connection: Callable[[], T]) -> T:

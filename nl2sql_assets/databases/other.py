@@ -26,7 +26,8 @@ class OtherReader(Reader):
         values: dict[str, object] = {}
 
         def mark(value: object) -> str:
-            values[name := f"p{len(values)}"] = value
+            name = f"p{len(values)}"
+            values[name] = value
             return f" :{name} "
 
         parameters = with_keys_as_lists(self.query.parameters)
@@ -47,7 +48,8 @@ class OtherReader(Reader):
         self.connection.invalidate()
 
     def cancel(self) -> None:
-        (getattr(self.driver, "cancel", None) or self.driver.interrupt)()
+        cancel = getattr(self.driver, "cancel", None) or self.driver.interrupt
+        cancel()
 
     def explain(self, error: Exception) -> SourceError:
         if getattr(error, "connection_invalidated", False):

@@ -12,14 +12,13 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from nl2sql_assets.databases.column_type import ColumnType, Refusal
+from nl2sql_assets.databases.column_type import ColumnType, Unwritable
 from nl2sql_assets.databases.connections import datasource_url, opened
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.streaming.stopping import raise_if_stopped, sleep
 
 # Marks the place of a value in a statement. No name can hold this character.
 VALUE: sa.ColumnClause[str] = sa.literal_column("\0")
-Expression = sa.ColumnElement[str] | sa.ColumnElement[bytes]
 _LOCK_SECONDS = 3600
 _BUSY_PAUSE_SECONDS = 0.01
 
@@ -58,9 +57,9 @@ class Layout:
     needs_identity: bool = False
     row_security: bool = False
 
-    def collision(self, loose: Sequence[str], clash: str = "two keys that differ are one to the table") -> Refusal:
+    def collision(self, loose: Sequence[str], clash: str = "two keys that differ are one to the table") -> Unwritable:
         comparisons = " and ".join(f"{name!r:.100} by {self.loose[name]}" for name in loose)
-        return Refusal(
+        return Unwritable(
             f"{clash}. It compares {comparisons}. Have it compare the whole key exactly, or correct the values."
         )
 
@@ -236,7 +235,7 @@ class TableWriter(ABC):
         """Set a new connection up to autocommit, to be interruptible, and so that no setting changes a value."""
 
     @abstractmethod
-    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:
+    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> sa.ColumnElement[str] | sa.ColumnElement[bytes]:
         """The column in a form that equals no other text than its own."""
 
     @abstractmethod

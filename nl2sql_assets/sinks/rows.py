@@ -10,7 +10,7 @@ from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.intake import from_arrow
 from nl2sql_assets.columns.names import parse_type
 from nl2sql_assets.columns.spelling import json_values
-from nl2sql_assets.databases.column_type import NUMBERS, Refusal, family_of, misfit, stored_type
+from nl2sql_assets.databases.column_type import NUMBERS, Unwritable, family_of, misfit, stored_type
 from nl2sql_assets.errors import nearest
 
 Columns = dict[str, pa.Array]
@@ -30,20 +30,21 @@ def typed_columns(batch: pa.RecordBatch, types: Mapping[str, str]) -> Columns:
 def check_key(columns: Columns, key: Sequence[str]) -> None:
     for name in key:
         if name not in columns:
-            raise Refusal(f"the key '{name}' is not a column of the rows. {nearest(name, columns):.500}")
+            raise Unwritable(f"the key '{name}' is not a column of the rows. {nearest(name, columns):.500}")
         if (row := pc.index(cast_exact(columns[name], pa.string()).is_null(), True).as_py()) >= 0:
-            raise Refusal(
+            raise Unwritable(
                 f"the key '{name}' is NULL in row {row + 1} of this page or batch, so no upsert can find that row. "
                 "Choose a key that every row has."
             )
 
 
-def clear_of(stamps: Mapping[str, str], names: Sequence[str], fold: Callable[[str], str]) -> dict[str, str]:
+def names_beside_stamps(stamps: Mapping[str, str], names: Sequence[str], fold: Callable[[str], str]) -> dict[str, str]:
     """Each column's name in the table. One that is called like a stamp gives way, as node_id_2."""
     taken = set(map(fold, names))
     renamed = {}
     for name in names:
-        renamed[name], number = name, 1
+        renamed[name] = name
+        number = 1
         while fold(name) in stamps and fold(renamed[name]) in taken:
             number += 1
             renamed[name] = f"{name}_{number}"
@@ -71,12 +72,15 @@ class KeyRange:
         kind = stored_type(values)
         if pa.types.is_null(kind) or name in self._left_out:
             return
-        ends = pc.min_max(cast_exact(values, kind)) if _is_reported(kind) else None
-        found = [*self._ends.pop(name, []), *(end for end in (ends or {}).values() if end.is_valid)]
-        if ends is None or len({_comparable(end.type) for end in found}) > 1:
+        ends = self._ends.pop(name, [])
+        if not _is_reported(kind):
             self._left_out.add(name)
-        elif found:
-            self._ends[name] = [pick(found, key=lambda end: end.as_py()) for pick in (min, max)]
+            return
+        ends += [end for end in pc.min_max(cast_exact(values, kind)).values() if end.is_valid]
+        if len({_comparable(end.type) for end in ends}) > 1:
+            self._left_out.add(name)
+        elif ends:
+            self._ends[name] = [pick(ends, key=lambda end: end.as_py()) for pick in (min, max)]
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from nl2sql_assets.databases.column_type import NUMBERS, ColumnType, Refusal, misfit, stored_type
+from nl2sql_assets.databases.column_type import NUMBERS, ColumnType, Unwritable, misfit, stored_type
 from nl2sql_assets.databases.fitting import fit
 from nl2sql_assets.databases.writer import Layout, TableName, TableWriter, Upsert
 from nl2sql_assets.project.sink_spec import Sink
-from nl2sql_assets.sinks.rows import Columns, check_key, clear_of, last_of_each_key
+from nl2sql_assets.sinks.rows import Columns, check_key, last_of_each_key, names_beside_stamps
 
 _TENANT = "tenant_id"
-# As one of an index of this many columns, a stamp gets the 128 characters that an id may have.
+# MySQL divides an index's length among its columns. Counting this many gives a stamp the 128 characters of an id.
 _STAMP_KEY_COLUMNS = 6
 
 
@@ -60,7 +60,7 @@ class SinkTable:
         elif not all(name in columns and stored_type(columns[name]) != pa.null() for name in key):
             # Nothing says yet what type the key has.
             return
-        renamed = clear_of(stamps, list(columns), writer.fold)
+        renamed = names_beside_stamps(stamps, list(columns), writer.fold)
         columns = {renamed[name]: values for name, values in columns.items()}
         columns |= {name: pa.repeat(value, rows) for name, value in stamps.items()}
         key = [renamed[name] for name in key]
@@ -94,21 +94,21 @@ class SinkTable:
     def _check_names(self, writer: TableWriter, names: Sequence[str]) -> None:
         for name in (*filter(None, [self.name.schema]), self.name.name, *names):
             if not writer.holds_name(name):
-                raise Refusal(
+                raise Unwritable(
                     f"the database cannot hold the name {name!r:.100}: "
                     "it is empty, too long or has a sign that names cannot have. Rename it."
                 )
         by_folded: dict[str, str] = {}
         for name in names:
             if (other := by_folded.setdefault(writer.fold(name), name)) != name:
-                raise Refusal(
+                raise Unwritable(
                     f"the columns {other!r:.100} and {name!r:.100} are one name to this database. Rename one."
                 )
 
     def _plan(self, writer: TableWriter, sink: Sink, columns: Columns, key: Sequence[str]) -> _Change:
         existing = self._layout.columns
         if not existing and not sink.stamp:
-            raise Refusal("it does not exist, and stamp: false serves only an existing table. Create it.")
+            raise Unwritable("it does not exist, and stamp: false serves only an existing table. Create it.")
         known = {writer.fold(name): name for name in existing}
         change = _Change(key=[known.get(writer.fold(name), name) for name in key])
         change.needs_index = bool(key) and frozenset(change.key) not in self._layout.unique_keys

@@ -3,11 +3,12 @@
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
 
-from nl2sql_assets.databases.column_type import Refusal
+from nl2sql_assets.databases.column_type import Unwritable
 from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.databases.mysql.writer import MySqlWriter
 from nl2sql_assets.databases.postgres.writer import PostgresWriter
@@ -60,7 +61,10 @@ class TableSinks:
         events: EventLog,
         types: Mapping[str, str],
     ) -> None:
-        self._sinks, self._datasource_for, self._events, self._types = sinks, datasource_for, events, types
+        self._sinks = sinks
+        self._datasource_for = datasource_for
+        self._events = events
+        self._types = types
         self._node_id = node_id
         self._stamps = {"tenant_id": tenant_id, "request_id": request_id, "node_id": node_id}
         self._destinations: dict[tuple[str, TableName], _Destination] = {}
@@ -84,16 +88,16 @@ class TableSinks:
         """Commit one page or batch."""
         destination = self._destination(sink)
 
-        def work(writer: TableWriter) -> None:
+        def work(columns_added: list[str], writer: TableWriter) -> None:
             columns = typed_columns(batch, self._types)
-            destination.table.write(writer, sink, columns, batch.num_rows, outcome["columns_added"])
+            destination.table.write(writer, sink, columns, batch.num_rows, columns_added)
             for name in sink.key:
                 if name in columns:
                     destination.key_range.add(name, columns[name])
 
         with sink_events(self._events, self._node_id, destination.described() | {"case_index": case_index}) as outcome:
             self._clear(sink, destination)
-            self._attempt(destination, work, case_index)
+            self._attempt(destination, partial(work, outcome["columns_added"]), case_index)
             outcome["rows_affected"] = batch.num_rows
         destination.row_count += batch.num_rows
 
@@ -160,8 +164,8 @@ def _past_deadlocks(writer: TableWriter, work: Callable[[TableWriter], None], pl
         try:
             writer.open()
             return work(writer)
-        except Refusal as refusal:
-            raise SinkError(f"{place}: {refusal}") from None
+        except Unwritable as reason:
+            raise SinkError(f"{place}: {reason}") from None
         except UnicodeEncodeError as error:
             raise SinkError(
                 f"{place}: a name or value has a character that {error.encoding} lacks. "

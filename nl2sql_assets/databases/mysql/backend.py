@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pymysql
 import sqlalchemy as sa
-from pymysql.constants import ER
+from pymysql.constants import CR, ER
 from sqlalchemy.util import coerce_kw_type
 
 from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
@@ -39,6 +39,16 @@ def open_connection(url: sa.URL) -> pymysql.Connection:
         if error.args[0] != ER.ACCESS_DENIED_ERROR or not differs_in_latin_1:
             raise
     return _connect(url, "latin-1")
+
+
+def exact_collation(connection: pymysql.Connection) -> str:
+    """One that tells 'a' from 'A' and 'a ', which the defaults take for one."""
+    return "utf8mb4_nopad_bin" if "MariaDB" in connection.get_server_info() else "utf8mb4_0900_bin"
+
+
+def is_from_client(error: pymysql.Error) -> bool:
+    """Such as a lost connection. Any other error is the server's answer to a statement."""
+    return bool(CR.CR_ERROR_FIRST <= error.args[0] <= CR.CR_ERROR_LAST)
 
 
 def _connect(url: sa.URL, password_encoding: str) -> pymysql.Connection:

@@ -8,13 +8,14 @@ from datetime import datetime
 import pyarrow as pa
 import pymysql
 from pymysql.charset import charset_by_id
-from pymysql.constants import CR, FIELD_TYPE
+from pymysql.constants import FIELD_TYPE
 from pymysql.protocol import FieldDescriptorPacket
 
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.meeting import meet
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.columns.spelling import json_text
+from nl2sql_assets.databases.mysql.backend import exact_collation, is_from_client
 from nl2sql_assets.databases.mysql.types import known_type, origin
 from nl2sql_assets.databases.mysql.zones import SessionZone
 from nl2sql_assets.databases.reader import Query
@@ -40,8 +41,6 @@ class KeyLists:
         self._driver = driver
         self._zone = zone
         self._describe = describe
-        is_mariadb = "MariaDB" in driver.get_server_info()
-        self._exact_collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
 
     def written(self) -> dict[Placeholder, str]:
         written = {}
@@ -95,7 +94,7 @@ class KeyLists:
         if charset != "utf8mb4" and is_same_in_bytes:
             literals[0] = f"_binary {literals[0]} COLLATE `binary`"
         else:
-            literals[0] += f" COLLATE {self._exact_collation}"
+            literals[0] += f" COLLATE {exact_collation(self._driver)}"
         return literals
 
     def _operand(self, placeholder: Placeholder) -> tuple[str | None, pa.Field]:
@@ -104,7 +103,7 @@ class KeyLists:
             try:
                 return probe, _column(self._describe(probe)[0])
             except pymysql.DatabaseError as error:
-                if CR.CR_ERROR_FIRST <= error.args[0] <= CR.CR_ERROR_LAST:
+                if is_from_client(error):
                     raise
         return None, pa.field("operand", pa.null())
 

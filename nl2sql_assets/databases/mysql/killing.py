@@ -11,9 +11,8 @@ from contextlib import suppress
 
 import pymysql
 import sqlalchemy as sa
-from pymysql.constants import CR
 
-from nl2sql_assets.databases.mysql.backend import open_connection
+from nl2sql_assets.databases.mysql.backend import is_from_client, open_connection
 
 _TRIES = 12
 
@@ -29,7 +28,7 @@ class SessionKiller:
             session.query(f"DO GET_LOCK('{self._lock_name}', 0)")
         except pymysql.DatabaseError as error:
             # Some clusters have no such locks. There, hanging up has to do.
-            if CR.CR_ERROR_FIRST <= error.args[0] <= CR.CR_ERROR_LAST:
+            if is_from_client(error):
                 raise
             self._has_tried = True
 
@@ -38,7 +37,9 @@ class SessionKiller:
             if not self._has_tried:
                 self._has_tried = True
                 with suppress(pymysql.Error):
-                    any(self._kill_if_ours() for _ in range(_TRIES))
+                    for _ in range(_TRIES):
+                        if self._kill_if_ours():
+                            break
             # Wakes the reading thread, also where the server is out of reach.
             if own_socket := self._session._sock:
                 socket.socket.shutdown(own_socket, socket.SHUT_RDWR)

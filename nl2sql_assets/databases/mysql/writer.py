@@ -13,22 +13,12 @@ import sqlalchemy as sa
 from pymysql.constants import ER
 from sqlalchemy.dialects import mysql
 
-from nl2sql_assets.databases.column_type import ColumnType, Refusal, family_of
+from nl2sql_assets.databases.column_type import ColumnType, Unwritable, family_of
 from nl2sql_assets.databases.fitting import scale_needed
-from nl2sql_assets.databases.mysql.backend import open_connection
+from nl2sql_assets.databases.mysql.backend import exact_collation, open_connection
 from nl2sql_assets.databases.mysql.declarations import column_type, is_exact
 from nl2sql_assets.databases.mysql.killing import SessionKiller
-from nl2sql_assets.databases.writer import (
-    VALUE,
-    Expression,
-    Failure,
-    Layout,
-    TableName,
-    TableWriter,
-    Upsert,
-    digest,
-    spoken,
-)
+from nl2sql_assets.databases.writer import VALUE, Failure, Layout, TableName, TableWriter, Upsert, digest, spoken
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
 _MAX_NAME = 64
@@ -85,9 +75,7 @@ class MySqlWriter(TableWriter):
             "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', "
             f"sql_quote_show_create = 1, lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}"
         )
-        # The default collations would take the keys 'a', 'A' and 'a ' for one.
-        exact = "utf8mb4_nopad_bin" if "MariaDB" in self.connection.get_server_info() else "utf8mb4_0900_bin"
-        self._exact_text = f"CHARACTER SET utf8mb4 COLLATE {exact}"
+        self._exact_text = f"CHARACTER SET utf8mb4 COLLATE {exact_collation(self.connection)}"
 
     def fold(self, name: str) -> str:
         return name.lower()
@@ -165,14 +153,14 @@ class MySqlWriter(TableWriter):
     def changing(self, table: TableName) -> Iterator[None]:
         lock = f"nl2sql_{digest(table.name.lower()):x}"
         if self.run(f"SELECT GET_LOCK('{lock}', {math.ceil(self.lock_seconds)})") != [(1,)]:
-            raise Refusal("another run is still changing the table. Resume the request when it has finished.")
+            raise Unwritable("another run is still changing the table. Resume the request when it has finished.")
         try:
             yield
         finally:
             with suppress(pymysql.Error):
                 self.cursor.execute(f"DO RELEASE_LOCK('{lock}')")
 
-    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:
+    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> sa.ColumnElement[str] | sa.ColumnElement[bytes]:
         if column.name not in layout.loose:
             return column
         return _as_bytes(sa.cast(column, mysql.CHAR(charset="utf8mb4")))

@@ -75,4 +75,5 @@ def _zone_named(name: str) -> SessionZone:
     # A zone that keeps one offset needs no zone tables on the server.
     minutes_east = (offsets.pop() or timedelta()) // timedelta(minutes=1)
     sign = "-" if minutes_east < 0 else "+"
-    return SessionZone("{}{:02}:{:02}".format(sign, *divmod(abs(minutes_east), 60)), rules)
+    whole_hours, rest = divmod(abs(minutes_east), 60)
+    return SessionZone(f"{sign}{whole_hours:02}:{rest:02}", rules)

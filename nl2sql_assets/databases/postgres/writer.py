@@ -17,23 +17,13 @@ from psycopg2 import errorcodes
 from sqlalchemy.dialects import postgresql
 
 from nl2sql_assets.columns.spelling import as_text
-from nl2sql_assets.databases.column_type import ColumnType, Refusal, family_of, misfit
-from nl2sql_assets.databases.postgres import catalog
+from nl2sql_assets.databases.column_type import ColumnType, Unwritable, family_of, misfit
+from nl2sql_assets.databases.postgres import layout_queries
 from nl2sql_assets.databases.postgres.backend import open_connection
 from nl2sql_assets.databases.postgres.cancelling import canceller
 from nl2sql_assets.databases.postgres.declarations import MAX_NAME_BYTES, column_type, unrounded
 from nl2sql_assets.databases.postgres.session import choose_encoding, own_settings
-from nl2sql_assets.databases.writer import (
-    VALUE,
-    Expression,
-    Failure,
-    Layout,
-    TableName,
-    TableWriter,
-    Upsert,
-    digest,
-    spoken,
-)
+from nl2sql_assets.databases.writer import VALUE, Failure, Layout, TableName, TableWriter, Upsert, digest, spoken
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
 _NEW = {"integer": "bigint", "decimal": "numeric", "float": "double precision", "bytes": "bytea", "bool": "boolean"}
@@ -71,11 +61,11 @@ class PostgresWriter(TableWriter):
     def layout(self, table: TableName) -> Layout:
         quoted = [self.quote(table)]
         with self.transaction():
-            described = self.run(catalog.COLUMNS, quoted)
+            described = self.run(layout_queries.COLUMNS, quoted)
             if not described:
                 return Layout()
-            indexes = self.run(catalog.UNIQUE_KEYS, quoted)
-            ((row_security, needs_identity),) = self.run(catalog.TRAITS, quoted)
+            indexes = self.run(layout_queries.UNIQUE_KEYS, quoted)
+            ((row_security, needs_identity),) = self.run(layout_queries.TRAITS, quoted)
         layout = Layout(row_security=row_security, needs_identity=needs_identity)
         for name, declaration, comparison in described:
             layout.columns[name] = column_type(declaration)
@@ -113,7 +103,7 @@ class PostgresWriter(TableWriter):
             self.run(f"SELECT pg_advisory_xact_lock({digest(table.name)})")
             yield
 
-    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:
+    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> sa.ColumnElement[str]:
         return _as_bytes(column) if column.name in layout.loose else column
 
     def delete(self, table: TableName, matching: Mapping[str, str], layout: Layout) -> None:
@@ -123,7 +113,9 @@ class PostgresWriter(TableWriter):
         target = table.with_columns(matching)
         conditions, values = self.rows_with(target, matching, layout)
         if self.run(sa.select(sa.exists().where(*conditions)), values) == [(True,)]:
-            raise Refusal("row-level security keeps an earlier attempt's rows from being deleted. Add a DELETE policy.")
+            raise Unwritable(
+                "row-level security keeps an earlier attempt's rows from being deleted. Add a DELETE policy."
+            )
 
     def append(self, table: TableName, rows: pa.RecordBatch, layout: Layout) -> None:
         self._check_rounding(rows, layout)

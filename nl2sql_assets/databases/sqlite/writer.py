@@ -4,7 +4,6 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
-from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -13,7 +12,7 @@ from sqlalchemy.dialects import sqlite
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.column_type import ColumnType, Family, family_of
 from nl2sql_assets.databases.sqlite.backend import open_connection
-from nl2sql_assets.databases.writer import VALUE, Expression, Failure, Layout, TableName, TableWriter, Upsert, spoken
+from nl2sql_assets.databases.writer import VALUE, Failure, Layout, TableName, TableWriter, Upsert, spoken
 
 _NEW = {"decimal": "NUMERIC", "float": "REAL", "bytes": "BLOB", "bool": "BOOLEAN"}
 # The first of these words that a declaration contains decides, in SQLite's own order.
@@ -83,7 +82,7 @@ class SqliteWriter(TableWriter):
     def changing(self, table: TableName) -> AbstractContextManager[None]:
         return self.transaction()
 
-    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> Expression:
+    def exactly(self, column: sa.ColumnClause[str], layout: Layout) -> sa.ColumnElement[str]:
         # Always, as no pragma tells the collation of a column that has no index.
         return column.collate("BINARY")
 
@@ -151,10 +150,12 @@ def _bindable_rows(rows: pa.RecordBatch, layout: Layout) -> list[tuple[object, .
     return list(zip(*columns, strict=True))
 
 
-def _bindable(values: pa.Array, column: ColumnType) -> list[Any]:
+def _bindable(values: pa.Array, column: ColumnType) -> list[object]:
     if column.family == "int_or_float" and values.type == pa.string():
         return [text and _number(text) for text in values.to_pylist()]
-    return list((as_text(values) if pa.types.is_temporal(values.type) else values).to_pylist())
+    if pa.types.is_temporal(values.type):
+        values = as_text(values)
+    return list(values.to_pylist())
 
 
 def _number(text: str) -> int | float:
@@ -162,5 +163,7 @@ def _number(text: str) -> int | float:
 
 
 def _column_type(declaration: str) -> ColumnType:
-    family = next((family for word, family in _FAMILIES.items() if word in declaration.upper()), None)
-    return ColumnType(declaration, family or ("loose" if declaration else "any"), infinity=True)
+    for word, family in _FAMILIES.items():
+        if word in declaration.upper():
+            return ColumnType(declaration, family, infinity=True)
+    return ColumnType(declaration, "loose" if declaration else "any", infinity=True)
