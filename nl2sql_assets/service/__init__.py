@@ -1,1 +1,1 @@
-"""The results API and its viewer."""
+"""The HTTP API, the viewer and the MCP server."""

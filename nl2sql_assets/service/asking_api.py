@@ -2,14 +2,13 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from nl2sql_assets.engine.asking import CheckReport
-from nl2sql_assets.errors import ResultNotFound
 from nl2sql_assets.project.model import Model
 from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
-from nl2sql_assets.service.access import Caller, identify
+from nl2sql_assets.service.access import Caller, Identified
 from nl2sql_assets.service.calls import CancelCall, CheckCall, M, RunCall, StatusCall, parse_call, read_body, read_json
 from nl2sql_assets.service.gateway import Gateway, require_runs
 from nl2sql_assets.service.refusals import RefusalBody
@@ -37,17 +36,6 @@ def _body(model: type[Model]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
-def identify_asker(
-    request: Request,
-    tenant: Annotated[str | None, Query(description="The tenant, where no tenant has a token.")] = None,
-) -> Caller:
-    caller = identify(request, tenant)
-    if tenant not in (None, caller.tenant_id):
-        raise ResultNotFound
-    return caller
-
-
-Asker = Annotated[Caller, Depends(identify_asker)]
 router = APIRouter(prefix="/api/v1", tags=["asking"], responses=_refusals(400, 401, 404, 422, 429, 503))
 
 
@@ -57,7 +45,7 @@ router = APIRouter(prefix="/api/v1", tags=["asking"], responses=_refusals(400, 4
     response_description="The request has ended.",
     responses={202: {"model": Status, "description": "It is queued or running."}, **_refusals(403, 409, 413, 415)},
 )
-async def run_plan(caller: Asker, request: Request, response: Response) -> Status:
+async def run_plan(caller: Identified, request: Request, response: Response) -> Status:
     """Run a saved or an ad-hoc plan, and wait a while for its end."""
     status = await _gateway(request).run(caller, await _call(RunCall, caller, request))
     if not status.has_ended:
@@ -67,7 +55,7 @@ async def run_plan(caller: Asker, request: Request, response: Response) -> Statu
 
 @router.get("/query/{request_id}")
 async def get_status(
-    caller: Asker,
+    caller: Identified,
     request: Request,
     request_id: str,
     wait_seconds: Annotated[
@@ -83,7 +71,7 @@ async def get_status(
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}},
     responses=_refusals(403, 413, 415),
 )
-async def cancel_request(caller: Asker, request: Request, request_id: str) -> Status:
+async def cancel_request(caller: Identified, request: Request, request_id: str) -> Status:
     """Stop a request. One that has ended stays as it is. The body is ignored, but its type must be JSON."""
     require_runs(caller)
     await read_body(request)
@@ -91,13 +79,13 @@ async def cancel_request(caller: Asker, request: Request, request_id: str) -> St
 
 
 @router.post("/check", openapi_extra=_body(CheckCall), responses=_refusals(403, 413, 415))
-async def check_plan(caller: Asker, request: Request) -> CheckReport:
+async def check_plan(caller: Identified, request: Request) -> CheckReport:
     """Whether a plan would be taken, and its nodes' columns. No row is read."""
     return await _gateway(request).check(caller, await _call(CheckCall, caller, request))
 
 
 @router.get("/catalog", responses=_refusals(403))
-async def get_catalog(caller: Asker, request: Request) -> Catalog:
+async def get_catalog(caller: Identified, request: Request) -> Catalog:
     """The tables and saved plans that this tenant may use."""
     return await _gateway(request).catalog(caller)
 

@@ -29,7 +29,7 @@ class Chart(NamedTuple):
 
 
 def charts_of(columns: list[str], types: list[str], rows: list[list[Any]]) -> list[Chart]:
-    """None unless a date or a label tells each row from the others, as anything else would have to be summed."""
+    """Empty unless a date or a label tells each row from the others, as anything else would have to be summed."""
     if not 2 <= len(rows) <= MAX_CHART_ROWS:
         return []
     values = list(zip(*rows, strict=True))
@@ -49,7 +49,7 @@ def charts_of(columns: list[str], types: list[str], rows: list[list[Any]]) -> li
     return charts
 
 
-def _amounts(column: Sequence[Any]) -> list[Decimal | None] | None:
+def _amounts(column: Sequence[object]) -> list[Decimal | None] | None:
     """None if there is nothing to draw, or a value that no axis can show."""
     amounts = [None if value is None else Decimal(str(value)) for value in column]
     sizes = [abs(amount) for amount in amounts if amount is not None]
@@ -58,8 +58,8 @@ def _amounts(column: Sequence[Any]) -> list[Decimal | None] | None:
     return amounts
 
 
-def _bars(labels: Sequence[Any], amounts: list[Decimal | None]) -> Markup:
-    names = [shortened(" ".join("".join(cell(label)).split()), _LABEL_CHARACTERS) for label in labels]
+def _bars(labels: Sequence[object], amounts: list[Decimal | None]) -> Markup:
+    names = list(map(_short_label, labels))
     chart = leather.Chart()
     # By row number, as two labels may be the same once they are shortened.
     chart.add_bars([(amount, str(row)) for row, amount in enumerate(amounts)])
@@ -73,7 +73,8 @@ def _line(days: Sequence[str], amounts: list[Decimal | None]) -> Markup:
     # The library would round an axis of dates outwards, so the days are spread over a range that is round already.
     start, end = _DATE_AXIS
     seconds = list(map(_seconds, days))
-    first, span = min(seconds), max(seconds) - min(seconds) or 1
+    first = min(seconds)
+    span = (max(seconds) - first) or 1
     places = [start + (end - start) * (moment - first) / span for moment in seconds]
     ends = {start: min(days), end: max(days)}
     chart = leather.Chart()
@@ -94,7 +95,13 @@ def _range_from_zero(amounts: list[Decimal | None]) -> tuple[Decimal, Decimal]:
     return min(present), max(present)
 
 
-def _short_number(value: Any, *_: object) -> str:
+def _short_label(value: object) -> str:
+    shown = cell(value)
+    on_one_line = " ".join((shown.text + shown.note).split())
+    return shortened(on_one_line, _LABEL_CHARACTERS)
+
+
+def _short_number(value: Decimal | float, *_: object) -> str:
     number = float(value)
     for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if size <= abs(number) < 1e12:

@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.service.finding import refused_as_422
-from nl2sql_assets.service.places import places_for
+from nl2sql_assets.service.places import Places, places_for
 from nl2sql_assets.storage.artifacts.reader import Download
 
 log = logging.getLogger(__name__)
@@ -38,13 +38,12 @@ class DownloadResponse(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            self._places = places_for("downloads", AT_ONCE, AT_ONCE_PER_TENANT)
             await super().__call__(scope, receive, send)
         finally:
             await self._close()
 
     async def stream_response(self, send: Send) -> None:
-        async with self._places.taken(self._tenant_id):
+        async with _places().taken(self._tenant_id):
             try:
                 await self._stream(send)
             finally:
@@ -77,7 +76,7 @@ class DownloadResponse(StreamingResponse):
             with anyio.move_on_after(STALL_SECONDS_WHEN_BUSY):
                 await send(message)
                 return
-            if self._places.are_wanted(self._tenant_id) or anyio.current_time() >= give_up:
+            if _places().are_wanted(self._tenant_id) or anyio.current_time() >= give_up:
                 raise _Stalled
 
     async def _next_chunk(self) -> bytes | None:
@@ -86,3 +85,7 @@ class DownloadResponse(StreamingResponse):
     async def _close(self) -> None:
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self._chunks.close)
+
+
+def _places() -> Places:
+    return places_for("downloads", AT_ONCE, AT_ONCE_PER_TENANT)

@@ -1,7 +1,7 @@
 """How the viewer words values, sizes and times. Everything here is plain text; the templates escape it."""
 
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nl2sql_assets.columns.spelling import json_text
 
@@ -17,7 +17,7 @@ class Cell(NamedTuple):
     note: str = ""
 
 
-def cell(value: Any) -> Cell:
+def cell(value: object) -> Cell:
     if value is None:
         return Cell("", "NULL")
     if value == "":
@@ -28,7 +28,7 @@ def cell(value: Any) -> Cell:
     return Cell(text[:MAX_CELL_CHARACTERS].translate(_PICTURES), note)
 
 
-def in_words(value: Any) -> str:
+def in_words(value: object) -> str:
     """A parameter's value, with no JSON."""
     if isinstance(value, dict):
         return "; ".join(f"{name}: {in_words(item)}" for name, item in value.items())

@@ -51,6 +51,7 @@ class Gateway:
         self._queue = RequestQueue(new_worker, 0, has_one_tenant=has_one_tenant)
         self._threads: defaultdict[str, _Threads] = defaultdict(_Threads)
         self._all_checks = CapacityLimiter(_MOST_CHECKS)
+        # A changed config is a new project, whose plans are parsed anew.
         self._plans_of = lru_cache(maxsize=1)(Plans)
 
     @asynccontextmanager
@@ -86,9 +87,11 @@ class Gateway:
 
     async def cancel(self, caller: Caller, call: CancelCall) -> Status:
         require_runs(caller)
-        cancel = partial(self._asking(caller).cancel, caller.tenant_id, call.request_id, wait_seconds=0)
-        status = await self.read(caller, lambda: _worded(caller, cancel()))
-        return await self._follow(caller, status, CANCEL_SECONDS)
+
+        def cancel() -> Status:
+            return _worded(caller, self._asking(caller).cancel(caller.tenant_id, call.request_id, wait_seconds=0))
+
+        return await self._follow(caller, await self.read(caller, cancel), CANCEL_SECONDS)
 
     async def check(self, caller: Caller, call: CheckCall) -> CheckReport:
         require_runs(caller, call.plan)
@@ -132,8 +135,10 @@ class Gateway:
         return status
 
     async def _status_now(self, caller: Caller, request_id: str) -> Status:
-        status = partial(self._asking(caller).status, caller.tenant_id, request_id)
-        return await self.read(caller, lambda: _worded(caller, status()))
+        def status() -> Status:
+            return _worded(caller, self._asking(caller).status(caller.tenant_id, request_id))
+
+        return await self.read(caller, status)
 
     async def _ask_datasources(self, caller: Caller, work: Callable[[], T]) -> T:
         own = self._threads[caller.tenant_id].checking
@@ -183,6 +188,7 @@ def _refuse_a_long_line(threads: CapacityLimiter) -> None:
 
 
 def _worded(caller: Caller, status: Status) -> Status:
+    """With its errors as the tenant may read them."""
     if not status.errors:
         return status
     record = caller.workspace.requests.get(caller.tenant_id, status.request_id)

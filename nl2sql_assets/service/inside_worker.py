@@ -75,4 +75,5 @@ class _Runners:
         return self._runner
 
 
+# Kept from one call to the next, by project folder.
 _runners = cache(_Runners)

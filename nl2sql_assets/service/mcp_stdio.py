@@ -34,7 +34,7 @@ class _Session:
 
     async def serve(self) -> None:
         gateway = Gateway(self._project, has_one_tenant=True)
-        server = mcp_server(gateway, self._origin_of)
+        server = mcp_server(gateway, self._sender_of)
         # The SDK asks for a file, and only iterates over it.
         lines: Any = self._lines()
         async with gateway.running(), stdio_server(stdin=lines) as (incoming, outgoing):
@@ -52,7 +52,7 @@ class _Session:
                     self._calls[message["id"]] = line
             yield text
 
-    async def _origin_of(self, context: ServerRequestContext) -> tuple[Caller, bytes]:
+    async def _sender_of(self, context: ServerRequestContext) -> tuple[Caller, bytes]:
         message = self._calls.pop(context.request_id, None)
         if message is None:
             raise Refusal(422, "invalid_call", "Two calls have the same id. Give each its own.")

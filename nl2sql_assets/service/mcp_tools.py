@@ -20,8 +20,8 @@ from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.refusals import Refusal
 from nl2sql_assets.storage.artifacts.models import Page
 
-# Who made a call, and its message as it was sent. The SDK's own reading of it rounds numbers.
-Origin = Callable[[ServerRequestContext], Awaitable[tuple[Caller, bytes]]]
+# Gives who made a call, and its message as it was sent. The SDK's own reading of it rounds numbers.
+SenderOf = Callable[[ServerRequestContext], Awaitable[tuple[Caller, bytes]]]
 
 _INSTRUCTIONS = """\
 Answers questions from one tenant's databases. Call `catalog` first, write a plan, try it with `check`, then `run` it.
@@ -111,13 +111,13 @@ _TOOLS = {
 }
 
 
-def mcp_server(gateway: Gateway, origin_of: Origin) -> Server:
+def mcp_server(gateway: Gateway, sender_of: SenderOf) -> Server:
     async def list_tools(_context: ServerRequestContext, _params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(name, tool) for name, tool in _TOOLS.items()])
 
     async def call_tool(context: ServerRequestContext, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            caller, message = await origin_of(context)
+            caller, message = await sender_of(context)
             tool = _tool(params.name)
             call = await gateway.read(caller, lambda: calls.parse_call(tool.arguments, _arguments(message)))
             return _result(await tool.call(gateway, caller, call), is_error=False)

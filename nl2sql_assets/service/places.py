@@ -30,4 +30,6 @@ _by_purpose: RunVar[dict[str, Places]] = RunVar("places")
 def places_for(purpose: str, in_all: int, per_tenant: int) -> Places:
     known = _by_purpose.get({})
     _by_purpose.set(known)
-    return known.setdefault(purpose, Places(in_all, per_tenant))
+    if purpose not in known:
+        known[purpose] = Places(in_all, per_tenant)
+    return known[purpose]

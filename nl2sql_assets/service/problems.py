@@ -1,7 +1,6 @@
 """Refusals and failures: JSON on the API's routes, a page on the viewer's."""
 
 import logging
-from contextlib import suppress
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -32,20 +31,17 @@ def _refuse(_: Request, refusal: Exception) -> Response:
 
 
 def _answer(request: Request, error: Exception) -> Response:
-    is_unknown = isinstance(error, ResultNotFound) or (isinstance(error, HTTPException) and error.status_code == 404)
+    # An id with a slash matches no route. It must be answered like any other id: 401 first, then the same 404.
+    if isinstance(error, HTTPException) and error.status_code == 404:
+        error = ResultNotFound()
     caller = None
-    if is_unknown:
-        # An id with a slash matches no route. It must be answered like any other id: 401 first, then the same 404.
+    if not isinstance(error, Unauthorized):
         try:
-            caller, error = identify(request, request.query_params.get("tenant")), ResultNotFound()
-        except TenantNotNamed:
-            error = ResultNotFound()
-        except _EXPECTED as refusal:
-            error = refusal
-    elif not isinstance(error, Unauthorized):
-        # So that a page's links still lead to the tenant's requests.
-        with suppress(*_EXPECTED):
+            # Also so that a page's links still lead to the tenant's requests.
             caller = identify(request, request.query_params.get("tenant"))
+        except _EXPECTED as refusal:
+            if isinstance(error, ResultNotFound) and not isinstance(refusal, TenantNotNamed):
+                error = refusal
     response = _response(request, error, caller)
     if isinstance(error, Unauthorized):
         response.headers.append("WWW-Authenticate", 'Basic realm="nl2sql-assets", charset="UTF-8"')

@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Iterable
 from functools import partial
 from importlib.resources import files
-from typing import Any
 from urllib.parse import urlencode
 
 import jinja2
@@ -51,7 +50,7 @@ def link_to(request: Request, caller: Caller | None, path: str = "", query: Iter
     return _root(request) + path + (f"?{urlencode(pairs, safe=':')}" if pairs else "")
 
 
-def render(request: Request, template: str, caller: Caller | None, status: int = 200, **values: Any) -> HTMLResponse:
+def render(request: Request, template: str, caller: Caller | None, status: int = 200, **values: object) -> HTMLResponse:
     link = partial(link_to, request, caller)
     page = _templates.get_template(template).render(
         style=_STYLE, root=_root(request), link=link, caller=caller, **values

@@ -18,7 +18,7 @@ OPERATOR_WORDS = {
     "null": "is NULL",
     "notnull": "is not NULL",
 }
-Query = list[tuple[str, str | int]]
+QueryPairs = list[tuple[str, str | int]]
 
 
 class ShownFilter(NamedTuple):
@@ -56,16 +56,16 @@ class TableView:
         return bool(self.search or self.filters)
 
     @property
-    def rows_query(self) -> Query:
+    def rows_query(self) -> QueryPairs:
         """What says which rows, and in what order. A download takes this."""
-        query: Query = [("search", self.search)] if self.search else []
+        query: QueryPairs = [("search", self.search)] if self.search else []
         query += [(FILTER_PREFIX + each.column, each.condition) for each in self.filters]
         if self.sort is not None:
             query += [("sort", self.sort), ("order", self.order)]
         return query
 
     @property
-    def query(self) -> Query:
+    def query(self) -> QueryPairs:
         query = self.rows_query
         if self.offset:
             query.append(("offset", self.offset))

@@ -114,8 +114,9 @@ async def result_page(
     try:
         found = await find_page(caller, request_id, result_id, offset, limit, wanted)
     except BadSelection as refusal:
-        return await anyio.to_thread.run_sync(show, None, None, str(refusal))
-    return await anyio.to_thread.run_sync(show, found, await _all_if_few(caller, found, wanted), None)
+        return await anyio.to_thread.run_sync(partial(show, refusal=str(refusal)))
+    charted = await _all_if_few(caller, found, wanted)
+    return await anyio.to_thread.run_sync(partial(show, page=found, charted=charted))
 
 
 @router.get("/switch")
@@ -174,9 +175,10 @@ def _result_response(
     manifest: Manifest,
     result: ResultSummary,
     view: TableView,
-    page: Page | None,
-    whole: Page | None,
-    refusal: str | None,
+    *,
+    page: Page | None = None,
+    charted: Page | None = None,
+    refusal: str | None = None,
 ) -> Response:
     upstream = upstream_of(result.node_id, manifest, inputs_of(caller, manifest))
     types = result.types or [""] * len(result.columns)
@@ -193,7 +195,7 @@ def _result_response(
         pager=Pager.of(page) if page else None,
         refusal=refusal,
         operators=OPERATOR_WORDS,
-        charts=charts_of(whole.columns, types, whole.rows) if whole else [],
+        charts=charts_of(charted.columns, types, charted.rows) if charted else [],
         cuts=truncation_notices(manifest, upstream),
         warnings=warning_notices(manifest, upstream),
         expires_at=expiry(caller.workspace, caller.tenant_id, manifest.created_at),

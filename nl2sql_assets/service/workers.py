@@ -9,7 +9,7 @@ from pathlib import Path
 from nl2sql_assets.errors import LimitExceeded, Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.streaming.processes import Worker, WorkerFailed
-from nl2sql_assets.streaming.stopping import Stop, sleep, stoppable
+from nl2sql_assets.streaming.stopping import Stop, raise_if_stopped, sleep, stoppable
 
 log = logging.getLogger(__name__)
 _INSIDE = "nl2sql_assets.service.inside_worker"
@@ -32,7 +32,7 @@ class ProcessWorker:
             return
         self.close()
         with suppress(Stopped), stoppable(self._shutdown):
-            sleep(0)
+            raise_if_stopped()
             self._start()
 
     def run(self, request: Request) -> None:
