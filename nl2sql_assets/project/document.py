@@ -198,11 +198,11 @@ class _Builder:
             if node.tag == "!decimal":
                 return Decimal(node.value)
             value = self.yaml.constructor.construct_object(node)
+            if isinstance(value, float) and node.value[-1].isdigit():
+                return exact_number(node.value)
         except (YAMLError, ValueError, ArithmeticError, KeyError):
             kind = "date" if node.tag == f"{_TAG}timestamp" else "value"
             raise self.document.error(path, f"not a valid {kind}. Correct it, or quote it as text.") from None
-        if isinstance(value, float) and node.value[-1].isdigit():
-            return exact_number(node.value)
         if not isinstance(value, int | float | date | None):
             raise self.document.error(path, "this YAML tag is not supported. Remove it.")
         return value

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from nl2sql_assets.errors import RequestRefused, ResultNotFound
@@ -9,6 +10,7 @@ from nl2sql_assets.project.config import Limits
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import RESERVED, decode_parameters
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.storage.retention.scratch import scratch_folders_of
 from nl2sql_assets.storage.state.requests import RequestRecord, RunKey
 from nl2sql_assets.storage.workspace import Workspace
 
@@ -64,6 +66,10 @@ class Request:
             reason = "was taken over by another run, or erased. See 'nl2sql-assets results list'"
             raise refusal(self.tenant_id, self.request_id, reason)
         refuse_if_published(self.workspace, self.tenant_id, self.request_id)
+
+    def scratch_folders(self) -> list[Path]:
+        """Those on this machine."""
+        return list(scratch_folders_of(self.workspace.scratch, self.tenant_id, self.request_id))
 
     def is_published(self) -> bool:
         return self.workspace.is_published(self.tenant_id, self.request_id)

@@ -140,8 +140,7 @@ class Supervisor:
         # In this order, so that a file that moves to the store meanwhile is not counted twice.
         finished = self._requests.artifacts_of(request.tenant_id, request.request_id).values()
         written = sum(record.reference["artifact"]["bytes"] for record in finished)
-        owner = f"{request.tenant_id}.{request.request_id}."[:240]
-        return written + sum(map(_size, request.workspace.scratch.glob(f"{owner}*")))
+        return written + sum(map(_size, request.scratch_folders()))
 
     def _check_for_stop(self) -> None:
         record = self._requests.of_run(self.request.key)

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from nl2sql_assets.engine.runner import Runner
 from nl2sql_assets.errors import Nl2sqlError
@@ -39,7 +39,9 @@ def _purge(project: LiveProject) -> None:
         # The edit that does not load may be the one that keeps results for longer.
         if project.is_stale:
             log.error("Purge was skipped, because nl2sql.yaml does not load. Run 'nl2sql-assets check'.")
-        elif files := Runner(workspace).storage.purge():
-            log.info("Purged %d files.", files)
+            return
+        with closing(Runner(workspace)) as runner:
+            if files := runner.storage.purge():
+                log.info("Purged %d files.", files)
     except Exception as error:
         log.error("Purge failed, and runs again in a day. %s", error, exc_info=not isinstance(error, Nl2sqlError))

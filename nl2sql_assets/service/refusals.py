@@ -23,10 +23,12 @@ _GENERIC_WORDS = {
     "Ask again when older results have expired, or have the operator raise the quota.",
     Nl2sqlError.code: f"The service failed, or is not set up for this. The plan is not at fault. {_IN_THE_LOG}",
 }
-# These come with the code of a plan's own mistakes, but are about how the operator has set a datasource up.
+# These come with the code of a plan's own mistakes, but are about how the operator has set things up.
 _ABOUT_THE_SETUP = re.compile(
     r"nl2sql\.yaml(, line \d+)?: |The (URL|file) of |the URL of datasource |No driver for |refused a setting: "
     r"|The setting |the entry '.*' in the datasource's tables "
+    # These would name other tenants.
+    r"|There is no tenant |^plans/\S+, line \d+: (tenants|\S+\.sink)\."
 )
 _STATUSES = {
     errors.ConfigError.code: 422,

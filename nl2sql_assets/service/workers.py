@@ -68,7 +68,7 @@ class ProcessWorker:
         self._dead_runs.append(request.run_id)
         if isinstance(cause, WorkerFailed):
             cause = Stopped("The process that ran this request died. Ask again under a new id, with less data.")
-        for folder in request.workspace.scratch.glob(f"{request.tenant_id}.{request.request_id}.*"):
+        for folder in request.scratch_folders():
             shutil.rmtree(folder, ignore_errors=True)
         # This also stops the steps that other processes run for it.
         request.workspace.requests.ask_to_stop(request.key, cause.detail())

@@ -9,6 +9,7 @@ from tests.support.servers import free_port
 
 FIELDS = ["request_id", "tenant_id", "plan", "state", "created_at", "finished_at", "nodes", "errors", "warnings"]
 POSTS = ["query", "check", "query/nothing/cancel"]
+UNSTAMPED = {"table": "copy", "mode": "upsert", "key": "id", "stamp": False}
 
 
 def test_each_tenant_gets_its_own_rows(service):
@@ -211,6 +212,25 @@ def test_the_operators_faults_go_to_the_log_and_not_to_the_tenant(service, url, 
     assert catalog.json()["datasources"]["shop"]["error"]
     assert not any(secret in answer.text for answer in (*answers, catalog))
     assert secret in service.server.log()
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        {**ORDERS, "tenants": ["acme", "globx"]},
+        {**ORDERS, "combine": {"all": {"union": ["rows"], "sink": {**UNSTAMPED, "datasource": "warehouse"}}}},
+    ],
+    ids=["misspelt tenant", "shared sink"],
+)
+def test_a_faulty_saved_plan_names_no_other_tenant(service, shop, plan):
+    service.configure(datasources={"warehouse": {"url": shop.url, "writable": True}})
+    file = service.folder / "plans" / "faulty.json"
+    file.write_text(json.dumps(plan))
+    answers = [service.acme.post(route, {"plan": "faulty"}) for route in ("query", "check")]
+    file.unlink()
+    assert not any("globex" in answer.text for answer in answers)
+    assert [codes(answer.json()) for answer in answers] == [["internal_error"]] * 2
+    assert "globex" in service.server.log().splitlines()[-1]
 
 
 def test_only_its_own_requests_tell_a_tenant_what_the_database_said(service):

@@ -47,6 +47,7 @@ def project_of(folder, text):
         (QUERY + "combine:\n  c: {union: [a], sink: {datasource: w, table: t}}\n  d: {union: [c]}", "terminal node"),
         (QUERY + "parameters: {tenant_id: x}", "reserved"),
         (QUERY + "parameters: {d: 2025-02-30}", "line 3: parameters.d: not a valid date"),
+        (QUERY + "parameters: {x: 1e99999999999999999999}", "line 3: parameters.x: not a valid value"),
         (QUERY + "parameters: {x: '${env:HOME}'}", "works only in nl2sql.yaml"),
         (QUERY + "parameters: {x: !!python/name:os.system ''}", "not a valid value"),
         (QUERY + "schedule: every day", "not a cron schedule"),

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
 from nl2sql_assets.storage.retention import claims
+from nl2sql_assets.storage.retention.scratch import scratch_folders_of
 from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.state import leases, tables
 from nl2sql_assets.storage.state.requests import claim_name
@@ -255,6 +256,13 @@ def test_scratch_files_age_out_unless_a_run_may_own_them(local):
         local.leases.release(name, "run")
     assert Storage(local).purge() == 3
     assert [path.name for path in local.scratch.iterdir()] == ["acme.r2.x"]
+
+
+@pytest.mark.parametrize("ids", [("acme", "r1"), ("t" * 128, "r" * 128)], ids=["short", "longest"])
+def test_a_requests_scratch_folders_are_found_by_its_ids(local, ids):
+    files = local.artifacts.files
+    with files.scratch_folder(*ids) as own, files.scratch_folder("acme", "r10"):
+        assert list(scratch_folders_of(local.scratch, *ids)) == [own]
 
 
 def test_abandoned_temporary_files_age_out(local):

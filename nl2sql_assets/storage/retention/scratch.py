@@ -1,6 +1,7 @@
 """What runs leave in the scratch folder when they are killed."""
 
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,7 +28,7 @@ class ScratchEntry:
         name = self.path.name.lower()
         if name.count(".") < 2 and len(name) < _OWNER_CHARACTERS:
             return bool(running)
-        return any(name.startswith(f"{tenant}.{request}.".lower()[:_OWNER_CHARACTERS]) for tenant, request in running)
+        return any(name.startswith(_name_start(tenant, request).lower()) for tenant, request in running)
 
     def remove(self) -> None:
         with store_errors(f"remove {self.path}"), suppress(FileNotFoundError):
@@ -35,6 +36,10 @@ class ScratchEntry:
                 shutil.rmtree(self.path)
             else:
                 self.path.unlink()
+
+
+def scratch_folders_of(scratch: Path, tenant_id: str, request_id: str) -> Iterator[Path]:
+    return scratch.glob(f"{_name_start(tenant_id, request_id)}*")
 
 
 def scratch_entries(scratch: Path) -> list[ScratchEntry]:
@@ -47,6 +52,10 @@ def scratch_entries(scratch: Path) -> list[ScratchEntry]:
                 newest = max(file.lstat().st_mtime for file in files or [path])
                 entries.append(ScratchEntry(path, len(files), datetime.fromtimestamp(newest, UTC)))
     return entries
+
+
+def _name_start(tenant_id: str, request_id: str) -> str:
+    return f"{tenant_id}.{request_id}."[:_OWNER_CHARACTERS]
 
 
 def _is_folder(path: Path) -> bool:
