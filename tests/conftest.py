@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis
+from tests.support.store_fixtures import *  # noqa: F403
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
 for inherited in ("NL2SQL_PROJECT", "DAGSTER_HOME"):
@@ -110,4 +111,15 @@ def sqlite(tmp_path):
 @pytest.fixture(params=["postgres", "mysql", "sqlite"])
 def database(request):
     """An empty database of each kind in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["postgres", "mysql", "oracle_mysql", "sqlite"])
+def any_database(request):
+    """As `database`, and on MySQL itself too."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["mysql", "oracle_mysql"])
+def any_mysql(request):
     return request.getfixturevalue(request.param)

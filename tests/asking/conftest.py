@@ -6,7 +6,6 @@ import pytest
 from tests.support.asking import Asker, fill_shop, write_shop
 from tests.support.gate import Gate
 from tests.support.service import Client, ServeCommand
-from tests.support.store_fixtures import minio  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -70,7 +70,7 @@ main()
     command = [sys.executable, "-c", script, "mcp", "--tenant", "acme"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=150)
     assert (done.returncode, done.stdout) == (2, "")
-    assert "pip install 'nl2sql-assets[mcp]'" in done.stderr
+    assert "the extra 'mcp'" in done.stderr
 
 
 def test_the_manual_has_every_route_and_code_and_its_example_runs(folder, monkeypatch, capsys):

@@ -5,7 +5,6 @@ import redis
 from nl2sql_assets import Engine
 from tests.support.cluster import Workers
 from tests.support.projects import write_project
-from tests.support.store_fixtures import *  # noqa: F403
 
 CHAIN = {
     "sub_queries": {

@@ -2,7 +2,6 @@ import pytest
 
 from nl2sql_assets import Engine
 from tests.support.projects import write_project
-from tests.support.store_fixtures import *  # noqa: F403
 
 PLAN = {
     "parameters": {"least": 1},

@@ -55,15 +55,9 @@ class Writer:
         return str(raised.value)
 
 
-@pytest.fixture(params=["postgres", "mysql", "oracle_mysql", "sqlite"])
-def database(request):
-    """An empty database of each kind in turn, on MySQL itself too."""
-    return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(params=["mysql", "oracle_mysql"])
-def any_mysql(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture
+def database(any_database):
+    return any_database
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
-"""Fixtures for tests that run on each kind of store. A conftest.py imports them."""
+"""Fixtures for tests that run on each kind of store. The top conftest.py imports them."""
 
-from functools import cache, partial
+from functools import partial
 
 import pytest
 
@@ -11,15 +11,9 @@ from tests.support.stores import FourMethodStore, open_workspace
 __all__ = ["any_project", "listable_project", "minio", "relayed_bucket", "workspace"]
 
 
-@cache
-def _one_server(started):
-    # Each conftest.py that imports a fixture gets its own copy of it.
-    return started(Minio())
-
-
-@pytest.fixture
+@pytest.fixture(scope="session")
 def minio(started):
-    return _one_server(started)
+    return started(Minio())
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support.files import Uploads
-from tests.support.store_fixtures import minio  # noqa: F401
 
 
 @pytest.fixture

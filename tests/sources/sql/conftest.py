@@ -9,14 +9,3 @@ from tests.support.extracting import extract
 def read(request, tmp_path):
     """Extracts a query, on each path in turn."""
     return partial(extract, tmp_path, fast_path=request.param)
-
-
-@pytest.fixture(params=["postgres", "mysql", "oracle_mysql", "sqlite"])
-def any_database(request):
-    """As `database`, and MySQL itself too."""
-    return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(params=["mysql", "oracle_mysql"])
-def any_mysql(request):
-    return request.getfixturevalue(request.param)

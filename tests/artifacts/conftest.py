@@ -1,1 +1,0 @@
-from tests.support.store_fixtures import *  # noqa: F403
