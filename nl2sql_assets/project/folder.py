@@ -100,6 +100,9 @@ class Project:
     def time_zone(self, tenant_id: str) -> str | None:
         return self.tenant(tenant_id).time_zone or self.config.time_zone
 
+    def store_type(self) -> str:
+        return str(self.environment.resolve(self.config.storage.results.type, ("storage", "results", "type")))
+
     def limits(self, tenant_id: str) -> Limits:
         own = self.tenant(tenant_id).limits.model_dump(exclude_unset=True)
         return self.config.limits.model_copy(update=own)
@@ -133,12 +136,11 @@ class Project:
         return read_plan(files[name][0], origins[0], name)
 
     def _s3_access(self) -> dict[str, str]:
-        at = ("storage", "results")
-        store = self.config.storage.results.model_dump(exclude_none=True)
-        if self.environment.resolve(store["type"], (*at, "type")) != "s3":
+        if self.store_type() != "s3":
             return {}
+        store = self.config.storage.results.model_dump(exclude_none=True)
         access = {key: str(store[key]) for key in ("endpoint_url", "region", "key", "secret") if key in store}
-        return dict(self.environment.resolve(access, at))
+        return dict(self.environment.resolve(access, ("storage", "results")))
 
     def _settings(self) -> dict[str, object]:
         """The file's data, with the references that every command needs filled in."""

@@ -29,7 +29,7 @@ def check_execution(workspace: Workspace) -> None:
         )
     if executor != "celery":
         return
-    if config.storage.results.type == "local":
+    if project.store_type() == "local":
         raise error(
             ("execution", "executor"),
             "Celery workers share no disk, so they cannot use the local store. Set storage.results to s3.",

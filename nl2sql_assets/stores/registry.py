@@ -72,7 +72,7 @@ def configured_age(project: Project, store: ResultStore) -> float | None:
 
 def store_class(project: Project) -> Any:
     at = (*_AT, "type")
-    name = project.environment.resolve(project.config.storage.results.type, at)
+    name = project.store_type()
     if name in _added:
         return _added[name]
     target = _BUILT_IN.get(name, name)
