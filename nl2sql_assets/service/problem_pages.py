@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from nl2sql_assets.project.ids import is_token
 from nl2sql_assets.service.access import Caller, OtherTenant, SignedOut, TenantNotNamed
 from nl2sql_assets.service.formatting import days
-from nl2sql_assets.service.rendering import render
+from nl2sql_assets.service.rendering import link_to, render
 from nl2sql_assets.storage.retention.settings import max_age_days
 
 _TITLES = {
@@ -15,24 +15,29 @@ _TITLES = {
     405: "This is a page to read",
     422: "That cannot be done",
     501: "This is not available here",
-    503: "The results cannot be read",
 }
 
 
 def problem_page(request: Request, error: Exception, caller: Caller | None, status: int, message: str) -> Response:
     """`message` is what the API would say."""
     path = request.scope["raw_path"].decode("latin-1").lstrip("/")
+    query = request.query_params.multi_items()
     if isinstance(error, TenantNotNamed):
-        rest = request.query_params.multi_items()
-        return render(request, "tenants.html", None, tenants=error.tenants, path=path, rest=rest)
+        return render(request, "tenants.html", None, tenants=error.tenants, path=path, rest=query)
     if isinstance(error, OtherTenant):
-        link = f"{path}?{urlencode(request.query_params.multi_items())}"
+        link = f"{path}?{urlencode(query)}"
         other = request.query_params["tenant"]
         return render(
             request, "other_tenant.html", error.caller, status, other=other if is_token(other) else "", to=link
         )
     title, message = _words(error, caller, status, message)
-    return render(request, "problem.html", caller, status, title=title, message=message, signs_in=status == 401)
+    sign_in_at = None
+    if isinstance(error, SignedOut):
+        sign_in_at = link_to(request, None)
+    elif status == 401:
+        # The page that was asked for, so that a link still opens after a prompt was dismissed.
+        sign_in_at = link_to(request, None, path, query)
+    return render(request, "problem.html", caller, status, title=title, message=message, sign_in_at=sign_in_at)
 
 
 def _words(error: Exception, caller: Caller | None, status: int, message: str) -> tuple[str, str]:
@@ -42,6 +47,8 @@ def _words(error: Exception, caller: Caller | None, status: int, message: str) -
         return "Sign in to see results", "Enter your token as the password. The user name can be anything."
     if status == 404:
         return "There is no such result", f"Check the link. {_how_long_results_are_kept(caller)}"
+    if status == 503:
+        return "The results cannot be read", "Try again later. If it goes on, tell the operator: the log has the cause."
     return _TITLES.get(status, "Something went wrong"), message
 
 

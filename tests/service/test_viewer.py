@@ -257,6 +257,14 @@ def test_signing_out_makes_the_browser_forget_the_token(browser, service):
         assert page.goto(service.url).status == 401
 
 
+def test_signing_in_leads_to_the_page_that_was_asked_for(service):
+    assert 'href="../../requests/r1/odd?tenant=acme">Sign in' in service.get("/requests/r1/odd?tenant=acme").text
+
+
+def test_the_page_of_routes_names_the_keys_of_a_body(service):
+    assert "<dt><code>parameters</code></dt>" in service.get("/docs").text
+
+
 def test_a_tenant_that_keeps_results_and_one_that_has_none(service):
     assert "never" in service.get("/requests/g1/odd", "twö").text
     assert "idle has no requests yet" in service.get("/", "six").text
