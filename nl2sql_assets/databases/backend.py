@@ -9,6 +9,8 @@ import sqlalchemy as sa
 
 if TYPE_CHECKING:
     from nl2sql_assets.databases.reader import Query, Reader
+    from nl2sql_assets.databases.writer import TableWriter
+    from nl2sql_assets.project.datasource import Datasource
 
 CONNECT_SECONDS = 10
 # By name, so that only the driver in use is imported.
@@ -19,6 +21,11 @@ _BY_SCHEME = {
     "mariadb": "mysql.backend:MySqlBackend",
     "sqlite": "sqlite.backend:SqliteBackend",
     "duckdb": "duckdb:DuckDbBackend",
+}
+WRITERS = {
+    "postgresql": "postgres.writer:PostgresWriter",
+    "mysql": "mysql.writer:MySqlWriter",
+    "sqlite": "sqlite.writer:SqliteWriter",
 }
 
 
@@ -53,6 +60,10 @@ def backend_for(scheme: str) -> Backend:
     if name := _BY_SCHEME.get(scheme.lower()):
         return resolve_name(f"nl2sql_assets.databases.{name}")()
     return Backend()
+
+
+def open_writer(kind: str, datasource: "Datasource") -> "TableWriter":
+    return resolve_name(f"nl2sql_assets.databases.{WRITERS[kind]}")(datasource)
 
 
 def url_option(url: sa.URL, name: str) -> str | None:

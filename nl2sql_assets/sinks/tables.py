@@ -8,11 +8,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from nl2sql_assets.databases.backend import WRITERS, open_writer
 from nl2sql_assets.databases.column_type import Unwritable
 from nl2sql_assets.databases.connections import datasource_url
-from nl2sql_assets.databases.mysql.writer import MySqlWriter
-from nl2sql_assets.databases.postgres.writer import PostgresWriter
-from nl2sql_assets.databases.sqlite.writer import SqliteWriter
 from nl2sql_assets.databases.writer import TableName, TableWriter
 from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SinkError
 from nl2sql_assets.project.datasource import Datasource
@@ -23,11 +21,6 @@ from nl2sql_assets.streaming.background import produced
 from nl2sql_assets.streaming.events import EventLog, sink_events
 from nl2sql_assets.streaming.stopping import raise_if_stopped, sleep
 
-_WRITERS: dict[str, Callable[[Datasource], TableWriter]] = {
-    "postgresql": PostgresWriter,
-    "mysql": MySqlWriter,
-    "sqlite": SqliteWriter,
-}
 _DEADLOCK_ATTEMPTS = 8
 _DEADLOCK_PAUSE_SECONDS = 0.02
 # How long a stopped step waits for its statement to end on the server.
@@ -137,7 +130,7 @@ class TableSinks:
         rule = "" if case_index is None else f" (rule case.{case_index})"
         place = f"The sink to table {str(destination.table.name)!r:.300} of datasource '{datasource.name}'{rule} failed"
         # The thread may outlive a stop, so the writer is its own to close until it has succeeded.
-        writer = self._writers.pop(datasource.name, None) or _WRITERS[destination.sink_type](datasource)
+        writer = self._writers.pop(datasource.name, None) or open_writer(destination.sink_type, datasource)
 
         def work_and_hand_back(put: Callable[[TableWriter], None]) -> None:
             try:
@@ -186,7 +179,7 @@ def _past_deadlocks(writer: TableWriter, work: Callable[[TableWriter], None], pl
 def sink_type(datasource: Datasource) -> str:
     """The kind of database, as events name it. Raises if sinks cannot write to it."""
     kind = datasource_url(datasource).get_backend_name() if datasource.settings.url else None
-    if kind is None or kind not in _WRITERS or not datasource.settings.writable:
+    if kind is None or kind not in WRITERS or not datasource.settings.writable:
         raise ConfigError(
             f"A sink cannot write to datasource '{datasource.name}'. "
             "Choose a PostgreSQL, MySQL, MariaDB or SQLite one that has writable: true."
