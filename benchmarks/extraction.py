@@ -24,14 +24,6 @@ from tests.support.servers import MariaDb, Postgres
 ALL, ONE = "SELECT * FROM lineitem", "SELECT * FROM lineitem LIMIT 1"
 OURS, GENERIC = "nl2sql-assets", "nl2sql-assets, generic path"
 ROUNDS = 5
-LARGE_ROWS = 10_000
-_CELL = "repeat(md5(concat(i)), CASE WHEN i > {small} THEN 3125 ELSE 1 END)"
-LARGE_CELLS = {
-    "PostgreSQL": f"SELECT i, {_CELL} AS cell FROM generate_series(1, {{rows}}) i",
-    "MariaDB": f"SELECT i, {_CELL} AS cell FROM (SELECT seq AS i FROM seq_1_to_{{rows}}) n",
-    "SQLite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows}) "
-    "SELECT i, i || hex(zeroblob(CASE WHEN i > {small} THEN 50000 ELSE 16 END)) AS cell FROM n",
-}
 Tool = Callable[[str, str, Path], Measurement]
 
 
@@ -159,22 +151,6 @@ def memory(work: Path) -> None:
     print_table("Peak memory of a run, in MB", ["Store", "1.2 million rows", "12 million rows", "Ratio"], rows)
 
 
-def large_cells(work: Path) -> None:
-    rows = []
-    with Postgres() as postgres_server, MariaDb() as mariadb_server:
-        urls = {
-            "PostgreSQL": postgres_server.new_database().url,
-            "MariaDB": mariadb_server.new_database().url,
-            "SQLite": "sqlite://",
-        }
-        for name, url in urls.items():
-            for path, tool in {"fast": ours(), "generic": ours(fast_path=False)}.items():
-                queries = (LARGE_CELLS[name].format(small=small, rows=small + LARGE_ROWS) for small in (0, 50_500))
-                rows.append([name, path, *(round(tool(url, sql, work / "cells").peak_mb) for sql in queries)])
-    title = f"Peak memory of a run over {LARGE_ROWS:,} rows with a 100 kB cell, in MB"
-    print_table(title, ["Database", "Path", "From the first row", "After 50,500 small rows"], rows)
-
-
 def startup(work: Path) -> None:
     def pair() -> tuple[float, float]:
         run = ours()("sqlite://", "SELECT 1 AS n", work / "startup")
@@ -188,7 +164,7 @@ def startup(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (postgres, sqlite, mariadb, memory, large_cells, startup)}
+    parts = {part.__name__: part for part in (postgres, sqlite, mariadb, memory, startup)}
     for chosen in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[chosen](Path(scratch))

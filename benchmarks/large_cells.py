@@ -1,8 +1,9 @@
 """Peak memory for rows with a 100 kB cell each: a run, a page and a CSV export, through the installed command.
 
 A peak is the highest sum of the resident memory of the command and all its child processes, sampled every 10 ms.
-The cells are distinct, so no dictionary shrinks them. `python -m benchmarks.large_cells ROWS` tries another size.
-It fails if a peak is over the limit.
+The cells are distinct, so no dictionary shrinks them. Each database is also read with `fast_path: false`, and with
+many small rows first, which a reader may take for the size of all. It fails if a peak is over the limit.
+`python -m benchmarks.large_cells ROWS` tries another size.
 """
 
 import json
@@ -23,14 +24,18 @@ from tests.support.servers import MariaDb, Postgres
 
 ROWS = 10_000
 CELL_BYTES = 100_000
+SMALL_ROWS = 50_500
 LIMIT_MB = 600
 # Each database makes the cells as it sends them: a row's number, padded to 20 characters and repeated.
 _REPEATS = CELL_BYTES // 20
-_NUMBERS = "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < {rows})"
+_LENGTH = f"CASE WHEN id > 0 THEN {_REPEATS} ELSE 1 END"
+_SQLITE_NUMBERS = "WITH RECURSIVE n(id) AS (SELECT 1 - {small} UNION ALL SELECT id + 1 FROM n WHERE id < {rows})"
+_SQLITE_CELL = f"replace(printf('%.*c', {_LENGTH}, 'x'), 'x', printf('%020d', id))"
+_CELL = f"repeat(lpad(concat(id), 20, '0'), {_LENGTH})"
 QUERIES = {
-    "SQLite": f"{_NUMBERS} SELECT id, replace(printf('%.{_REPEATS}c', 'x'), 'x', printf('%020d', id)) AS cell FROM n",
-    "PostgreSQL": f"SELECT id, repeat(lpad(id::text, 20, '0'), {_REPEATS}) AS cell FROM generate_series(1,{{rows}}) id",
-    "MariaDB": f"SELECT seq AS id, repeat(lpad(seq, 20, '0'), {_REPEATS}) AS cell FROM seq_1_to_{{rows}}",
+    "SQLite": f"{_SQLITE_NUMBERS} SELECT id, {_SQLITE_CELL} AS cell FROM n",
+    "PostgreSQL": f"SELECT id, {_CELL} AS cell FROM generate_series(1 - {{small}}, {{rows}}) id",
+    "MariaDB": f"SELECT id, {_CELL} AS cell FROM (SELECT CAST(seq AS INT) - {{small}} AS id FROM seq_1_to_{{all}}) n",
 }
 
 
@@ -50,15 +55,23 @@ def peak_mb(folder: Path, *arguments: str) -> int:
     return round(peak / 1e6)
 
 
+def run_peak(folder: Path, url: str, sql: str, rows: int, small: int = 0, fast_path: bool = True) -> int:
+    query = {"datasource": "db", "sql": sql.format(rows=rows, small=small, all=small + rows)}
+    write_project(
+        folder, {"large": {"sub_queries": {"cells": query}}}, datasources={"db": {"url": url, "fast_path": fast_path}}
+    )
+    peak = peak_mb(folder, "run", "large", "--request-id", "r1", "--json")
+    assert json.loads((folder / "out").read_bytes())["computed_artifacts"]["cells"]["row_count"] == small + rows
+    return peak
+
+
 def peaks(url: str, sql: str, rows: int) -> list[int]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         out = folder / "out"
-        plan = {"sub_queries": {"cells": {"datasource": "db", "sql": sql.format(rows=rows)}}}
-        write_project(folder, {"large": plan}, datasources={"db": {"url": url}})
-
-        run = peak_mb(folder, "run", "large", "--request-id", "r1", "--json")
-        assert json.loads(out.read_bytes())["computed_artifacts"]["cells"]["row_count"] == rows
+        run = run_peak(folder, url, sql, rows)
+        after_small_rows = run_peak(folder / "small", url, sql, rows, SMALL_ROWS)
+        generic = run_peak(folder / "generic", url, sql, rows, SMALL_ROWS, fast_path=False)
 
         middle = rows // 2
         page = peak_mb(folder, "results", "page", "r1", "cells", "--offset", str(middle), "--limit", "1000", "--json")
@@ -66,7 +79,7 @@ def peaks(url: str, sql: str, rows: int) -> list[int]:
 
         export = peak_mb(folder, "results", "export", "r1", "cells", "--format", "csv")
         assert out.stat().st_size > rows * CELL_BYTES
-    return [run, page, export]
+    return [run, after_small_rows, generic, page, export]
 
 
 def main() -> None:
@@ -82,7 +95,8 @@ def main() -> None:
         }
         measured = {kind: peaks(url, QUERIES[kind], rows) for kind, url in urls.items()}
     title = f"Peak MB for {rows:,} rows with a {CELL_BYTES // 1000} kB cell each"
-    print_table(title, ["", "run", "A page", "CSV export"], [[kind, *found] for kind, found in measured.items()])
+    header = ["", "`run`", f"After {SMALL_ROWS:,} small rows", "The same, generic path", "A page", "CSV export"]
+    print_table(title, header, [[kind, *found] for kind, found in measured.items()])
     if max(map(max, measured.values())) > LIMIT_MB:
         sys.exit(f"A peak is over {LIMIT_MB} MB.")
 
