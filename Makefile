@@ -12,7 +12,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-quick: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --quick $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --quick -rfE $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

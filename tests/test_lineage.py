@@ -123,6 +123,7 @@ def random_query(rng, depth, database):
     return rng.choice(shapes).format(f"SELECT {items} FROM {sources}{join}")
 
 
+@pytest.mark.slow
 def test_no_edge_is_invented():
     """Each cell holds its own address, so a query's output tells its true lineage."""
     rng, found = random.Random(1), 0

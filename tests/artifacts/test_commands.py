@@ -2,9 +2,12 @@
 
 import fastexcel
 import pyarrow as pa
+import pytest
 
 from tests.support.projects import cli, cli_json, write_project
 from tests.support.service import publish
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_commands_find_rows_and_requests(tmp_path):

@@ -13,6 +13,8 @@ from nl2sql_assets.demo.project import ensure_demo
 from tests.support.asking import ORDERS, TENANTS, codes, plan_of, rows_of
 from tests.support.projects import COMMAND
 
+pytestmark = pytest.mark.slow
+
 
 @asynccontextmanager
 async def over_http(service, mode="auto"):

@@ -12,6 +12,8 @@ import pytest
 from tests.support.projects import COMMAND, cli, cli_json, write_project
 from tests.support.servers import free_port
 
+pytestmark = pytest.mark.slow
+
 ODD = """
 sub_queries:
   odd:

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+pytestmark = pytest.mark.slow
+
 also_spilled = pytest.mark.parametrize("combined", ["in memory", "spilled"], indirect=True)
 KEYS = {
     "int": (pl.Int64, st.integers(0, 3)),

@@ -48,6 +48,7 @@ def select(run):
     return lambda sql, **parameters: run({"out": sql}, parameters=parameters)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sql", "kind", "values"),
     [

@@ -12,6 +12,8 @@ from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.streaming.stopping import Stop, stoppable
 from tests.support.combining import combine, result_of
 
+pytestmark = pytest.mark.slow
+
 MANY = {"k": pl.repeat(1, 300_000, eager=True), "v": pl.int_range(300_000, eager=True)}
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 - i FROM n) SELECT count(*) FROM n"
 

@@ -11,6 +11,8 @@ from nl2sql_assets.combine.frames.memory import Budget
 from nl2sql_assets.combine.frames.ordered_join import ordered_join
 from tests.support.combining import combine, result_of
 
+pytestmark = pytest.mark.slow
+
 KEYS = {
     "floats": [0.0, -0.0, float("nan"), -float("nan"), None, 1.5],
     "lists": [[1], [], None, [None], [1], [1, 2]],

@@ -19,6 +19,8 @@ from nl2sql_assets.runtime import inputs
 from tests.support.api import Api, Reply
 from tests.support.projects import write_project
 
+pytestmark = pytest.mark.slow
+
 TICKETS = {"datasource": "db", "sql": "SELECT customer FROM tickets"}
 CUSTOMERS = {
     "datasource": "db",

@@ -20,6 +20,8 @@ from tests.support.gate import Gate
 from tests.support.projects import cli, cli_json, write_project
 from tests.support.servers import find_program
 
+pytestmark = pytest.mark.slow
+
 NEW_ROWS = {
     "datasource": "db",
     "sql": "SELECT n FROM events WHERE n > :since ORDER BY n DESC",

@@ -17,6 +17,8 @@ from nl2sql_assets.orchestration.run_config import request_config
 from nl2sql_assets.project.folder import Project
 from tests.support.projects import write_project
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -11,6 +11,8 @@ from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.partitions import register_tenants
 from nl2sql_assets.project.folder import Project
 
+pytestmark = pytest.mark.slow
+
 RESULT = ["p", "result"]
 
 

@@ -14,6 +14,8 @@ from nl2sql_assets.orchestration.partitions import register_tenants
 from nl2sql_assets.orchestration.run_config import request_config
 from nl2sql_assets.project.folder import Project
 
+pytestmark = pytest.mark.slow
+
 TAGS = {"dagster/partition": "acme", "nl2sql/request_id": "r"}
 
 

@@ -16,6 +16,8 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.storage.retention.purge import PurgeReport
 from tests.support.projects import cli
 
+pytestmark = pytest.mark.slow
+
 
 @dg.op
 def theirs():

@@ -12,6 +12,8 @@ from nl2sql_assets.orchestration.home import home_of, open_instance
 from nl2sql_assets.project.folder import Project
 from tests.support.projects import write_project
 
+pytestmark = pytest.mark.slow
+
 STATEMENTS_DONE = [1, 15, 30, 45]
 
 

@@ -14,6 +14,8 @@ from tests.support.gate import Gate
 from tests.support.projects import COMMAND, write_project
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 ENDLESS_ROWS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i, randomblob(200) FROM n"
 MANY = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 100000) SELECT i, 1 AS k FROM n"
 SOURCES = {name: {"datasource": "db", "sql": MANY} for name in "ab"}

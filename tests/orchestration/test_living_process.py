@@ -15,6 +15,8 @@ from nl2sql_assets.project.folder import Project
 from tests.support.gate import Gate
 from tests.support.projects import write_project
 
+pytestmark = pytest.mark.slow
+
 HOST = """
 import asyncio, logging, os, signal, sys
 from concurrent.futures import ThreadPoolExecutor

@@ -12,6 +12,8 @@ from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.partitions import register_tenants
 from nl2sql_assets.project.folder import Project
 
+pytestmark = pytest.mark.slow
+
 DEFAULTS = {"country": "DE", "zips": ["10115"], "since": date(2025, 1, 1), "least": 1, "open": True, "any": None}
 QUERIES = "sub_queries: {q: {datasource: db, sql: 'SELECT :since'}}"
 

@@ -10,6 +10,8 @@ from nl2sql_assets import Engine, ResultNotFound
 from nl2sql_assets.errors import QuotaExceeded
 from tests.support.stores import stored_keys
 
+pytestmark = pytest.mark.slow
+
 PLANS = {
     "plan": {
         "sub_queries": {

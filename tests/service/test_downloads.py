@@ -13,6 +13,8 @@ from tests.support.projects import write_project
 from tests.support.servers import wait_until
 from tests.support.service import publish
 
+pytestmark = pytest.mark.slow
+
 # Far more than the sockets' buffers hold, so that the service is still sending when the test acts.
 ROWS = 1_500_000
 RESULT = "/api/v1/query/r1/results/big"

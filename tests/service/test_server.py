@@ -14,6 +14,8 @@ from tests.support.projects import cli, write_project
 from tests.support.servers import wait_until
 from tests.support.service import Client, ServeCommand, publish
 
+pytestmark = pytest.mark.slow
+
 
 def published(folder, request_id, days_ago):
     file = publish(folder, "acme", request_id, {"top": pa.table({"n": [1]})})["top"]

@@ -19,6 +19,8 @@ from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.streaming.stopping import Stop, stoppable
 from tests.support.projects import write_project
 
+pytestmark = pytest.mark.slow
+
 ORDERS = "id,tenant,amount,card\n1,acme,19.99,4111\n2,globex,5.00,n/a\n3,acme,0.01,4333\n"
 GUARDED = {"Orders": {"where": "tenant = :tenant_id -- its own", "hide": ["CARD"], "description": "Sales."}}
 ENDLESS = "SELECT count(*) FROM range(1000000000000) r(n), orders WHERE n % 7 = id"

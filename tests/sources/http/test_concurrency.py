@@ -12,6 +12,8 @@ from nl2sql_assets.sources.http.checks import check_http
 from nl2sql_assets.streaming import stopping
 from tests.support.api import Raw, Reply, records, sub_query
 
+pytestmark = pytest.mark.slow
+
 BY_ITEM = {"path": "/{{ item }}"}
 PAGE = {"type": "page", "param": "page"}
 

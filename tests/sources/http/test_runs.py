@@ -16,6 +16,8 @@ from nl2sql_assets.project.sink_spec import Sink
 from tests.support.api import MARKER, Raw, Reply, records
 from tests.support.projects import cli, cli_json, write_project
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[3] / "docs"
 PAGES = 30
 

@@ -19,6 +19,8 @@ from tests.support.extracting import extract
 from tests.support.relay import Relay
 from tests.support.servers import Database, MariaDb, Postgres, Standby, wait_until
 
+pytestmark = pytest.mark.slow
+
 STALLED = {
     "postgresql": "SELECT pg_sleep(3600)",
     "mysql": "SELECT sleep(3600)",
