@@ -3,7 +3,7 @@
     python -m benchmarks.latency [warm] [threads] [side_by_side]
 
 warm: the demo's `revenue`, by this checkout and by commit 42f8b71, each in a process of its own and on its own demo.
-They take turns for three rounds, and the median counts. The work alone is the same request without Dagster: admitted,
+They take turns for five rounds, and the median counts. The work alone is the same request without Dagster: admitted,
 extracted one sub-query after another, combined, published and previewed.
 threads: 8 threads run 200 requests for 4 tenants through one engine, and every row is checked.
 side_by_side: four sub-queries that each sleep 3 seconds on PostgreSQL.
@@ -76,7 +76,7 @@ def warm(folder: Path) -> None:
     versions = {RELEASE: (released_source(), 4), "This checkout": (ROOT, 20)}
     rounds = {name: [] for name in versions}
     alone = []
-    for _ in range(3):
+    for _ in range(5):
         for name, (source, count) in versions.items():
             script = [sys.executable, "-c", _WARM_RUNS, folder / name, count]
             rounds[name].append(json.loads(measure(*script, cwd=source, env={"PYTHONPATH": str(source)}).stdout))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from datetime import UTC
+from functools import lru_cache
 
 import dagster as dg
 import sqlalchemy as sa
@@ -53,9 +54,14 @@ class _OfThisRun(dg.AssetCheckResult):
         storage, run_id = step_context.instance.event_log_storage, step_context.run_id
         if not isinstance(storage, SqlEventLogStorage):
             return super()._get_target_materialization_data(step_context, check_key)
-        with storage.index_connection() as connection:
-            wanted = {"run": run_id, "key": check_key.asset_key.to_string()}
-            found = connection.execute(_MATERIALIZATION_IN_RUN, wanted).first()
-        if found is None:
-            return None
-        return Target(storage_id=found.id, run_id=run_id, timestamp=found.timestamp.replace(tzinfo=UTC).timestamp())
+        return _materialization_in_run(storage, run_id, check_key.asset_key)
+
+
+# Dagster asks twice for each check.
+@lru_cache(maxsize=32)
+def _materialization_in_run(storage: SqlEventLogStorage, run_id: str, key: dg.AssetKey) -> Target | None:
+    with storage.index_connection() as connection:
+        found = connection.execute(_MATERIALIZATION_IN_RUN, {"run": run_id, "key": key.to_string()}).first()
+    if found is None:
+        return None
+    return Target(storage_id=found.id, run_id=run_id, timestamp=found.timestamp.replace(tzinfo=UTC).timestamp())

@@ -61,6 +61,8 @@ class Instance(dg.DagsterInstance):
             if _adds_nothing(happened):
                 return
             event = event._replace(dagster_event=_trimmed(happened))
+            if event.user_message == happened.message:
+                event = event._replace(user_message="")
         super().handle_new_event(event, **options)
         # Dagster makes a list of subscribers for every run that has an event, and never drops one.
         if not self._subscribers.get(event.run_id):

@@ -18,7 +18,7 @@ from dagster._core.event_api import EventHandlerFn
 from dagster._core.events import ASSET_CHECK_EVENTS, ASSET_EVENTS
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
 from dagster._core.storage.event_log.polling_event_watcher import SqlPollingEventWatcher
-from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
+from dagster._core.storage.event_log.schema import DynamicPartitionsTable, SqlEventLogStorageTable
 from dagster._core.storage.runs import SqliteRunStorage
 from dagster._serdes import ConfigurableClassData
 
@@ -26,6 +26,9 @@ _BUSY_SECONDS = 60
 # A power cut may lose the last events, but cannot damage the file. An erased tenant's events are overwritten.
 _PRAGMAS = "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
 _INSERT_EVENT = SqlEventLogStorageTable.insert()
+_PARTITION = sa.select(DynamicPartitionsTable.c.id).filter_by(
+    partitions_def_name=sa.bindparam("name"), partition=sa.bindparam("key")
+)
 
 
 def widen_pages(path: Path) -> None:
@@ -114,6 +117,10 @@ class RunStorage(SqliteRunStorage):
     def has_run_stats_index_cols(self) -> bool:
         return self.database.has("runs", "end_time")
 
+    def has_execution_plan_snapshot(self, execution_plan_snapshot_id: str) -> bool:
+        # Dagster would load and decode it.
+        return self._has_snapshot_id(execution_plan_snapshot_id)
+
     def has_backfill_id_column(self) -> bool:
         return self.database.has("runs", "backfill_id")
 
@@ -172,6 +179,12 @@ class EventStorage(SqliteEventLogStorage):
 
     def _has_asset_key_col_on_connection(self, conn: sa.Connection, column_name: str) -> bool:
         return self.database.has("asset_keys", column_name)
+
+    def has_dynamic_partition(self, partitions_def_name: str, partition_key: str) -> bool:
+        # Asked for each input and output of a run. Building the query takes longer than running it.
+        with self.index_connection() as connection:
+            found = connection.execute(_PARTITION, {"name": partitions_def_name, "key": partition_key}).first()
+        return found is not None
 
     def has_secondary_index(self, name: str) -> bool:
         if name not in self._secondary_indexes and super().has_secondary_index(name):

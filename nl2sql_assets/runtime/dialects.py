@@ -3,12 +3,10 @@
 With no tenant, the datasource is taken as the first tenant that uses it has it.
 """
 
-from functools import lru_cache
-
 from nl2sql_assets.databases.connections import datasource_url, parser_dialect
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.sql.statement import Statement, combine_statement
+from nl2sql_assets.sql.statement import Statement, combine_statement, shared_statement
 
 _COMMON_DIALECTS = ("postgres", "mysql", "sqlite")
 
@@ -29,12 +27,11 @@ def backend_of(project: Project, tenant_id: str | None, name: str) -> str | None
         return None
 
 
-@lru_cache(maxsize=1024)
 def statement_of(sql: str, dialect: str | None) -> Statement:
     """With no dialect to go by, the statement must be sound in one of the common ones."""
     for candidate in (dialect,) if dialect else _COMMON_DIALECTS:
         try:
-            return Statement(sql, candidate)
+            return shared_statement(sql, candidate)
         except ConfigError as error:
             refusal = error
     raise refusal

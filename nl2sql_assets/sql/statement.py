@@ -2,11 +2,13 @@
 
 import logging
 import re
+import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
+from cachetools import LRUCache, cached
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import SqlglotError
@@ -20,6 +22,8 @@ _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.DDL, exp.Drop, exp
 _PARAMETER = re.compile(r":([A-Za-z_]\w*)")
 _SPARE_STEPS = 20_000
 _STEPS_A_TOKEN = 30
+# A parsed statement takes over a hundred times the memory of its text.
+_REMEMBERED_CHARACTERS = 200_000
 _ONLY_READS = "Use one statement that starts with SELECT, WITH or VALUES and changes nothing."
 
 # The parser logs a warning for each statement that it does not know.
@@ -46,6 +50,7 @@ class Statement:
 
     def __init__(self, sql: str, dialect: str | None) -> None:
         self.dialect = dialect
+        self.length = len(sql)
         tokens = tokenize(sql, dialect)
         while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
             tokens.pop()
@@ -140,6 +145,12 @@ class Statement:
 
     def _is_parameter(self, before: Token, colon: Token) -> bool:
         return True
+
+
+@cached(LRUCache(_REMEMBERED_CHARACTERS, getsizeof=lambda statement: statement.length), lock=threading.Lock())
+def shared_statement(sql: str, dialect: str | None) -> Statement:
+    """Parsed once for all who read the same text, so nobody may change its tree."""
+    return Statement(sql, dialect)
 
 
 @lru_cache(maxsize=64)

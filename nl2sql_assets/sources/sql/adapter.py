@@ -13,7 +13,7 @@ from nl2sql_assets.databases.connections import datasource_url, opened, parser_d
 from nl2sql_assets.databases.reader import Query, Reader
 from nl2sql_assets.errors import ConfigError, Nl2sqlError, SourceError
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.sql.statement import Statement
+from nl2sql_assets.sql.statement import shared_statement
 from nl2sql_assets.streaming.background import DeadlinePassed, produced
 from nl2sql_assets.streaming.batches import Batches, SourceReport
 
@@ -36,7 +36,7 @@ class SqlAlchemyAdapter:
         self._report = report or SourceReport()
         self._watermarks = watermarks
 
-    def execute_batches(self, sql: str | Statement, parameters: Mapping[str, object], batch_size: int) -> Batches:
+    def execute_batches(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Batches:
         query = self._query(sql, parameters, batch_size)
         batches: Batches = _on_own_thread(query, lambda reader, put: reader.read(put))
         with closing(batches):
@@ -66,14 +66,14 @@ class SqlAlchemyAdapter:
         names, _ = unique_names(schema.names)
         return pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
 
-    def _query(self, sql: str | Statement, parameters: Mapping[str, object], batch_size: int) -> Query:
+    def _query(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Query:
         url = datasource_url(self._datasource)
         scheme = url.get_backend_name()
         if self._datasource.settings.settings and not backend_for(scheme).takes_settings:
             raise ConfigError(
                 f"Datasource '{self._datasource.name}' has settings, which only PostgreSQL takes. Remove them."
             )
-        statement = sql if isinstance(sql, Statement) else Statement(sql, parser_dialect(scheme))
+        statement = shared_statement(sql, parser_dialect(scheme))
         return Query(
             self._datasource, url, statement, parameters, batch_size, self._cap, self._report, self._watermarks
         )

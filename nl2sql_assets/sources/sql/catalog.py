@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,7 +13,6 @@ from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sql.guard.dialects import Dialect
 from nl2sql_assets.sql.guard.routines import Routines
 from nl2sql_assets.sql.guard.tokens import fold
-from nl2sql_assets.sql.statement import Statement
 
 _BATCH_ROWS = 10_000
 _TABLE_FLAGS = ("in_default_schema", "needs_no_schema", "any_case", "is_view", "is_child", "is_system")
@@ -99,13 +97,8 @@ def read_catalog(
 
 
 def _facts(datasource: Datasource, dialect: Dialect, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
-    return list(map(json.loads, _texts(datasource, _facts_query(dialect.name), parameters)))
-
-
-@cache
-def _facts_query(dialect: str) -> Statement:
-    """Parsing it takes longer than running it."""
-    return Statement(resolve_name(f"nl2sql_assets.databases.{dialect}.facts:FACTS"), dialect)
+    sql = resolve_name(f"nl2sql_assets.databases.{dialect.name}.facts:FACTS")
+    return list(map(json.loads, _texts(datasource, sql, parameters)))
 
 
 def _broken_in_sqlite(datasource: Datasource) -> list[str]:
@@ -121,7 +114,7 @@ def _broken_in_sqlite(datasource: Datasource) -> list[str]:
     return broken
 
 
-def _texts(datasource: Datasource, sql: str | Statement, parameters: Mapping[str, object]) -> list[str]:
+def _texts(datasource: Datasource, sql: str, parameters: Mapping[str, object]) -> list[str]:
     batches = SqlAlchemyAdapter(datasource).execute_batches(sql, parameters, _BATCH_ROWS)
     return [text for batch in batches for text in batch.column(0).to_pylist()]
 

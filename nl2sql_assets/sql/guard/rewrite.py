@@ -28,7 +28,7 @@ from nl2sql_assets.sql.guard.tree import (
     Table,
     Visible,
 )
-from nl2sql_assets.sql.statement import Statement
+from nl2sql_assets.sql.statement import shared_statement
 
 # Put before each parameter of a `where`, to keep it apart from the plan's parameter of that name.
 FIXED_PREFIX = "nl2sql_fixed_"
@@ -90,7 +90,7 @@ class _Writer:
         """Values are bound by another reading of this text. If the two differed, one could land inside a string."""
         pieces = marked.split(_MARK)
         sql = "".join(pieces)
-        bound_at = [found.start for found in Statement(sql, self._dialect.name).placeholders]
+        bound_at = [found.start for found in shared_statement(sql, self._dialect.name).placeholders]
         if bound_at != list(accumulate(map(len, pieces[:-1]))):
             raise ConfigError("the parameters of this SQL cannot be told from its text. Write it more plainly.")
         return sql
@@ -107,7 +107,7 @@ class _Writer:
     def _where_clause(self, table: Visible) -> str:
         try:
             # The line break ends a comment.
-            condition = Statement(f"SELECT 1 WHERE ({table.where}\n)", self._dialect.name)
+            condition = shared_statement(f"SELECT 1 WHERE ({table.where}\n)", self._dialect.name)
         except ConfigError:
             raise ConfigError(
                 f"the `where` of '{table.name}' in the datasource's tables is not one condition. "
