@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import dagster as dg
 from dagster._core.execution.context.system import PlanOrchestrationContext
 from dagster._core.execution.plan.step import ExecutionStep
 from dagster._utils.interrupts import pop_captured_interrupt
 
-from nl2sql_assets.errors import Cancelled, Stopped
+from nl2sql_assets.errors import Cancelled, Stopped, StoreError
 from nl2sql_assets.orchestration.failures import failure, in_our_words
 from nl2sql_assets.orchestration.names import PLAN_TAG, SUB_QUERY_TAG, sub_query_key
 from nl2sql_assets.orchestration.partitions import PARTITION_TAG
@@ -94,8 +95,12 @@ class RunControl:
 
     def end_run(self) -> None:
         """Raises what makes Dagster record a stopped run as canceled, or as failed with the reason."""
-        reason = self._reason()
         supervisors = self._requests.supervisors.values()
+        for supervisor in supervisors:
+            # A step in another process may have learned of a stop, and ended, before this one looked.
+            with suppress(StoreError):
+                supervisor.check_for_stop()
+        reason = self._reason()
         if reason is None or (supervisors and all(each.request.is_published() for each in supervisors)):
             return
         if isinstance(reason, Cancelled) and not self._is_terminated():

@@ -39,7 +39,7 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         self._check_time()
-        self._check_for_stop()
+        self.check_for_stop()
         threading.Thread(target=self._watch, name="nl2sql-supervisor", daemon=True).start()
         return self
 
@@ -88,7 +88,7 @@ class Supervisor:
         """Raises if the request has to stop. A quick one would otherwise slip through between two looks."""
         self._check_time()
         self._check_scratch()
-        self._check_for_stop()
+        self.check_for_stop()
         self.stop.wait(0)
 
     @contextmanager
@@ -111,7 +111,7 @@ class Supervisor:
             self._check_time()
             with suppress(StoreError):
                 self._check_scratch()
-                self._check_for_stop()
+                self.check_for_stop()
                 self.save_progress()
 
     def _check_time(self) -> None:
@@ -142,7 +142,7 @@ class Supervisor:
         written = sum(record.reference["artifact"]["bytes"] for record in finished)
         return written + sum(map(_size, request.scratch_folders()))
 
-    def _check_for_stop(self) -> None:
+    def check_for_stop(self) -> None:
         record = self._requests.of_run(self.request.key)
         if record is not None and record.stop_requested_at is not None:
             self.stop.set(_as_stop(record.errors[0]))
