@@ -12,6 +12,7 @@ from dagster._core.definitions.reconstruct import ReconstructableJob
 from dagster._core.events import EngineEventData
 from dagster._core.execution.api import execute_run_iterator
 from dagster._core.execution.context.system import IStepContext
+from dagster._core.execution.plan.active import ActiveExecution
 from dagster._core.execution.plan.objects import StepFailureData, UserFailureData
 from dagster._core.execution.plan.state import KnownExecutionState
 from dagster._core.execution.retries import RetryMode
@@ -61,6 +62,12 @@ def execute(
         remote_job_origin=RemoteJobOrigin(repository, definition.name),
     )
     return execute_run_iterator(runnable, run, instance)
+
+
+def is_complete(active: ActiveExecution) -> bool:
+    # A property in Dagster 1.13.27, and a method in 1.13.33.
+    answer: Any = active.is_complete
+    return bool(answer() if callable(answer) else answer)
 
 
 def stored_events(instance: dg.DagsterInstance, run_id: str) -> list[str]:

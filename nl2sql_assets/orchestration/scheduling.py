@@ -18,7 +18,7 @@ from dagster._core.execution.plan.step import ExecutionStep
 from nl2sql_assets.orchestration.control import POLL_SECONDS, RunControl
 from nl2sql_assets.orchestration.failures import in_our_words
 from nl2sql_assets.orchestration.home import storage_errors
-from nl2sql_assets.orchestration.internals import RETRIES, step_failure
+from nl2sql_assets.orchestration.internals import RETRIES, is_complete, step_failure
 from nl2sql_assets.orchestration.lineup import Lineup
 
 Events = Iterator[dg.DagsterEvent]
@@ -98,7 +98,7 @@ def _schedule(
     context: Context, active: ActiveExecution, threads: _StepThreads, at_once: int, control: RunControl
 ) -> Events:
     lineup = Lineup(context, active)
-    while not active.is_complete or threads.under_way:
+    while not is_complete(active) or threads.under_way:
         if not control.is_stopped():
             for step in lineup.take(at_once - threads.under_way):
                 if reason := control.reason_to_skip(step):
