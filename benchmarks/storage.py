@@ -164,7 +164,8 @@ def exchange(folder):
         measure(PEERS / "python", script, workspace.results.root, "acme", "ours", "sales", "theirs", cwd=folder).stdout
     )
     reader = engine.results("acme")
-    page = reader.page("ours", "sales", 20_000).model_dump(mode="json")
+    # Its pages do not say whether the result is truncated.
+    page = reader.page("ours", "sales", 20_000).model_dump(mode="json", exclude={"truncated"})
     checks = {
         "It reads our manifest, and a page equal to ours": theirs["page"] == page,
         "It exports all our rows": theirs["csv_lines"] == 50_001,
