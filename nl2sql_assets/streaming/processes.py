@@ -49,8 +49,9 @@ class Worker:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                # Out of the terminal's process group, so that Ctrl-C reaches only the parent.
-                start_new_session=True,
+                # Out of the terminal's process group, so that Ctrl-C reaches only the parent. Not a session of its
+                # own, as Linux shares the cores between sessions evenly, whatever their priority.
+                process_group=0,
             )
             self._connection = Connection(ours.detach())
         self.pid = self._process.pid

@@ -46,6 +46,11 @@ def test_a_worker_is_used_again_and_only_a_few_stay(pool):
         assert (again is second, first.is_alive()) == (True, False)
 
 
+def test_a_worker_stays_in_our_session_so_that_its_priority_counts(pool):
+    with pool.worker() as worker:
+        assert worker.call("os:getsid", 0) == os.getsid(0)
+
+
 def test_a_foreign_error_loses_its_words_and_a_dead_worker_is_replaced(pool):
     with pool.worker() as worker:
         with pytest.raises(WorkerFailed, match="ValueError") as raised:
