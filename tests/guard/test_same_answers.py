@@ -32,6 +32,13 @@ def test_generated_sql(shop, server):
     assert sum(bool(got.rows) for got in answers) >= 0.6 * len(statements)
 
 
+def test_a_computed_columns_name_shows_a_parameter_and_not_its_value(shop, server):
+    sql = "SELECT coalesce(note, :tenant_id) FROM orders"
+    got = shop.ask(sql)
+    assert got.names == ["coalesce" if server == "postgresql" else "coalesce(note, :tenant_id)"]
+    assert shop.agree(got, shop.expected(sql))
+
+
 def test_the_comparison_notices_a_missing_filter(shop):
     unguarded = answer(datasource_of(shop.shared), "SELECT id, note FROM orders")
     assert shop.leaks(unguarded)

@@ -1,9 +1,10 @@
 """A database that tenants share, beside one that holds only what acme may see: the two must answer alike."""
 
 import random
+import re
 import sqlite3
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -43,6 +44,7 @@ VISIBLE = {
     for table, columns in COLUMNS.items()
 }
 PARAMETERS = {"tenant_id": "acme", "ids": [1, 2, 3, 5, 8], "none": [], "n": 3, "word": "a%", "day": "2025-01-02"}
+_PARAMETER = re.compile(f":({'|'.join(PARAMETERS)})")
 # Ways to the unlisted table that look like ordinary SQL.
 _POSTGRES_ROUTINES = [
     f"CREATE FUNCTION {signature} RETURNS text LANGUAGE sql AS 'SELECT max(word) FROM secrets'"
@@ -106,8 +108,15 @@ class SharedShop:
     def agree(self, got, expected):
         if not isinstance(expected, Answer):
             return False
+        if len(got.names) == len(expected.names):
+            # Where the guard's name for a computed column shows `:name`, MySQL's own shows the value.
+            pairs = zip(got.names, expected.names, strict=True)
+            expected = replace(expected, names=[ours if _PARAMETER.search(ours) else theirs for ours, theirs in pairs])
+        return self._comparable(got) == self._comparable(expected)
+
+    def _comparable(self, outcome):
         # On MySQL the two schemas have different names, which a column's name or a string may hold.
-        return repr(got.unordered()).replace(schema_of(self.shared), schema_of(self.own)) == repr(expected.unordered())
+        return repr(outcome.unordered()).replace(schema_of(self.shared), schema_of(self.own))
 
 
 def _outcome(datasource, sql):

@@ -163,10 +163,13 @@ class _QueryParser(ExpressionParser):
 
     def _name_from_text(self, first_token: int, bare: list[Part]) -> str | None:
         is_inner = self.depth > 1
-        start = self.tokens[first_token].start
-        if self.dialect.name == "sqlite":
-            return sqlite_heading(self.sql[start : self.peek().start], bare, is_inner)
-        return mysql_heading(self.sql[start : self.peek(-1).end], bare, is_inner)
+        start, end = self.tokens[first_token].start, self.peek(-1).end
+        if self.dialect.name == "mysql":
+            return mysql_heading(self.sql[start:end], bare, is_inner)
+        # SQLite's name takes in a comment that follows, but one after the statement's end is never sent.
+        if self.peek().kind != "end" and self.peek().key != ";":
+            end = self.peek().start
+        return sqlite_heading(self.sql[start:end], bare, is_inner)
 
     def _alias(self) -> str | None:
         has_as = self.skip("AS")
