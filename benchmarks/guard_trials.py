@@ -51,7 +51,13 @@ def verdict(shop, sql):
         return ("failed only if guarded" if isinstance(expected, Answer) else "failed either way"), got
     if not isinstance(expected, Answer):
         return "answered only if guarded", expected
-    return ("same answer" if shop.agree(got, expected) else "DIFFERED"), (got, expected)
+    if shop.agree(got, expected):
+        return "same answer", got
+    # A statement that reads the clock does not agree with itself either.
+    again = shop.expected(sql)
+    if isinstance(again, Answer) and not shop.agree(again, expected):
+        return "with no fixed answer", (expected, again)
+    return "DIFFERED", (got, expected)
 
 
 def trials(server, chance, seconds, show):
