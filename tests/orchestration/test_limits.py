@@ -96,7 +96,7 @@ def test_a_timeout_ends_the_wait_for_a_slot(tmp_path, gate):
 
 
 @pytest.mark.parametrize(("how", "executor"), [("cancel", "multiprocess"), ("terminate", "in_process")])
-def test_a_cancel_or_dagsters_terminate_stops_a_run_that_can_then_be_resumed(tmp_path, gate, monkeypatch, how, executor):
+def test_a_cancel_or_dagsters_terminate_stops_a_run_that_can_be_resumed(tmp_path, gate, monkeypatch, how, executor):
     # So that a step's own process learns of the cancel before the launcher does.
     monkeypatch.setattr("nl2sql_assets.runtime.supervision._WATCH_SECONDS", 600)
     project(tmp_path, gate.database, gated(gate), execution={"executor": executor})
