@@ -46,6 +46,7 @@ class Project:
         self.environment = Environment(self.folder, self.document)
         self.config = parse_model(Config, self._settings(), self.document)
         self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
+        self._first_users: dict[str, str] = {}
         self._check_names()
         self._check_datasources()
 
@@ -72,6 +73,12 @@ class Project:
     def users_of(self, name: str) -> Iterator[str]:
         """The tenants that are given this datasource."""
         return (tenant_id for tenant_id in self.config.tenants if self.datasource_settings(tenant_id, name))
+
+    def first_user_of(self, name: str) -> str:
+        """Empty if there is none. Remembered, or each sub-query of each plan would go through the tenants."""
+        if name not in self._first_users:
+            self._first_users[name] = next(self.users_of(name), "")
+        return self._first_users[name]
 
     def datasource(self, tenant_id: str, name: str) -> Datasource:
         settings = self.datasource_settings(tenant_id, name)

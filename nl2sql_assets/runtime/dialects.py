@@ -18,7 +18,7 @@ def dialect_of(project: Project, tenant_id: str | None, name: str) -> str | None
 
 
 def backend_of(project: Project, tenant_id: str | None, name: str) -> str | None:
-    tenant_id = tenant_id or _first_user(project, name)
+    tenant_id = tenant_id or project.first_user_of(name)
     if _is_files(project, tenant_id, name):
         return "duckdb"
     try:
@@ -44,10 +44,6 @@ def statement_for(project: Project, tenant_id: str | None, name: str, sql: str) 
 
 
 def _is_files(project: Project, tenant_id: str | None, name: str) -> bool:
-    tenant_id = tenant_id or _first_user(project, name)
+    tenant_id = tenant_id or project.first_user_of(name)
     settings = project.datasource_settings(tenant_id, name) if tenant_id else project.config.datasources.get(name)
     return settings is not None and settings.files is not None
-
-
-def _first_user(project: Project, name: str) -> str:
-    return next(project.users_of(name), "")

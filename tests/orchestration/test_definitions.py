@@ -241,3 +241,23 @@ def test_folded_events_still_add_up_and_errors_are_never_folded():
     assert [sum(result[key] for result in done) for key in ("count", "rows_affected")] == [1000, sum(range(1000))]
     assert [result["columns_added"] for result in done if result.get("folded")] == [["c"], []]
     assert max(len(json.dumps(event)) for event in written) < 4096
+
+
+def test_loading_goes_through_the_tenants_once_and_not_once_for_each_plan(tmp_path, monkeypatch):
+    plan = {"sub_queries": {"rows": {"datasource": "shop", "sql": "SELECT id FROM orders"}}}
+    write_project(
+        tmp_path,
+        dict.fromkeys(["a", "b", "c"], plan),
+        tenants={"acme": {}, "globex": {}},
+        datasources={"shop": {"url": "sqlite:///shop.db", "tenants": ["globex"]}},
+    )
+    asked = []
+    settings = Project.datasource_settings
+
+    def noting(project, tenant_id, name):
+        asked.append(tenant_id)
+        return settings(project, tenant_id, name)
+
+    monkeypatch.setattr(Project, "datasource_settings", noting)
+    assert build_definitions(tmp_path).resolve_job_def("c").name == "c"
+    assert asked.count("acme") == 1
