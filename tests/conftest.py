@@ -1,3 +1,4 @@
+import gc
 import os
 import sqlite3
 from contextlib import ExitStack
@@ -13,6 +14,9 @@ os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true
 for inherited in ("NL2SQL_PROJECT", "DAGSTER_HOME"):
     os.environ.pop(inherited, None)
 
+# With so many libraries loaded, frequent collections are much of the tests' time.
+gc.set_threshold(30_000)
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -25,11 +29,16 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out by --quick")
+    config.addinivalue_line("markers", "extended: slow, and left out by CI on a machine that has no time for it")
 
 
 def pytest_collection_modifyitems(config, items):
     if config.option.quick:
-        items[:] = [item for item in items if not item.get_closest_marker("slow") and not _needs_a_server(item)]
+        items[:] = [item for item in items if not _takes_long(item) and not _needs_a_server(item)]
+
+
+def _takes_long(item):
+    return any(mark.name in ("slow", "extended") for mark in item.iter_markers())
 
 
 def _needs_a_server(item):

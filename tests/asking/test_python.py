@@ -38,6 +38,7 @@ def test_an_engine_checks_submits_follows_and_cancels(folder, gate):
             engine.submit(str(folder / "plans" / "orders.yaml"), tenant="acme")
 
 
+@pytest.mark.extended
 def test_a_program_that_never_closes_its_engine_loses_nothing(folder):
     plan = {**ORDERS, "combine": {"highest": {"sql": "SELECT max(id) AS id FROM rows"}}}
     script = f"""

@@ -50,7 +50,7 @@ def test_a_stop_ends_it_while_another_goes_through(tmp_path, dialect, node):
     ("dialect", "sql"),
     [
         ("duckdb", "SELECT len(list(repeat('x', 999) || a.v)) FROM a, a b"),
-        ("duckdb", "SELECT len(repeat(v::text, 1000000000)) FROM a"),
+        ("duckdb", "SELECT len(repeat((v % 10)::text, 1000000000)) FROM a"),
         ("polars", "SELECT length(lpad(CAST(v AS TEXT), 900000000, 'y')) FROM a"),
     ],
 )
@@ -59,12 +59,14 @@ def test_what_cannot_spill_fails_at_the_memory_limit(tmp_path, dialect, sql):
         combine(tmp_path, {"out": {"sql": sql}}, {"a": MANY}, dialect=dialect, memory_limit_mb=100)
 
 
+@pytest.mark.extended
 def test_what_can_spill_does(tmp_path):
     sql = "SELECT count(*) FROM (SELECT DISTINCT repeat(lpad(range::text, 10, '0'), 30) FROM range(1500000))"
     combined = combine(tmp_path, {"out": {"sql": sql}}, {"a": {"k": [1]}}, dialect="duckdb", memory_limit_mb=250)
     assert result_of(combined).values == [1_500_000]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("dialect", ["polars", "duckdb"])
 @pytest.mark.parametrize("joined_by", ["node", "sql"])
 def test_stacked_diamonds_are_worked_out_once_each(tmp_path, dialect, joined_by):

@@ -84,7 +84,10 @@ def instance(tmp_path):
         yield instance
 
 
-@pytest.mark.parametrize(("adhoc", "executor"), [(False, "in_process"), (True, "in_process"), (True, "multiprocess")])
+@pytest.mark.parametrize(
+    ("adhoc", "executor"),
+    [(False, "in_process"), (True, "in_process"), pytest.param(True, "multiprocess", marks=pytest.mark.extended)],
+)
 def test_a_chain_runs_in_order_with_one_slot_of_each_kind(desk, adhoc, executor):
     desk.write(db={"max_concurrent": 1}, execution={"executor": executor, "max_concurrent": 1})
     outcome = desk.run(desk.plan if adhoc else "p")

@@ -1,5 +1,6 @@
 """An ad-hoc chain on one Celery worker, which a dependent that waited there would block for good."""
 
+import pytest
 import redis
 
 from nl2sql_assets import Engine
@@ -14,6 +15,7 @@ CHAIN = {
 }
 
 
+@pytest.mark.extended
 def test_a_dependent_waits_outside_the_only_worker(tmp_path, postgres, postgres_server, redis_server, minio):
     redis.Redis.from_url(redis_server.url).flushall()
     instance_url = postgres_server.new_database().url

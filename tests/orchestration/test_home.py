@@ -47,6 +47,7 @@ def postgres_schema(database):
     )
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("statements", STATEMENTS_DONE)
 def test_an_interrupted_first_start_leaves_no_half_made_sqlite_storage(tmp_path, statements):
     project = Project(write_project(tmp_path / "project"))
@@ -57,6 +58,7 @@ def test_an_interrupted_first_start_leaves_no_half_made_sqlite_storage(tmp_path,
     assert sqlite_schema(home_of(project)) == sqlite_schema(tmp_path / "plain") != set()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("statements", STATEMENTS_DONE)
 def test_an_interrupted_first_start_leaves_no_half_made_postgres_storage(tmp_path, postgres_server, statements):
     ours, plain = postgres_server.new_database(), postgres_server.new_database()

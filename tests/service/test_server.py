@@ -46,6 +46,7 @@ def test_the_command_purges_then_serves_and_stops_cleanly(tmp_path):
     assert "Traceback" not in log
 
 
+@pytest.mark.extended
 def test_the_command_refuses_a_busy_port_in_a_line(tmp_path, busy_port):
     done = cli(write_project(tmp_path), "serve", "--port", busy_port)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
