@@ -88,7 +88,10 @@ def redis_server(started):
 
 @pytest.fixture
 def postgres(postgres_server):
-    return postgres_server.new_database()
+    database = postgres_server.new_database()
+    yield database
+    # Each takes megabytes, and deleting hundreds of them at the end takes a minute.
+    postgres_server.drop(database)
 
 
 @pytest.fixture
@@ -123,7 +126,7 @@ def database(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["postgres", "mysql", "oracle_mysql", "sqlite"])
+@pytest.fixture(params=["postgres", "mysql", pytest.param("oracle_mysql", marks=pytest.mark.extended), "sqlite"])
 def any_database(request):
     """As `database`, and on MySQL itself too."""
     return request.getfixturevalue(request.param)

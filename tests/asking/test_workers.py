@@ -59,6 +59,7 @@ def test_a_killed_worker_fails_only_its_own_request(service, gate, postgres_serv
     assert rows_of(service.globex.end_of("bystander")) == [[1]]
 
 
+@pytest.mark.extended
 def test_a_worker_that_does_not_heed_a_cancel_is_killed(service, gate, postgres_server):
     service.acme.submit(GATED, "deaf")
     gate.wait_for(1)

@@ -13,6 +13,8 @@ from tests.support.dagster_api import DagsterApi
 from tests.support.projects import cli, cli_json
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.extended
+
 LOCATION = "/locations/nl2sql_assets"
 
 
@@ -74,7 +76,6 @@ def test_materialize_a_tenant_then_follow_the_lineage_to_the_viewer(page, ui, sn
     assert viewer.locator("td").all_text_contents() == [value or "NULL" for row in rows[50:100] for value in row]
 
 
-@pytest.mark.extended
 def test_a_plans_launchpad_holds_its_parameters(page, snap):
     page.goto(f"{LOCATION}/jobs/revenue")
     expect(page.get_by_role("button", name="Materialize all")).to_be_enabled()
@@ -89,7 +90,6 @@ def test_a_plans_launchpad_holds_its_parameters(page, snap):
     expect(editor).to_contain_text("2025-06-01")
 
 
-@pytest.mark.extended
 def test_a_backfill_runs_with_its_own_parameters(ui):
     api = DagsterApi(ui.dagster.port)
     config = {"resources": {"request": {"config": {"parameters": {"since": "2025-06-01"}}}}}
@@ -99,7 +99,6 @@ def test_a_backfill_runs_with_its_own_parameters(ui):
         assert manifest["parameters"] == {"since": "2025-06-01"}
 
 
-@pytest.mark.extended
 def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(ui):
     api = DagsterApi(ui.dagster.port)
     runs = api.backfill("for_acme", ["acme", "initech"])
@@ -110,7 +109,6 @@ def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(ui):
     assert published == {"acme": 200, "initech": 404}
 
 
-@pytest.mark.extended
 def test_every_reexecution_of_a_failed_request_keeps_its_id_and_runs_what_has_changed(ui):
     api, file = DagsterApi(ui.dagster.port), ui.project / "plans" / "mended.yaml"
     broken, overflow = file.read_text(), "abs(-9223372036854775807 - id) > 0"
@@ -132,7 +130,6 @@ def test_every_reexecution_of_a_failed_request_keeps_its_id_and_runs_what_has_ch
         assert page["rows"] == [["new"], ["mended"]]
 
 
-@pytest.mark.extended
 def test_columns_say_where_they_come_from(page, snap):
     page.goto("/assets/revenue/result")
     expect(page.get_by_role("row", name="revenue datatype")).to_contain_text("shop.orders.amount")
@@ -170,7 +167,6 @@ def launch_adhoc(page, snap, plan=None):
     return re.search(r"/runs/([\w-]+)", page.url)[1]
 
 
-@pytest.mark.extended
 def test_the_launchpads_example_plan_runs(page, ui, snap):
     run_id = launch_adhoc(page, snap)
     expect_status(page, "Success")
@@ -178,7 +174,6 @@ def test_the_launchpads_example_plan_runs(page, ui, snap):
     assert ui.service.get(f"/api/v1/query/{run_id}/results/example?tenant=initech").json()["rows"] == [["initech"]]
 
 
-@pytest.mark.extended
 def test_a_mistake_in_the_launchpad_gets_our_message(page, snap):
     launch_adhoc(page, snap, "{sub_queries: {q: {datasource: shopp, sql: SELECT 1}}}")
     expect_status(page, "Failure")
@@ -186,7 +181,6 @@ def test_a_mistake_in_the_launchpad_gets_our_message(page, snap):
     snap(page, "adhoc-mistake")
 
 
-@pytest.mark.extended
 def test_the_purge_schedule_is_running(page, snap):
     page.goto("/automation")
     page.get_by_role("link", name="purge_schedule").click()
@@ -195,7 +189,6 @@ def test_the_purge_schedule_is_running(page, snap):
     snap(page, "schedule")
 
 
-@pytest.mark.extended
 def test_a_run_from_the_command_line_shows(page, ui, snap):
     run_id = cli_json(ui.project, "run", "price_changes", "--tenant", "acme", "--json")["run_id"]
     page.goto("/runs")
@@ -204,14 +197,12 @@ def test_a_run_from_the_command_line_shows(page, ui, snap):
     snap(page, "cli-run")
 
 
-@pytest.mark.extended
 def test_a_broken_plan_says_why(page, snap):
     page.goto("/assets/broken_plans/typo/result")
     expect(page.get_by_text("plans/typo.yaml, line 2: sub_queries.q.sqll: unknown key. Did you mean")).to_be_visible()
     snap(page, "broken-plan")
 
 
-@pytest.mark.extended
 def test_tenants_follow_the_config_without_a_restart(page, ui):
     config = ui.project / "nl2sql.yaml"
     config.write_text(config.read_text().replace("  initech:\n", "  hooli:\n"))
@@ -226,7 +217,6 @@ def test_tenants_follow_the_config_without_a_restart(page, ui):
     assert ui.service.get("/api/v1/requests?tenant=hooli").json()["requests"] == []
 
 
-@pytest.mark.extended
 def test_an_erased_tenants_partition_is_missing_again(page, ui, snap):
     page.goto("/assets/price_changes/result?view=partitions&partition=acme")
     expect(page.get_by_text("Materialized (1)")).to_be_visible()

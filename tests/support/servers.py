@@ -166,6 +166,10 @@ class Postgres(Server):
         Database("postgresql", "", self.connect).run(f"CREATE DATABASE {name} {options}")
         return Database("postgresql", self.url(name), lambda: self.connect(name))
 
+    def drop(self, database):
+        name = database.url.rpartition("/")[2]
+        Database("postgresql", "", self.connect).run(f"DROP DATABASE {name} WITH (FORCE)")
+
 
 class Standby(Postgres):
     """A hot standby that cancels at once any query that holds up its recovery."""
