@@ -14,7 +14,7 @@ os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true
 for inherited in ("NL2SQL_PROJECT", "DAGSTER_HOME"):
     os.environ.pop(inherited, None)
 
-# With so many libraries loaded, frequent collections are much of the tests' time.
+# As the command does: with so many libraries loaded, each full collection is slow.
 gc.set_threshold(30_000)
 
 settings.register_profile(
