@@ -46,7 +46,6 @@ def test_the_comparison_notices_a_missing_filter(shop):
 
 
 @pytest.mark.extended
-@pytest.mark.slow
 def test_tpch(new_database):
     database = new_database()
     tpch.load(database)
