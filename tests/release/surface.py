@@ -1,6 +1,6 @@
 """What a program can see of the product: its Python names, commands, routes, keys and answers.
 
-`42f8b71.json` is what these functions gave on that commit. Never record it again from a later one.
+Each release's JSON file is what these functions gave on that release. Never record it again from a later one.
 """
 
 import inspect
@@ -20,32 +20,6 @@ DOCUMENTED_PATHS = [
     "nl2sql_assets.project.json_schema:config_schema",
     # Named by stored Dagster runs and by messages to Celery workers.
     "nl2sql_assets.orchestration.launcher:rebuilt_job",
-]
-COMMANDS = [
-    "results manifest published --tenant acme",
-    "results page published named --tenant acme",
-    "results page published named --tenant acme --offset 1 --limit 1 --json",
-    "results page asked genres --tenant globex",
-    "results export published named --tenant acme",
-    "results export published named --tenant acme --format jsonl",
-    "results verify published --tenant acme",
-    "storage usage",
-    "storage usage --json",
-    "storage purge --dry-run",
-    "storage purge --json",
-    "check --connect",
-    "events published --tenant acme --json",
-    "events failed --tenant acme",
-]
-ROUTES = [
-    "/health",
-    "/api/v1/query/published/results?tenant=acme",
-    "/api/v1/query/published/results/named?tenant=acme&offset=1&limit=1",
-    "/api/v1/query/published/results/named.csv?tenant=acme",
-    "/api/v1/query/published/results/named.jsonl?tenant=acme",
-    "/api/v1/query/published/results/named?tenant=globex",
-    "/api/v1/query/failed/results?tenant=acme",
-    "/api/v1/requests",
 ]
 
 

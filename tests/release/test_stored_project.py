@@ -1,4 +1,8 @@
-"""The requests, state and Dagster history that 42f8b71 stored."""
+"""The requests, state and Dagster history that each release stored."""
+
+import sqlite3
+from collections import Counter
+from contextlib import closing
 
 import dagster as dg
 import pytest
@@ -9,6 +13,7 @@ from nl2sql_assets.project.folder import Project
 from tests.release.surface import command_output
 
 ROWS = [[1, "19.99", "2024-03-01", "Jazz"], [2, "0.49", "2025-02-03", "Forró"], [1, None, "2025-06-30", "Jazz"]]
+RUNS = {"0.1.0": {"FAILURE": 1, "STARTED": 1, "SUCCESS": 2}, "0.2.0": {"FAILURE": 2, "STARTED": 1, "SUCCESS": 4}}
 
 
 def history(project):
@@ -28,9 +33,24 @@ def test_its_unfinished_requests_resume(project, request_id, tenant, rows):
     assert Engine.load(project).resume(request_id, tenant=tenant).terminal_results["named"].rows == rows
 
 
-def test_its_history_stays_whole_beside_new_runs(project):
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_its_failed_sql_combine_resumes(project):
+    rows = Engine.load(project).resume("failed_totals", tenant="acme").terminal_results["by_genre"].rows
+    assert rows == [["Forró", "0.49"], ["Jazz", "19.99"]]
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_its_watermark_holds(project):
+    with closing(sqlite3.connect(project / "shop.db")) as shop:
+        shop.executescript("INSERT INTO sales VALUES (7, 'globex', 1, 5, '2025-07-01')")
+    Engine.load(project).run("load", tenant="globex")
+    with closing(sqlite3.connect(project / "warehouse.db")) as warehouse:
+        assert warehouse.execute("SELECT id FROM sales ORDER BY id").fetchall() == [(4,), (5,), (6,), (7,)]
+
+
+def test_its_history_stays_whole_beside_new_runs(project, release):
     before = history(project)
-    assert sorted(status for status, _ in before.values()) == ["FAILURE", "STARTED", "SUCCESS", "SUCCESS"]
+    assert Counter(status for status, _ in before.values()) == RUNS[release]
     outcome = Engine.load(project).run("revenue", tenant="acme")
     after = history(project)
     for run_id, (status, events) in before.items():

@@ -1,6 +1,7 @@
-"""All that 42f8b71 offered is still there. A later release may add to it."""
+"""All that a release offered is still there. A later release may add to it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,10 @@ import pytest
 from tests.release import surface
 from tests.support.service import serving
 
-RELEASED = json.loads(Path(__file__).with_name("42f8b71.json").read_text())
+
+@pytest.fixture
+def released(release):
+    return json.loads(Path(__file__).with_name(f"{release}.json").read_text())
 
 
 def without_additions(now, released):
@@ -24,16 +28,17 @@ def assert_kept(now, released):
 
 
 @pytest.mark.parametrize("part", ["python_names", "command_options", "file_keys"])
-def test_names(part):
-    assert_kept(getattr(surface, part)(), RELEASED[part])
+def test_names(released, part):
+    assert_kept(getattr(surface, part)(), released[part])
 
 
-@pytest.mark.parametrize("command", surface.COMMANDS)
-def test_command_output(project, command):
-    assert_kept(surface.command_output(project, command), RELEASED["commands"][command])
+def test_command_output(project, released):
+    for command, output in released["commands"].items():
+        copy = shutil.copytree(project, project.with_name(command))
+        assert_kept({command: surface.command_output(copy, command)}, {command: output})
 
 
-def test_routes(project):
+def test_routes(project, released):
     with serving(project) as client:
-        assert_kept(surface.route_parameters(client), RELEASED["route_parameters"])
-        assert_kept({route: surface.route_answer(client, route) for route in surface.ROUTES}, RELEASED["routes"])
+        assert_kept(surface.route_parameters(client), released["route_parameters"])
+        assert_kept({route: surface.route_answer(client, route) for route in released["routes"]}, released["routes"])
