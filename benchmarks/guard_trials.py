@@ -1,7 +1,10 @@
-"""Generated and damaged SQL through the guard, on real servers.
+"""Generated and damaged SQL through the guard, on real servers. Exits with 1 after any fault.
 
-No answer or error may hold the marker of another tenant's row, a hidden column or an unlisted table, and an answer
-must be that of a database with only the tenant's rows and columns. Exits with 1 after any fault.
+`answers`: no answer or error may hold the marker of another tenant's row, a hidden column or an unlisted table, and an
+answer must be that of a database with only the tenant's rows and columns.
+
+`twins`: each statement runs on two databases, or two folders of files, that differ only in other tenants' rows and in
+hidden columns. Its rows, types, warnings and errors must be the same on both.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from tests.support.mutations import mutated
 from tests.support.random_sql import RandomSql, ordinary_statements
 from tests.support.servers import MariaDb, OracleMySql, Postgres
 from tests.support.shared_shop import SERVERS, Answer, SharedShop, new_sqlite
+from tests.support.twins import RiskySql, TwinDatabases, TwinFolders
 
 _SERVER_TYPES = {"postgresql": Postgres, "mariadb": MariaDb, "mysql": OracleMySql}
 _FAULTS = ("LEAKED", "DIFFERED", "CRASHED")
@@ -26,13 +30,24 @@ _MUTATIONS_PER_STATEMENT = 20
 
 
 @contextmanager
-def shop_on(server):
+def databases_on(server):
+    """A function that makes one."""
     if server == "sqlite":
         with tempfile.TemporaryDirectory() as folder:
-            yield SharedShop(new_sqlite(Path(folder)), new_sqlite(Path(folder)))
+            yield lambda: new_sqlite(Path(folder))
         return
     with _SERVER_TYPES[server]() as running:
-        yield SharedShop(running.new_database(), running.new_database())
+        yield running.new_database
+
+
+@contextmanager
+def twins_on(server):
+    if server == "files":
+        with tempfile.TemporaryDirectory() as folder:
+            yield TwinFolders(Path(folder))
+        return
+    with databases_on(server) as new_database:
+        yield TwinDatabases(new_database(), new_database())
 
 
 def verdict(shop, sql):
@@ -60,10 +75,11 @@ def verdict(shop, sql):
     return "DIFFERED", (got, expected)
 
 
-def trials(server, chance, seconds, show):
+def answer_trials(server, chance, seconds, show):
     counts = {"generated": Counter(), "mutated": Counter()}
     generator, ordinary = RandomSql(chance, server), ordinary_statements(server)
-    with shop_on(server) as shop:
+    with databases_on(server) as new_database:
+        shop = SharedShop(new_database(), new_database())
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             sql = generator.statement()
@@ -76,18 +92,37 @@ def trials(server, chance, seconds, show):
     return counts
 
 
+def twin_trials(server, chance, statements):
+    """Until so many have passed the guard."""
+    outcomes, generator = Counter(), RiskySql(chance, server)
+    with twins_on(server) as twins:
+        while outcomes.total() - outcomes["refused"] < statements:
+            sql = generator.statement()
+            mild, harsh = twins.outcomes(sql)
+            outcomes[mild[0] if mild == harsh else "DIFFERED"] += 1
+            if mild != harsh:
+                print(f"DIFFERED on {server}: {sql!r}\n  {mild}\n  {harsh}", flush=True)
+    return {"on twins": outcomes}
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=180, help="for all servers together")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--trial", action="append", choices=("answers", "twins"), help="default: both")
+    parser.add_argument("--seconds", type=float, default=45, help="of answers, on each server")
+    parser.add_argument("--statements", type=int, default=2000, help="on twins, on each server")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--server", action="append", choices=SERVERS, help="default: each")
+    parser.add_argument("--server", action="append", choices=(*SERVERS, "files"), help="default: each")
     parser.add_argument("--show", action="store_true", help="print what runs only with, or only without, the guard")
     options = parser.parse_args()
-    servers = options.server or SERVERS
+    trials = options.trial or ("answers", "twins")
     print(f"seed {options.seed}")
     faults = 0
-    for server in servers:
-        counts = trials(server, random.Random(options.seed), options.seconds / len(servers), options.show)
+    for server in options.server or (*SERVERS, "files"):
+        counts = {}
+        if "answers" in trials and server != "files":
+            counts |= answer_trials(server, random.Random(options.seed), options.seconds, options.show)
+        if "twins" in trials:
+            counts |= twin_trials(server, random.Random(options.seed), options.statements)
         for kind, outcomes in counts.items():
             details = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
             print(f"{server}: {outcomes.total():,} {kind}: {details}", flush=True)

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-RELEASE = "42f8b71"
+# The commit of 0.2.0.
+RELEASE = "bffd3d6"
 ROOT = Path(__file__).parents[1]
 WORK = ROOT / ".bench"
 PEERS = WORK / "peers" / "bin"

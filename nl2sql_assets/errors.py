@@ -91,6 +91,12 @@ class ResultNotFound(Nl2sqlError, LookupError):
     code = "not_found"
 
 
+class Withheld(Nl2sqlError):
+    """The result was made under rules for its tables that no longer hold."""
+
+    code = "withheld"
+
+
 class SourceError(Nl2sqlError):
     """A sub-query failed."""
 

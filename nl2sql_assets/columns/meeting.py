@@ -3,6 +3,9 @@
 Left to itself, one database refuses 'x' for an integer, another takes it for 0, and most take '07' for 7.
 """
 
+from collections.abc import Iterable
+from decimal import Decimal
+from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,6 +19,7 @@ from nl2sql_assets.columns.spelling import as_text, json_strings, shortest_float
 
 # The type of a column that takes numbers of any size and scale.
 ANY_NUMBER = pa.decimal256(76, 38)
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?$"
 
 
 class Met(NamedTuple):
@@ -42,6 +46,19 @@ def meet(keys: Keys, column: pa.Field) -> Met:
     if target == ANY_NUMBER:
         wanted = "a number"
     return Met(fitted.drop_null(), _warnings(keys, target, wanted, fitted.null_count))
+
+
+def meet_values(values: Iterable[object], column: pa.Field) -> list[object]:
+    """As `meet`, for a few values of any types. A number comes back in its shortest form."""
+    met: list[object] = []
+    for kind, alike in groupby(values, type):
+        if kind is str and column.type == pa.string() and origin_of(column) is None:
+            met += alike
+            continue
+        # Arrow has no integer past 64 bits.
+        array = pa.array([Decimal(value) if type(value) is int else value for value in alike])
+        met += meet(Keys("", array), column).values.to_pylist()
+    return [_shortest(value) if isinstance(value, Decimal) else value for value in dict.fromkeys(met)]
 
 
 def text_spellings(keys: Keys) -> pa.Array:
@@ -81,6 +98,9 @@ def _fitted(values: pa.Array, target: pa.DataType) -> pa.Array:
     """NULL where a value does not fit exactly."""
     if target == ANY_NUMBER and _is_number(values.type):
         return values
+    if values.type == pa.string() and _is_number(target):
+        # '007' and '7' are two keys, so only the second is the number.
+        values = pc.if_else(pc.match_substring_regex(values, _PLAIN_NUMBER), values, None)
     if target == pa.float32():
         wide = cast_exact(values, pa.float64())
         narrow = wide.cast(target, safe=False)
@@ -92,8 +112,13 @@ def _fitted(values: pa.Array, target: pa.DataType) -> pa.Array:
     whole = cast_exact(values, pa.decimal128(20, 0) if target == pa.uint64() else pa.int64())
     if values.type != pa.string():
         return whole
-    # '007' and '7' are two keys, so only the second is the number.
     return pc.if_else(pc.equal(as_text(whole), values), whole, None)
+
+
+def _shortest(number: Decimal) -> int | Decimal:
+    if number != int(number):
+        return Decimal(format(number, "f").rstrip("0"))
+    return int(number) if abs(number) < 2**63 else Decimal(int(number))
 
 
 def _uuids(values: pa.Array) -> pa.Array:

@@ -32,6 +32,8 @@ class TableRule(Model):
 
     where: Annotated[str | None, AfterValidator(_not_blank)] = None
     """The tenant's rows, as SQL. It may use :tenant_id and the tenant's fixed parameters. Default: all."""
+    shared: StrictBool = False
+    """Every tenant may see these rows, so the entry needs no where that depends on who asks."""
     hide: list[str] = []
     """Columns that plans cannot see."""
     description: str | None = None
@@ -100,6 +102,8 @@ class DatasourceConfig(Model):
     """False forces the generic, row-by-row way of reading."""
     tables: Annotated[dict[str, Annotated[TableRule, BlankIsEmpty]] | None, BlankIsEmpty] = None
     """All that plans may see, by table or schema.table. "*" is every other table of the default schema."""
+    shared: StrictBool = False
+    """With no tables: every tenant may see all of it, so a sub-query need not say who asks."""
     functions: list[Annotated[str, AfterValidator(_function_name)]] = []
     """Functions that plans may call under tables or settings, beyond the built-in safe ones."""
     settings: Annotated[dict[str, str], BlankIsEmpty] = {}

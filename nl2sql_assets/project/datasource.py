@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig
+from nl2sql_assets.project.parameters import RESERVED
 
+TENANT = "<tenant_id>"
 LOCATION_KEYS = ("url", "base_url", "files", "adapter")
 # These hold credentials for one address, and must not go to another.
 _CREDENTIAL_KEYS = ("headers", "oauth2")
@@ -30,6 +32,26 @@ class Datasource:
     time_zone: str | None = None
     # For files under an S3 prefix: endpoint_url, region, key and secret, where the project's store has them.
     s3_access: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # Whether another tenant reaches it at the same address.
+    is_common: bool = False
+    # The entries of `tables` and the `settings` that the tenant's own config gives.
+    own_entries: frozenset[str] = frozenset()
+    own_settings: frozenset[str] = frozenset()
+
+    @property
+    def fixed_values(self) -> dict[str, object]:
+        """What a `where` may use."""
+        return {**self.tenant_parameters, RESERVED: self.tenant_id}
+
+    @property
+    def tenant_settings(self) -> set[str]:
+        """The names of the `settings` whose values depend on who asks."""
+        settings = self.settings.settings.items()
+        return {name.lower() for name, value in settings if value.startswith(":") or name in self.own_settings}
+
+    @property
+    def has_tenant_settings(self) -> bool:
+        return bool(self.tenant_settings)
 
 
 def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> dict[str, Any]:
@@ -64,6 +86,16 @@ def _overlaid_tables(shared: dict[str, Any], own: dict[str, Any], has_own_addres
         named = {name.casefold() for name in own}
         tables |= {name: rule for name, rule in shared.items() if name.casefold() not in named}
     return tables
+
+
+def address_of(shared: DatasourceConfig, own: DatasourceConfig | None) -> str:
+    """Equal for two tenants who reach the same data. Beside an address of its own, a tenant's credentials count too."""
+    giver = own if own and locations_of(own) else shared
+    keys = (*LOCATION_KEYS, *_CREDENTIAL_KEYS) if giver is own else LOCATION_KEYS
+    address = {key: getattr(giver, key) for key in keys if getattr(giver, key)}
+    if giver is own and giver.oauth2:
+        address["oauth2"] = giver.oauth2.model_dump()
+    return repr(address)
 
 
 def locations_of(settings: DatasourceConfig) -> list[str]:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -50,6 +50,17 @@ class Document:
         if len(path) > 1 and path[0] in ("sub_queries", "combine"):
             error.node_id = str(path[1])
         return error
+
+    def texts(self) -> Iterator[tuple[KeyPath, str]]:
+        """Each value that is text, with its place, in the file's order."""
+        pending: list[tuple[KeyPath, Any]] = [((), self.data)]
+        while pending:
+            at, value = pending.pop()
+            if isinstance(value, str):
+                yield at, value
+            elif isinstance(value, dict | list):
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                pending += reversed([((*at, key), item) for key, item in items])
 
 
 def read_document(path: Path, origin: str, max_bytes: int) -> Document:

@@ -11,7 +11,20 @@ from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.document import Document, KeyPath
 
 REFERENCE = re.compile(r"\$\{env:([^}]*)\}")
+# As shells and other tools write a variable.
+_BARE_REFERENCE = re.compile(r"\$\{(?:env\W)?\s*([A-Za-z_]\w*)[^}]*\}", re.IGNORECASE)
 _NAMED_ENTRIES = ("tenants", "datasources", "tables")
+
+
+def refuse_bare_references(document: Document) -> None:
+    """Left as it is, `token: ${NAME}` would make that very text the password."""
+    problems = []
+    for at, text in document.texts():
+        if not REFERENCE.search(text) and (bare := _BARE_REFERENCE.fullmatch(text.strip())):
+            remedy = f'Write "${{env:{bare[1]}}}" to fill it from the environment or .env.'
+            problems.append(str(document.error(at, f"this would be taken as it stands. {remedy}")))
+    if problems:
+        raise ConfigError("\n".join(problems))
 
 
 class Environment:

@@ -1,15 +1,27 @@
 """A project folder: its checked config, its tenants' view of it, and its plan files."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, OAuth2Config, TenantConfig
-from nl2sql_assets.project.datasource import LOCATION_KEYS, S3_SCHEME, Datasource, locations_of, misplaced_key, overlay
+from nl2sql_assets.project.datasource import (
+    LOCATION_KEYS,
+    S3_SCHEME,
+    TENANT,
+    Datasource,
+    address_of,
+    locations_of,
+    misplaced_key,
+    overlay,
+)
 from nl2sql_assets.project.document import KeyPath, read_document
-from nl2sql_assets.project.environment import REFERENCE, Environment
+from nl2sql_assets.project.environment import REFERENCE, Environment, refuse_bare_references
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.ids import case_clash, check_name, check_token
 from nl2sql_assets.project.loading import read_plan
@@ -43,10 +55,12 @@ class Project:
                 "Name the project with --project DIR, or create one with 'nl2sql-assets init'."
             )
         self.document = read_document(self.folder / CONFIG_FILE, CONFIG_FILE, _MAX_CONFIG_BYTES)
+        refuse_bare_references(self.document)
         self.environment = Environment(self.folder, self.document)
         self.config = parse_model(Config, self._settings(), self.document)
         self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
         self._first_users: dict[str, str] = {}
+        self._addresses: dict[str, Counter[str]] = {}
         self._check_names()
         self._check_datasources()
 
@@ -80,10 +94,28 @@ class Project:
             self._first_users[name] = next(self.users_of(name), "")
         return self._first_users[name]
 
-    def datasource(self, tenant_id: str, name: str) -> Datasource:
+    def written_datasource(self, tenant_id: str, name: str) -> Datasource:
+        """With references unfilled, for the checks that a machine without the secrets can make too."""
         settings = self.datasource_settings(tenant_id, name)
         if settings is None:
             raise ConfigError(f"Tenant '{tenant_id}' is not given datasource '{name}'. See {CONFIG_FILE}.")
+        tenant = self.tenant(tenant_id)
+        own = tenant.datasources.get(name) or DatasourceConfig()
+        return Datasource(
+            name,
+            self.folder,
+            settings,
+            tenant_id,
+            tenant.parameters,
+            self.time_zone(tenant_id),
+            is_common=self._is_common(tenant_id, name, settings),
+            own_entries=frozenset(own.tables or ()),
+            own_settings=frozenset(own.settings),
+        )
+
+    def datasource(self, tenant_id: str, name: str) -> Datasource:
+        written = self.written_datasource(tenant_id, name)
+        settings = written.settings
         resolved = {
             key: self.environment.resolve(getattr(settings, key), self.setting_path(tenant_id, name, key))
             for key in settings.model_fields_set & _RESOLVED_ON_USE
@@ -94,14 +126,11 @@ class Project:
         settings = settings.model_copy(update=resolved)
         if settings.files is not None:
             parse_model(FileOptions, settings.options, self.document, self.setting_path(tenant_id, name, "options"))
-        return Datasource(
-            name,
-            self.folder,
-            settings,
-            tenant_id,
-            self.tenant_parameters(tenant_id),
-            self.time_zone(tenant_id),
-            self._s3_access() if (settings.files or "").startswith(S3_SCHEME) else {},
+        return replace(
+            written,
+            settings=settings,
+            tenant_parameters=self.tenant_parameters(tenant_id),
+            s3_access=self._s3_access() if (settings.files or "").startswith(S3_SCHEME) else {},
         )
 
     def time_zone(self, tenant_id: str) -> str | None:
@@ -141,6 +170,20 @@ class Project:
         except ConfigError as error:
             raise ConfigError(f"{origins[0]}: {error} Rename the file.") from None
         return read_plan(files[name][0], origins[0], name)
+
+    def _is_common(self, tenant_id: str, name: str, settings: DatasourceConfig) -> bool:
+        def address(user: str) -> str:
+            return address_of(self.config.datasources[name], self.config.tenants[user].datasources.get(name))
+
+        # The placeholder may stand in a variable's value.
+        files = settings.files or ""
+        with suppress(ConfigError):
+            files = self.environment.resolve(files, ())
+        if TENANT in files:
+            return False
+        if name not in self._addresses:
+            self._addresses[name] = Counter(map(address, self.users_of(name)))
+        return self._addresses[name][address(tenant_id)] > 1
 
     def _s3_access(self) -> dict[str, str]:
         if self.store_type() != "s3":

@@ -37,7 +37,7 @@ def _build(document: Document, name: str | None) -> Plan:
         raise document.error((), "a plan must be a mapping with the key sub_queries.")
     plan = parse_model(Plan, document.data, document)
     plan._name, plan._document = name, document
-    _refuse_references(document, document.data, ())
+    _refuse_references(document)
     check_declared(plan.parameters, document, ("parameters",))
     _check_names(plan)
     check_incrementals(plan)
@@ -61,15 +61,10 @@ def _build(document: Document, name: str | None) -> Plan:
     return plan
 
 
-def _refuse_references(document: Document, value: object, at: KeyPath) -> None:
-    if isinstance(value, str) and REFERENCE.search(value):
-        raise document.error(at, "${env:…} works only in nl2sql.yaml. Move it there, or use a parameter.")
-    if isinstance(value, dict):
-        for key, item in value.items():
-            _refuse_references(document, item, (*at, key))
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            _refuse_references(document, item, (*at, index))
+def _refuse_references(document: Document) -> None:
+    for at, text in document.texts():
+        if REFERENCE.search(text):
+            raise document.error(at, "${env:…} works only in nl2sql.yaml. Move it there, or use a parameter.")
 
 
 def _check_names(plan: Plan) -> None:

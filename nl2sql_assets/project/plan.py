@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictBool, model_validator
 
 from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.document import Document, KeyPath
@@ -64,6 +64,8 @@ class SubQuery(Model):
     inputs: Annotated[dict[str, Annotated[str, AfterValidator(_check_input)]], BlankIsEmpty] = {}
     """Lists of other sub-queries' values: {ids: tickets.customer_id} is :ids in SQL, and ids in a template."""
     incremental: Incremental | None = None
+    shared: StrictBool = False
+    """Every tenant may see its rows, so it need not use tenant_id, a fixed parameter or an input."""
     http: HttpCall | None = None
     loop: Loop | None = None
     paginate: Paginate | None = None

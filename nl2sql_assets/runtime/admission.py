@@ -12,6 +12,7 @@ from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters, resolve_parameters
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.fingerprints import plan_fingerprint, ran_with
+from nl2sql_assets.runtime.isolation import check_isolation
 from nl2sql_assets.runtime.request import Request, refusal, refuse_if_published, unknown_request
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
 from nl2sql_assets.runtime.watermarks import start_from_watermarks
@@ -86,9 +87,10 @@ def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
             "Give every worker the same project files, and leave a plan alone while it runs"
         )
         raise refusal(key.tenant_id, key.request_id, reason)
+    # This process may have another config than the one that admitted the request.
     if record.untrusted:
-        # This process may have another config than the one that admitted the request.
         check_untrusted(workspace.project, plan, key.tenant_id)
+    check_isolation(workspace.project, plan, key.tenant_id)
     return Request.from_record(workspace, plan, record)
 
 
@@ -172,6 +174,7 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
 
 def _check_runnable(project: Project, ask: Ask, parameters: Mapping[str, object]) -> None:
     check_plan_for(project, ask.plan, ask.tenant_id, parameters)
+    check_isolation(project, ask.plan, ask.tenant_id)
     if project.config.execution.executor == "celery":
         # Only the workers need the datasources' secrets.
         return

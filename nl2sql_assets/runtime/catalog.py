@@ -7,6 +7,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import as_json
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.dialects import backend_of
+from nl2sql_assets.runtime.isolation import check_tables
 from nl2sql_assets.runtime.request import limits_for
 from nl2sql_assets.runtime.validation import datasources_for_asking
 from nl2sql_assets.sources.descriptions import TableDescription
@@ -48,6 +49,7 @@ def describe_datasources(workspace: Workspace, tenant_id: str) -> dict[str, Data
 
 
 def _tables_of(workspace: Workspace, tenant_id: str, name: str) -> dict[str, TableDescription]:
+    check_tables(workspace.project, tenant_id, name)
     datasource = workspace.project.datasource(tenant_id, name)
     if datasource.settings.files is None:
         return visible_tables(datasource)

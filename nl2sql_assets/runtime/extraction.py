@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nl2sql_assets.project.datasource import LOCATION_KEYS
+from nl2sql_assets.project.tables import TableId
 from nl2sql_assets.runtime.binding import binding_meanwhile, reading_of
+from nl2sql_assets.runtime.dialects import statement_for
 from nl2sql_assets.runtime.inputs import read_inputs, without_keys
 from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
 from nl2sql_assets.runtime.references import Reference, gather, kept, reused, save_reference
@@ -16,9 +18,11 @@ from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.runtime.watermarks import check_watermark_column
 from nl2sql_assets.sources.choice import source_for
 from nl2sql_assets.sources.protocol import Outlets
+from nl2sql_assets.storage.artifacts.models import TableRead
 from nl2sql_assets.storage.artifacts.template import sub_query_metadata
 from nl2sql_assets.storage.artifacts.writer import Staged
 from nl2sql_assets.storage.state.variables import Variables
+from nl2sql_assets.storage.withholding import Rules
 from nl2sql_assets.streaming.batches import Batches, SourceReport
 from nl2sql_assets.streaming.events import EventLog
 
@@ -86,6 +90,7 @@ def store_extracted(supervisor: Supervisor, node_id: str, rows: Extracted | Refe
         seconds=round(time.time() - rows.started_at, 3),
         data_references=without_keys(request.plan, rows.data_references),
         metadata=rows.report.metadata,
+        tables=_tables_read(request, node_id, rows.report),
     )
     save_reference(request, node_id, reference)
     supervisor.note(node_id, "done", artifact.row_count)
@@ -130,6 +135,19 @@ def _read(supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference
                 request.ensure_still_ours()
                 write_table(tables, query.sink, staged.rows)
         return Extracted(staged, started_at, report, tables.references(), outcome, cleanup.pop_all())
+
+
+def _tables_read(request: Request, node_id: str, report: SourceReport) -> list[TableRead]:
+    query = request.plan.sub_queries[node_id]
+    settings = request.project.written_datasource(request.tenant_id, query.datasource).settings
+    tables = report.tables
+    if settings.url is not None and settings.tables is None:
+        # The operator may list them later. SQL that the parser does not know reads one that is never listed.
+        statement = statement_for(request.project, request.tenant_id, query.datasource, query.sql or "")
+        named = {(table.name, f"{table.db}.{table.name}".removeprefix(".")) for table in statement.tables()}
+        tables = [TableId(names) for names in sorted(named)] if statement.tree else [TableId((), False)]
+    rules = Rules(request.project, request.tenant_id, query.datasource)
+    return [*rules.record(tables), *rules.record(report.tables_of_rules, by_rule=True)]
 
 
 def _counted(batches: Batches, supervisor: Supervisor, node_id: str) -> Batches:

@@ -13,7 +13,7 @@ from nl2sql_assets.storage.state.requests import RequestRecord
 from nl2sql_assets.streaming.batches import lowest_cap
 
 # These change when or how often a node runs, and never its rows.
-_INCIDENTAL = {"description", "retries", "reuse_seconds"}
+_INCIDENTAL = {"description", "retries", "reuse_seconds", "shared"}
 
 
 def node_version(plan: Plan, node_id: str) -> str:
@@ -85,6 +85,8 @@ def _connection(project: Project, tenant_id: str, name: str) -> tuple[object, ..
     visibility = settings.model_dump(include={"tables", "functions", "settings"}, exclude_defaults=True)
     if visibility:
         visibility["parameters"] = dict(datasource.tenant_parameters)
+        # Before 0.3.0 the same `tables` could let other tenants' rows through, so those artifacts are read anew.
+        visibility["release"] = "0.3.0"
     later_keys = _if_set(visibility=visibility, time_zone=datasource.time_zone, files=settings.files)
     return url, settings.base_url, settings.adapter, settings.options, *later_keys
 

@@ -11,9 +11,11 @@ from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.executors import check_broker, check_execution
+from nl2sql_assets.runtime.isolation import check_sub_queries, check_tables
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, eligible_tenants
 from nl2sql_assets.sources.custom import adapter_class, build_adapter
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
+from nl2sql_assets.sources.sql.visibility import check_policies, check_visibility
 from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.storage.retention.settings import probe_store
 from nl2sql_assets.storage.workspace import Workspace
@@ -29,7 +31,7 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
     yield finding("execution", partial(check_execution, workspace))
     files = project.plan_files()
     for name in files:
-        yield finding(f"plan {name}", partial(_check_saved_plan, project, name, files))
+        yield finding(f"plan {name}", partial(_check_saved_plan, project, name, files, connecting))
     for name in project.config.datasources:
         for subject, tenant_id in _versions_of(project, name).items():
             yield finding(subject, partial(_check_datasource, project, tenant_id, name, connecting))
@@ -60,11 +62,15 @@ def _versions_of(project: Project, name: str) -> dict[str, str]:
     return shared | own
 
 
-def _check_saved_plan(project: Project, name: str, files: dict[str, list[Path]]) -> None:
+def _check_saved_plan(project: Project, name: str, files: dict[str, list[Path]], connecting: bool) -> None:
     plan = project.plan(name, files)
     check_plan(project, plan)
     for tenant_id in _tenants_to_check(project, plan):
         check_plan_for(project, plan, tenant_id, {*plan.parameters, *project.tenant(tenant_id).parameters})
+        check_sub_queries(project, plan, tenant_id)
+        for query in plan.sub_queries.values() if connecting else ():
+            if project.written_datasource(tenant_id, query.datasource).has_tenant_settings:
+                check_policies(project.datasource(tenant_id, query.datasource), query)
 
 
 def _tenants_to_check(project: Project, plan: Plan) -> list[str]:
@@ -80,6 +86,7 @@ def _tenants_to_check(project: Project, plan: Plan) -> list[str]:
 
 
 def _check_datasource(project: Project, tenant_id: str, name: str, connecting: bool) -> None:
+    check_tables(project, tenant_id, name)
     try:
         datasource = project.datasource(tenant_id, name)
     except ConfigError:
@@ -112,3 +119,5 @@ def _check_database(datasource: Datasource, connecting: bool) -> None:
             list(SqlAlchemyAdapter(datasource).execute_batches("SELECT 1 FROM sqlite_master LIMIT 1", {}, 1))
     elif connecting:
         connect(datasource).close()
+    if connecting:
+        check_visibility(datasource)

@@ -139,6 +139,7 @@ def _manifest(request: Request, results: Results, artifacts: Mapping[str, Artifa
             datasource=plan.sub_queries[node_id].datasource,
             request_id=reference.request_id,
             seconds=reference.seconds,
+            tables=reference.tables,
             **reference.artifact.model_dump(),
         )
         for node_id, reference in results.references.items()

@@ -9,7 +9,7 @@ from typing import Any
 from nl2sql_assets.errors import CombineError, ResultNotFound
 from nl2sql_assets.runtime.fingerprints import sinks_fingerprint, sub_query_fingerprint
 from nl2sql_assets.runtime.request import Request
-from nl2sql_assets.storage.artifacts.models import ArtifactRef, Record
+from nl2sql_assets.storage.artifacts.models import ArtifactRef, Record, TableRead
 from nl2sql_assets.storage.artifacts.template import sub_query_metadata
 from nl2sql_assets.storage.state.requests import ArtifactRecord
 
@@ -22,6 +22,7 @@ class Reference(Record):
     seconds: float
     data_references: list[dict[str, Any]] = []
     metadata: dict[str, Any] = {}
+    tables: list[TableRead] = []
 
 
 def save_reference(request: Request, node_id: str, reference: Reference) -> None:

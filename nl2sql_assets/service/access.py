@@ -10,7 +10,9 @@ from fastapi import Depends, HTTPException, Query, Request
 
 from nl2sql_assets.errors import ResultNotFound
 from nl2sql_assets.service.live import Snapshot
+from nl2sql_assets.storage.artifacts.models import Manifest
 from nl2sql_assets.storage.artifacts.reader import ResultReader
+from nl2sql_assets.storage.withholding import refuse_if_withheld
 from nl2sql_assets.storage.workspace import Workspace
 
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:]+)\]|(?P<name>[a-z0-9.]+))(?::\d+)?")
@@ -41,6 +43,12 @@ class Caller:
     def reader(self) -> ResultReader:
         return self.workspace.reader(self.tenant_id)
 
+    def whole_manifest(self, request_id: str) -> Manifest:
+        """For what tells of all the request's results, none of which may then be withheld."""
+        manifest = self.reader.manifest(request_id)
+        refuse_if_withheld(self.workspace.project, self.tenant_id, manifest)
+        return manifest
+
 
 class OtherTenant(ResultNotFound):
     """The call names a tenant that is not its token's."""
@@ -60,6 +68,11 @@ def admitted(request: Request) -> Snapshot:
         # Any web page can point a name of its own at 127.0.0.1; the Host header gives it away.
         if not _is_loopback_host(request.headers.get("host", "")):
             raise HTTPException(400, "With no tokens, this service answers only at localhost. Give tenants tokens.")
+        # A proxy on this machine would otherwise open every tenant to whoever reaches it.
+        if any(name in request.headers for name in ("forwarded", "x-forwarded-for")):
+            raise HTTPException(
+                400, "With no tokens, this service answers no call through a proxy. Give tenants tokens."
+            )
     return snapshot
 
 

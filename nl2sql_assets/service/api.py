@@ -12,6 +12,7 @@ from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.service.access import Caller, Identified
 from nl2sql_assets.service.downloads import DownloadResponse
 from nl2sql_assets.service.finding import FILTER_PARAMETER, WantedRows, find_page, refused_as_422
+from nl2sql_assets.service.refusals import WITHHELD, RefusalBody
 from nl2sql_assets.storage.artifacts.models import Manifest, Page
 from nl2sql_assets.storage.artifacts.reader import MAX_PAGE_ROWS
 from nl2sql_assets.storage.retention.listing import ListedState, Listing, RequestSummary, parse_since
@@ -48,6 +49,7 @@ router = APIRouter(
         400: {"model": Problem, "description": "With no tokens: no tenant is named, or the host is not loopback."},
         401: {"model": Problem, "description": "No token, or a wrong one."},
         404: {"model": Problem, "description": "This tenant has no such request or result."},
+        410: {"model": RefusalBody, "description": WITHHELD},
         422: {"model": Problem, "description": "A query parameter is not valid."},
         503: {"model": Problem, "description": "The store failed, or holds a damaged file."},
     },
@@ -110,10 +112,11 @@ def get_requests(
     return request_list(listing, offset, limit)
 
 
-@router.get("/query/{request_id}/results")
+# A hash of a rule would let its tenant test guesses at it.
+@router.get("/query/{request_id}/results", response_model_exclude={"sub_queries": {"__all__": {"tables"}}})
 def get_manifest(caller: Identified, request_id: str) -> Manifest:
     """A request's manifest: its results, sub-queries and warnings."""
-    return caller.reader.manifest(request_id)
+    return caller.whole_manifest(request_id)
 
 
 # The downloads come before the page, whose result_id would match their extensions too.

@@ -11,14 +11,15 @@ from nl2sql_assets.runtime.status import Status
 from nl2sql_assets.service.access import Caller, Identified
 from nl2sql_assets.service.calls import CancelCall, CheckCall, M, RunCall, StatusCall, parse_call, read_body, read_json
 from nl2sql_assets.service.gateway import Gateway, require_runs
-from nl2sql_assets.service.refusals import RefusalBody
+from nl2sql_assets.service.refusals import WITHHELD, RefusalBody
 
 _MEANINGS = {
-    400: "With no tokens: no tenant is named, or the host is not loopback.",
+    400: "With no tokens: no tenant is named, the host is not loopback, or the call came through a proxy.",
     401: "No token, or a wrong one.",
     403: "service.runs does not allow it.",
     404: "This tenant has no such request, or ?tenant= is not the token's.",
     409: "The request id is taken by another plan or other parameters.",
+    410: WITHHELD,
     413: "The body is too large.",
     415: "The body is not application/json.",
     422: "The call or its plan is refused, or the tenant's quota is full.",
@@ -36,7 +37,7 @@ def _body(model: type[Model]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
-router = APIRouter(prefix="/api/v1", tags=["asking"], responses=_refusals(400, 401, 404, 422, 429, 503))
+router = APIRouter(prefix="/api/v1", tags=["asking"], responses=_refusals(400, 401, 404, 410, 422, 429, 503))
 
 
 @router.post(

@@ -8,6 +8,7 @@ from pathlib import Path
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
 from nl2sql_assets.project.folder import CONFIG_FILE, Project
 from nl2sql_assets.service.tokens import Tokens, overridden_tokens
+from nl2sql_assets.storage.withholding import ServedWorkspace
 from nl2sql_assets.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class LiveProject:
 
     def _load(self) -> Snapshot:
         project = Project(self.folder)
-        workspace = Workspace(project)
+        workspace = ServedWorkspace(project)
         # Built now, so that wrong store settings are a fault of the config and not of some later call.
         _ = workspace.artifacts
         for warning in overridden_tokens(project):

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from nl2sql_assets.errors import ConfigError, ErrorDetail, Nl2sqlError, ResultNotFound
+from nl2sql_assets.errors import ConfigError, ErrorDetail, Nl2sqlError, ResultNotFound, Withheld
 from nl2sql_assets.service.access import Caller, TenantNotNamed, Unauthorized, identify
 from nl2sql_assets.service.problem_pages import problem_page
 from nl2sql_assets.service.refusals import NOT_FOUND, Refusal, RefusalBody
@@ -15,7 +15,7 @@ from nl2sql_assets.service.refusals import NOT_FOUND, Refusal, RefusalBody
 log = logging.getLogger(__name__)
 _EXPECTED = (Unauthorized, TenantNotNamed, RequestValidationError, HTTPException, Nl2sqlError)
 _NO_TOKEN = "A valid token is needed. Send it as 'Authorization: Bearer TOKEN', or in a browser as the password."
-_CODES = {401: "unauthorized", 404: ResultNotFound.code}
+_CODES = {401: "unauthorized", 404: ResultNotFound.code, 410: Withheld.code}
 
 
 def handle_problems(app: FastAPI) -> None:
@@ -53,10 +53,11 @@ def _answer(request: Request, error: Exception) -> Response:
 
 def _response(request: Request, error: Exception, caller: Caller | None) -> Response:
     status, message = _describe(error)
-    if _is_asking(request):
+    is_json = request.scope["path"].startswith(("/api/", "/health", "/openapi.json"))
+    if _is_asking(request) or (is_json and isinstance(error, Withheld)):
         reason = ErrorDetail(_CODES.get(status, "invalid_call"), None, message)
         return JSONResponse(RefusalBody(detail=message, errors=[reason]).model_dump(), status)
-    if request.scope["path"].startswith(("/api/", "/health", "/openapi.json")):
+    if is_json:
         return JSONResponse({"detail": message}, status)
     return problem_page(request, error, caller, status, message)
 
@@ -70,6 +71,8 @@ def _describe(error: Exception) -> tuple[int, str]:
         return 401, _NO_TOKEN
     if isinstance(error, ResultNotFound):
         return 404, NOT_FOUND
+    if isinstance(error, Withheld):
+        return 410, str(error)
     if isinstance(error, TenantNotNamed):
         return 400, "No tenant is named. Add ?tenant=ID to the address."
     if isinstance(error, HTTPException):

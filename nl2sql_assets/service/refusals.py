@@ -13,6 +13,7 @@ from nl2sql_assets.storage.artifacts.selection import BadSelection
 
 log = logging.getLogger(__name__)
 NOT_FOUND = "Result not found: this tenant has no such request or result, or it was purged. Check the ids."
+WITHHELD = "The rules for a table that the result read have changed since."
 _IN_THE_LOG = "The operator finds the cause in the log."
 _GENERIC_WORDS = {
     errors.StoreError.code: f"Storage failed, and the plan is not at fault. Try again later. {_IN_THE_LOG}",
@@ -26,7 +27,7 @@ _GENERIC_WORDS = {
 # These come with the code of a plan's own mistakes, but are about how the operator has set things up.
 _ABOUT_THE_SETUP = re.compile(
     r"nl2sql\.yaml(, line \d+)?: |The (URL|file) of |the URL of datasource |No driver for |refused a setting: "
-    r"|The setting |the entry '.*' in the datasource's tables "
+    r"|The settings? |the entry '.*' in the datasource's tables "
     # These would name other tenants.
     r"|There is no tenant |^plans/\S+, line \d+: (tenants|\S+\.sink)\."
 )
@@ -34,6 +35,7 @@ _STATUSES = {
     errors.ConfigError.code: 422,
     errors.QuotaExceeded.code: 422,
     errors.RequestRefused.code: 409,
+    errors.Withheld.code: 410,
     errors.TooManyWaiting.code: 429,
 }
 

@@ -55,7 +55,7 @@ class RequestStory:
 
 def story_of(caller: Caller, request_id: str) -> RequestStory:
     try:
-        return _published(caller, caller.reader.manifest(request_id))
+        return _published(caller, caller.whole_manifest(request_id))
     except ResultNotFound:
         with suppress(ConfigError):
             return _unpublished(caller, request_id)

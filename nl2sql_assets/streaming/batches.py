@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.project.tables import TableId
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -20,6 +21,9 @@ class SourceReport:
     warnings: list[ColumnWarning] = field(default_factory=list)
     # For HTTP: url, status_code, elapsed, pages and headers.
     metadata: dict[str, Any] = field(default_factory=dict)
+    # The listed tables that the SQL reads, and those that only a `where` does.
+    tables: list[TableId] = field(default_factory=list)
+    tables_of_rules: list[TableId] = field(default_factory=list)
 
 
 def lowest_cap(*caps: int | None) -> int | None:

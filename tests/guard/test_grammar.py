@@ -103,12 +103,12 @@ def test_huge_or_deep_sql_is_refused(sql):
 
 def test_a_value_is_bound_only_where_the_guard_saw_its_parameter(monkeypatch):
     checked = parse("SELECT ':n', :n", POSTGRES)
-    assert rewrite(checked, None, Routines(), is_mariadb=False).sql == "SELECT ':n' , :n"
+    assert rewrite(checked, None, {}, Routines(), is_mariadb=False).sql == "SELECT ':n' , :n"
     # A second reader that takes the string for the parameter, and so finds the same names.
     misread = SimpleNamespace(placeholders=[SimpleNamespace(name="n", start=len("SELECT '"))])
     monkeypatch.setattr("nl2sql_assets.sql.guard.rewrite.shared_statement", lambda sql, dialect: misread)
     with pytest.raises(ConfigError, match="cannot be told from its text"):
-        rewrite(checked, None, Routines(), is_mariadb=False)
+        rewrite(checked, None, {}, Routines(), is_mariadb=False)
 
 
 def test_damaged_sql_is_accepted_or_refused_and_nothing_else():

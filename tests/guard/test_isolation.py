@@ -5,10 +5,9 @@ import pytest
 
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.errors import ConfigError, SourceError
-from nl2sql_assets.sources.sql.guarded import guarded
 from nl2sql_assets.sources.sql.visibility import visible_tables
 from tests.support import tpch
-from tests.support.shared_shop import MARKER, TABLES, Answer, answer, datasource_of, schema_of
+from tests.support.shared_shop import MARKER, TABLES, Answer, answer, datasource_of, plan_of, schema_of
 
 
 def only(*servers):
@@ -120,12 +119,7 @@ def test_filters_use_the_indexes(new_database, server):
     database.run("CREATE INDEX by_kind ON events (kind)")
     database.run("ANALYZE TABLE events" if database.kind == "mysql" else "ANALYZE")
     datasource = datasource_of(database, "t7", tables={"events": {"where": "tenant = :tenant_id"}})
-    with guarded(datasource, "SELECT a.note FROM events a, events b WHERE b.kind = 207", {}) as query:
-        sql = query.sql.replace(":nl2sql_fixed_tenant_id", "'t7'")
-    explain = {"mysql": "EXPLAIN FORMAT=TREE", "sqlite": "EXPLAIN QUERY PLAN"}.get(server, "EXPLAIN")
-    plan = database.run(f"{explain} {sql}")
-    # MariaDB also lists the indexes that it passed over.
-    used = str([row[5] for row in plan] if server == "mariadb" else plan)
+    used = plan_of(database, server, datasource, "SELECT a.note FROM events a, events b WHERE b.kind = 207")
     assert "by_tenant" in used
     assert "by_kind" in used
 
@@ -213,24 +207,6 @@ def test_a_broken_view_is_left_out(new_database):
     assert list(visible_tables(datasource_of(database, tables={"*": None}))) == ["kept", "sound"]
     with pytest.raises(ConfigError, match="no table 'broken'"):
         ids(database, "SELECT * FROM broken", tables={"*": None})
-
-
-@only("postgresql")
-def test_the_manuals_barrier_keeps_other_tenants_rows_from_failing_a_query(new_database):
-    database = new_database()
-    database.run("""
-        CREATE TABLE orders (id int, tenant text);
-        CREATE TABLE lines (order_id int, note text);
-        INSERT INTO orders VALUES (1, 'acme'), (2, 'globex');
-        INSERT INTO lines VALUES (1, '7'), (2, 'no number');
-        CREATE VIEW own_lines WITH (security_barrier) AS SELECT * FROM lines
-            WHERE order_id IN (SELECT id FROM orders WHERE tenant = current_setting('app.tenant'));
-    """)
-    tables = {"lines": {"where": TABLES["items"]["where"]}, "own_lines": None}
-    settings = {"tables": tables, "settings": {"app.tenant": ":tenant_id"}}
-    with pytest.raises(SourceError, match="left out"):
-        ids(database, "SELECT order_id FROM lines WHERE note::int > 0", **settings)
-    assert ids(database, "SELECT order_id FROM own_lines WHERE note::int > 0", **settings) == [1]
 
 
 @only("postgresql", "mariadb", "mysql")

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 STORED = {"0.1.0": "format_1_with_history", "0.2.0": "state_2"}
+UPGRADES = {"0.1.0": ('shop.db"}', 'shop.db", shared: true}'), "0.2.0": ("genres:\n", "genres: {shared: true}\n")}
 
 
 @pytest.fixture(params=STORED)
@@ -13,5 +14,8 @@ def release(request):
 
 @pytest.fixture
 def project(release, tmp_path):
-    """A copy of the project that the release stored."""
-    return shutil.copytree(Path(__file__).parents[1] / "data" / STORED[release], tmp_path / "project")
+    """A copy of the project that the release stored, with the steps in CHANGELOG.md applied to its config."""
+    folder = shutil.copytree(Path(__file__).parents[1] / "data" / STORED[release], tmp_path / "project")
+    config = folder / "nl2sql.yaml"
+    config.write_text(config.read_text().replace(*UPGRADES[release]))
+    return folder

@@ -11,6 +11,7 @@ from nl2sql_assets import Engine
 from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.project.folder import Project
 from tests.release.surface import command_output
+from tests.support.service import serving
 
 ROWS = [[1, "19.99", "2024-03-01", "Jazz"], [2, "0.49", "2025-02-03", "Forró"], [1, None, "2025-06-30", "Jazz"]]
 RUNS = {"0.1.0": {"FAILURE": 1, "STARTED": 1, "SUCCESS": 2}, "0.2.0": {"FAILURE": 2, "STARTED": 1, "SUCCESS": 4}}
@@ -46,6 +47,13 @@ def test_its_watermark_holds(project):
     Engine.load(project).run("load", tenant="globex")
     with closing(sqlite3.connect(project / "warehouse.db")) as warehouse:
         assert warehouse.execute("SELECT id FROM sales ORDER BY id").fetchall() == [(4,), (5,), (6,), (7,)]
+
+
+def test_its_results_are_served_whatever_the_rules_are_now(project):
+    config = project / "nl2sql.yaml"
+    config.write_text(config.read_text().replace("hide: [tenant]", "hide: [tenant, amount]").replace("shop:", "old:"))
+    with serving(project) as client:
+        assert client.get("/api/v1/query/published/results/named?tenant=acme").json()["rows"] == ROWS
 
 
 def test_its_history_stays_whole_beside_new_runs(project, release):

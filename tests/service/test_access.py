@@ -172,6 +172,14 @@ def test_without_tokens_a_foreign_host_header_is_refused(tokenless, route):
         assert tokenless.get(path(route) + "?tenant=acme", Host=host).status == 400, host
 
 
+@pytest.mark.parametrize("header", [{"Forwarded": "for=192.0.2.1"}, {"X-Forwarded-For": "127.0.0.1"}])
+def test_without_tokens_a_call_through_a_proxy_is_refused(tokenless, guarded, header):
+    for route in ("/api/v1/requests?tenant=acme", "/?tenant=acme", "/health"):
+        assert tokenless.get(route, **header).status == 400
+    assert tokenless.get("/mcp?tenant=acme", method="POST", **header).status == 400
+    assert guarded.get("/api/v1/requests", ACME, **header).status == 200
+
+
 def test_the_host_header_may_be_any_loopback_name_or_with_tokens_anything(tokenless, guarded):
     for host in ("localhost", "LOCALHOST:8000", "127.0.0.1:1", "[::1]:8000"):
         assert tokenless.get("/health", Host=host).status == 200

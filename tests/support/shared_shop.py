@@ -4,14 +4,17 @@ import random
 import re
 import sqlite3
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.sources.sql.guarded import guarded
 from nl2sql_assets.sources.sql.source import read_sql
+from nl2sql_assets.sql.guard.dialects import DIALECTS
+from nl2sql_assets.sql.statement import shared_statement
 from nl2sql_assets.streaming.batches import SourceReport
 from tests.support.servers import Database
 from tests.support.tpch import insert
@@ -36,7 +39,7 @@ COLUMNS = {
 TABLES = {
     "customers": {"where": f"tenant = :tenant_id AND tenant <> '{MARKER}'", "hide": ["tenant"]},
     "orders": {"where": "tenant = :tenant_id", "hide": ["card"]},
-    "items": {"where": "order_id IN (SELECT id FROM orders WHERE tenant = :tenant_id)"},
+    "items": {"where": "order_id IN (SELECT id FROM orders)"},
     "genres": None,
 }
 VISIBLE = {
@@ -58,6 +61,7 @@ class Answer:
     names: list
     types: list
     rows: list
+    warnings: list = field(default_factory=list, compare=False)
 
     def unordered(self):
         return self.names, self.types, sorted(map(repr, self.rows))
@@ -73,9 +77,20 @@ def datasource_of(database, tenant_id="acme", fixed=None, **settings):
 
 
 def answer(datasource, sql, parameters=PARAMETERS):
-    batches = list(read_sql(sql, parameters, datasource, max_rows=None, batch_size=10_000, report=SourceReport()))
+    report = SourceReport()
+    batches = list(read_sql(sql, parameters, datasource, max_rows=None, batch_size=10_000, report=report))
     rows = [row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True)]
-    return Answer(batches[0].schema.names, batches[0].schema.types, rows)
+    return Answer(batches[0].schema.names, batches[0].schema.types, rows, report.warnings)
+
+
+def plan_of(database, server, datasource, sql):
+    """The database's plan for the guarded statement, as text that names the indexes that it uses."""
+    with guarded(datasource, sql, {}) as query:
+        bound = shared_statement(query.sql, DIALECTS[database.kind].name).bind(query.parameters, repr)
+    explain = {"mysql": "EXPLAIN FORMAT=TREE", "sqlite": "EXPLAIN QUERY PLAN"}.get(server, "EXPLAIN")
+    plan = database.run(f"{explain} {bound}")
+    # MariaDB also lists the indexes that it passed over.
+    return str([row[5] for row in plan] if server == "mariadb" else plan)
 
 
 def schema_of(database):

@@ -5,7 +5,7 @@ COLUMN_NAMES = "SELECT name FROM pragma_table_xinfo(:table)"
 
 FACTS = """
 WITH wanted AS MATERIALIZED (
-    SELECT name, type FROM main.sqlite_master
+    SELECT name, type, rootpage, sql FROM main.sqlite_master
     WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite!_%' ESCAPE '!'
       AND (:default_schema OR lower(name) IN :tables) AND name NOT IN :broken
 ), suffixes (suffix) AS (
@@ -15,18 +15,19 @@ WITH wanted AS MATERIALIZED (
     -- The ordinary tables in which full-text search and R*Tree keep a virtual table's rows.
     SELECT lower(name) || suffix AS name FROM main.sqlite_master, suffixes WHERE type = 'table' AND NOT rootpage
 ), columns AS MATERIALIZED (
-    SELECT wanted.name AS owner, info.* FROM wanted, pragma_table_xinfo(wanted.name) AS info
+    SELECT wanted.name AS owner, rootpage, sql, info.* FROM wanted, pragma_table_xinfo(wanted.name) AS info
 )
 SELECT json_object(
     'fact', 'table', 'schema', 'main', 'table', name, 'description', NULL,
     'in_default_schema', 1, 'needs_no_schema', 1, 'any_case', 1, 'is_view', type = 'view', 'is_system', 0,
-    'is_child', lower(name) IN (SELECT name FROM shadows)
+    'is_derived', NOT rootpage, 'is_parent', 0, 'is_child', lower(name) IN (SELECT name FROM shadows)
 )
 FROM wanted
 UNION ALL
 SELECT json_object(
     'fact', 'column', 'schema', 'main', 'table', owner, 'name', name, 'position', cid, 'type', type,
-    'description', NULL, 'is_readable', hidden <> 1
+    'description', NULL, 'is_granted', 1, 'is_invisible', hidden = 1,
+    'is_exact', rootpage AND sql NOT LIKE '%collate%', 'is_stored', rootpage AND hidden <> 2
 )
 FROM columns
 UNION ALL

@@ -8,12 +8,13 @@ datasources:
   shop:
     url: sqlite:///shop.db
     timeout_seconds: 60
-    # Whatever SQL a tenant sends, it sees these tables, and of the orders only its own.
+    # Whatever SQL a tenant sends, it sees these tables, and of the orders only its own. Each table says
+    # which rows are a tenant's, or that all tenants share them.
     tables:
       orders: {where: "tenant = :tenant_id", description: One row an order of an album.}
-      albums: {description: The albums on sale. genre_id is a genre's id.}
-      genres:
-      last_month_prices: {description: Each album's price a month ago.}
+      albums: {shared: true, description: The albums on sale. genre_id is a genre's id.}
+      genres: {shared: true}
+      last_month_prices: {shared: true, description: Each album's price a month ago.}
   help_desk:
     url: sqlite:///help_desk.db
     tables:

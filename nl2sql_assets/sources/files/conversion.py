@@ -1,7 +1,9 @@
 """A file's rows as a typed Parquet file."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from nl2sql_assets.columns.names import ColumnWarning, unique_names
 from nl2sql_assets.columns.spelling import NumberText
 from nl2sql_assets.combine.node_files import write_rows
 from nl2sql_assets.project.file_options import FileOptions
+from nl2sql_assets.sources.files.choice import RowChoice
 from nl2sql_assets.sources.files.grid import Cells, doubts_about_last_row
 from nl2sql_assets.sources.files.job import Table, Unreadable
 from nl2sql_assets.sources.files.text_types import TextColumn, spellings
@@ -29,27 +32,30 @@ def stored(batches: Iterable[pa.RecordBatch], folder: Path) -> Table:
     return Table(path, pq.read_schema(path), warnings)
 
 
-def typed_table(cells: Cells, options: FileOptions, folder: Path) -> Table:
+def typed_table(cells: Cells, options: FileOptions, folder: Path, choice: RowChoice) -> Table:
     """One pass finds how each column is spelt, and a second converts it."""
     candidates = spellings(options)
     columns = [TextColumn(candidates, cells.suggests_decimal_comma and not options.decimal) for _ in cells.names]
     last_row = []
-    for batch in cells.batches():
-        for column, text in zip(columns, batch.columns, strict=True):
+    raised: set[tuple[int, str]] = set()
+    for batch in choice.of_batches(cells.batches(), cells.names):
+        texts, marks = batch.columns[: len(columns)], batch.columns[len(columns) :]
+        for column, text in zip(columns, texts, strict=True):
             column.see(text)
+        raised |= {doubt for doubt, mark in zip(cells.cell_doubts, marks, strict=True) if mark.null_count < len(mark)}
         if batch.num_rows:
-            last_row = [text[-1].as_py() for text in batch.columns]
+            last_row = [text[-1].as_py() for text in texts]
     kept = [place for place, name in enumerate(cells.names) if name or columns[place].has_values]
     names, warnings = unique_names([cells.names[place] or f"column{place + 1}" for place in kept])
     for place, name in zip(kept, names, strict=True):
         if not cells.names[place]:
             warnings.append(ColumnWarning(name, "It has values, but no name in the header. Check that row."))
-        doubts = [*cells.column_doubts.get(place, []), columns[place].doubt()]
+        doubts = [*sorted(doubt for at, doubt in raised if at == place), columns[place].doubt()]
         warnings += [ColumnWarning(name, doubt) for doubt in doubts if doubt]
 
     def converted() -> Iterator[pa.RecordBatch]:
         yield empty_batch(pa.schema((name, pa.null()) for name in names))
-        for batch in cells.batches():
+        for batch in choice.of_batches(cells.batches(), cells.names):
             yield pa.record_batch([columns[place].convert(batch[place]) for place in kept], names)
 
     table = stored(converted(), folder)
@@ -57,9 +63,24 @@ def typed_table(cells: Cells, options: FileOptions, folder: Path) -> Table:
     return Table(table.path, table.schema, [*of_file, *warnings, *table.warnings])
 
 
-def jsonl_table(path: Path, options: FileOptions, folder: Path) -> Table:
-    """Read as an API's records are. Then text is typed, as JSON has no dates and often quotes its decimals."""
-    records = stored(map(to_batch, gathered(_json_lines(path), _JSON_BATCH_ROWS)), folder)
+def jsonl_keys(path: Path) -> tuple[list[str], list[str]]:
+    """Those that any record has, and those that all have."""
+    of_any: dict[str, object] = {}
+    of_all: set[str] | None = None
+    for [record], _ in _json_lines(path):
+        of_any |= record
+        of_all = set(record) if of_all is None else of_all & record.keys()
+    return list(of_any), [key for key in of_any if key in (of_all or ())]
+
+
+def jsonl_table(path: Path, options: FileOptions, folder: Path, choice: RowChoice, keys: Collection[str]) -> Table:
+    """Read as an API's records are. Then text is typed, as JSON has no dates and often quotes its decimals.
+
+    `keys` are columns even if no chosen record has them.
+    """
+    no_rows = empty_batch(pa.schema((key, pa.null()) for key in keys))
+    chosen = _chosen_records(gathered(_json_lines(path), _JSON_BATCH_ROWS), choice)
+    records = stored(chain(map(to_batch, chosen), [no_rows] if keys else []), folder)
     if not records.schema.names:
         raise Unreadable("it has no records, so its columns are not known. Add one, or remove the file.")
     # Whoever quotes a whole number in JSON means it as an id.
@@ -70,6 +91,8 @@ def jsonl_table(path: Path, options: FileOptions, folder: Path) -> Table:
         for batch in reader.batches():
             for name, column in columns.items():
                 column.see(batch[name])
+        if not reader.row_count:
+            return records
         table = stored((_with_converted(batch, columns) for batch in reader.batches()), folder)
     warnings = [warning for warning in records.warnings if table.schema.field(warning.column).type == pa.string()]
     warned = {warning.column for warning in warnings}
@@ -79,16 +102,28 @@ def jsonl_table(path: Path, options: FileOptions, folder: Path) -> Table:
     return Table(table.path, table.schema, warnings + table.warnings)
 
 
-def parquet_table(path: Path, folder: Path) -> Table:
+def parquet_table(path: Path, folder: Path, choice: RowChoice) -> Table:
     try:
         with pq.ParquetFile(path) as file:
             schema = file.schema_arrow
             # DuckDB would round these to floats.
             if any(pa.types.is_decimal256(kind) for kind in schema.types):
-                return stored([empty_batch(schema)] if not file.metadata.num_rows else file.iter_batches(), folder)
+                return stored(chain([empty_batch(schema)], choice.of_batches(file.iter_batches(), [])), folder)
     except (pa.ArrowException, OSError):
         raise Unreadable("it is not valid Parquet, or is cut short. Write it again.") from None
     return Table(path, schema.remove_metadata())
+
+
+def _chosen_records(batches: Iterable[list[Any]], choice: RowChoice) -> Iterator[list[Any]]:
+    pick = choice.picker()
+    for records in batches:
+        places = pick(len(records), partial(_as_text, records))
+        if len(places):
+            yield records if choice.picks_all else [records[place] for place in places.to_pylist()]
+
+
+def _as_text(records: list[dict[str, Any]], key: str) -> pa.Array:
+    return pa.array([str(record.get(key)).encode(errors="replace") for record in records], pa.string())
 
 
 def _with_converted(batch: pa.RecordBatch, columns: dict[str, TextColumn]) -> pa.RecordBatch:

@@ -9,13 +9,12 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Protocol, cast
 
 from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError, StoreError
-from nl2sql_assets.project.datasource import S3_SCHEME, Datasource
+from nl2sql_assets.project.datasource import S3_SCHEME, TENANT, Datasource
 from nl2sql_assets.stores.guard import StoreUnavailable
 from nl2sql_assets.stores.s3_bucket import Bucket
 from nl2sql_assets.stores.s3_reader import ObjectReader
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
-TENANT = "<tenant_id>"
 _SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".xlsx")
 # Hidden files, and the lock file that Excel keeps beside an open workbook.
 _NO_TABLES = (".", "~$")

@@ -24,7 +24,8 @@ class Cells:
     # Each call goes through the rows below the header once more.
     batches: Callable[[], Iterator[pa.RecordBatch]]
     doubts: list[str]
-    column_doubts: dict[int, list[str]] = field(default_factory=dict)
+    # Each is a column's place and a warning. Batches have a further column for each, filled in the rows that raise it.
+    cell_doubts: list[tuple[int, str]] = field(default_factory=list)
     # Excel puts semicolons between the cells where the comma is the decimal mark.
     suggests_decimal_comma: bool = False
 

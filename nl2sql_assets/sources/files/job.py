@@ -1,6 +1,5 @@
 """What passes between a sub-query and the worker process that reads files for it."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,11 +45,6 @@ class Table:
 
 def step_of(sql: str, tables: Iterable[str]) -> Step:
     return Step("query", CombineNode(sql=sql), list(tables), "duckdb")
-
-
-def folded(name: str) -> str:
-    """The same for names that differ only in letter case, or in how an accent is encoded."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def past_memory_limit(megabytes: int) -> LimitExceeded:

@@ -45,7 +45,9 @@ class FileSource:
         cap = self._reading.cap
         with self._session() as session:
             tables = Tables(session)
-            loaded = {name: tables.load(place) for name, place in self._places(tables).items()}
+            places = self._places(tables)
+            outlets.report.tables = [place.id for place in places.values()]
+            loaded = {name: tables.load(place) for name, place in places.items()}
             warnings = _warnings_of(loaded)
             with _query_errors(warnings):
                 result = session.query(self._sql, loaded, cap)

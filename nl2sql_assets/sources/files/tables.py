@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 from cachetools import LRUCache
@@ -13,12 +13,16 @@ from cachetools import LRUCache
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.errors import ConfigError, SourceError, nearest
 from nl2sql_assets.project.config import OTHER_TABLES, TableRule
+from nl2sql_assets.project.datasource import TENANT
 from nl2sql_assets.project.file_options import FileOptions
-from nl2sql_assets.project.parameters import RESERVED
+from nl2sql_assets.project.tables import Entries, TableId, folded
 from nl2sql_assets.sources.files.copies import local_copy
-from nl2sql_assets.sources.files.folder import TENANT, File, access_errors, folder_of
-from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, folded
+from nl2sql_assets.sources.files.folder import File, access_errors, folder_of
+from nl2sql_assets.sources.files.job import Loading, Table, Unreadable
 from nl2sql_assets.sources.files.session import Session
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Place(NamedTuple):
@@ -27,6 +31,12 @@ class Place(NamedTuple):
     name: str
     file: File
     sheet: int = 0
+    # The table names of all its workbook's sheets.
+    sheets: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> TableId:
+        return TableId((self.name,), sheets=self.sheets)
 
 
 class Described(NamedTuple):
@@ -36,7 +46,8 @@ class Described(NamedTuple):
 
 # Typing a table takes a pass over its file, so the outcome is kept for as long as the file stays the same.
 _described: LRUCache[str, Described] = LRUCache(1024)
-_described_lock = Lock()
+_sheets: LRUCache[tuple[object, ...], list[str]] = LRUCache(1024)
+_lock = Lock()
 
 
 class Tables:
@@ -47,45 +58,41 @@ class Tables:
         self._datasource = datasource = session.datasource
         self._folder = folder_of(datasource)
         self._options = FileOptions.model_validate(datasource.settings.options)
-        self._fixed = {**datasource.tenant_parameters, RESERVED: datasource.tenant_id}
+        self._fixed = datasource.fixed_values
+        tables = datasource.settings.tables
+        self._entries = Entries({OTHER_TABLES: TableRule()} if tables is None else tables)
         self._copies: dict[File, Path] = {}
 
     def names(self) -> list[str]:
         """All that the tenant may name. Of a workbook that cannot be opened, only the first sheet."""
-        names = []
+        places = []
         for file in self._files:
             try:
-                names += [place.name for place in self._places_in(file)]
+                places += self._places_in(file)
             except Unreadable:
-                names.append(file.stem)
-        return [name for name in dict.fromkeys(names) if self.rule(name) is not None]
+                places.append(Place(file.stem, file))
+        return list(dict.fromkeys(place.name for place in places if self._entries.entry_for(place.id)))
 
-    def rule(self, name: str) -> TableRule | None:
-        """None if the table is not to be seen."""
-        entries = self._datasource.settings.tables
-        if entries is None:
-            return TableRule()
-        matching = [rule for entry, rule in entries.items() if folded(entry) == folded(name)]
-        if len(matching) > 1:
-            raise ConfigError(f"the datasource's tables names '{name}' twice. The operator must correct it.")
-        return matching[0] if matching else entries.get(OTHER_TABLES)
+    def rule(self, place: Place) -> TableRule:
+        if len(self._entries.naming(place.id)) > 1:
+            raise ConfigError(f"the datasource's tables names '{place.name}' twice. The operator must correct it.")
+        return self._entries.rules[str(self._entries.entry_for(place.id))]
 
     def find(self, name: str) -> Place:
         self._check_entries()
-        places = self._places_named(name) if self.rule(name) is not None else []
+        named = self._places_named(name) if self._is_listed(name) else []
+        places = [place for place in named if self._entries.entry_for(place.id)]
         if len(places) > 1:
             files = " and ".join(f"'{place.file.name}'" for place in places)
             raise SourceError(f"The table '{name}' could be any of {files}. Rename one.")
         if places:
             return places[0]
         # The same words for a table that is hidden and for one that is missing.
-        offer = nearest(name, [file.stem for file in self._files if self.rule(file.stem) is not None])
+        offer = nearest(name, [file.stem for file in self._files if self._is_listed(file.stem) and file.stem != name])
         raise SourceError(f"There is no table '{name}' in datasource '{self._datasource.name}'. {offer}")
 
     def load(self, place: Place) -> Table:
         file = place.file
-        rule = self.rule(place.name)
-        assert rule is not None
         with _naming(file):
             loading = Loading(
                 name=place.name,
@@ -93,19 +100,17 @@ class Tables:
                 suffix=file.suffix,
                 sheet=place.sheet,
                 options=self._options,
-                rule=rule,
-                has_own_rule=rule is not (self._datasource.settings.tables or {}).get(OTHER_TABLES),
+                rule=self.rule(place),
+                has_own_rule=bool(self._entries.naming(place.id)),
                 fixed_parameters=self._fixed,
             )
             table = self._session.load(file, loading)
-        with _described_lock:
+        with _lock:
             _described[self._key(place)] = Described(table.schema, table.warnings)
         return table
 
     def describe(self, place: Place) -> Described:
-        with _described_lock:
-            known = _described.get(self._key(place))
-        if known is not None:
+        if (known := _remembered(_described, self._key(place))) is not None:
             return known
         table = self.load(place)
         return Described(table.schema, table.warnings)
@@ -115,23 +120,27 @@ class Tables:
         with access_errors(self._datasource):
             return self._folder.files()
 
+    def _is_listed(self, name: str) -> bool:
+        return self._entries.entry_for(TableId((name,))) is not None
+
     def _places_named(self, name: str) -> list[Place]:
         wanted = folded(name)
-        places = [Place(file.stem, file) for file in self._files if folded(file.stem) == wanted]
-        if places:
-            return places
-        for file in self._files:
-            if wanted.startswith(f"{folded(file.stem)}__"):
-                places += [place for place in self._places_in(file) if folded(place.name) == wanted]
-        return places
+        files = [file for file in self._files if folded(file.stem) == wanted]
+        if len(files) > 1:
+            return [Place(file.stem, file) for file in files]
+        files = files or [file for file in self._files if wanted.startswith(f"{folded(file.stem)}__")]
+        return [place for file in files for place in self._places_in(file) if folded(place.name) == wanted]
 
     def _places_in(self, file: File) -> list[Place]:
         if file.suffix != ".xlsx":
             return [Place(file.stem, file)]
-        with _naming(file):
-            sheets = self._session.sheet_names(file, self._copy(file))
-        further = [Place(f"{file.stem}__{sheet}", file, number) for number, sheet in enumerate(sheets) if number]
-        return [Place(file.stem, file), *further]
+        if (sheets := _remembered(_sheets, file.identity)) is None:
+            with _naming(file):
+                sheets = self._session.sheet_names(file, self._copy(file))
+            with _lock:
+                _sheets[file.identity] = sheets
+        names = (file.stem, *(f"{file.stem}__{sheet}" for sheet in sheets[1:]))
+        return [Place(name, file, number, names) for number, name in enumerate(names)]
 
     def _check_entries(self) -> None:
         """In a folder that tenants share, a misspelt entry would leave its table to "*"."""
@@ -153,7 +162,12 @@ class Tables:
         return self._copies[file]
 
     def _key(self, place: Place) -> str:
-        return repr((place, self._options, self.rule(place.name), self._fixed))
+        return repr((place, self._options, self.rule(place), self._fixed))
+
+
+def _remembered(cache: LRUCache[K, V], key: K) -> V | None:
+    with _lock:
+        return cache.get(key)
 
 
 @contextmanager

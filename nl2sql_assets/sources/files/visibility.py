@@ -29,15 +29,15 @@ def visible_files(datasource: Datasource, scratch: Path, memory_limit_mb: int | 
 def _describe(tables: Tables, name: str) -> TableDescription:
     """A table that cannot be read has no columns, and the reason as its description."""
     try:
-        schema, warnings = tables.describe(tables.find(name))
+        place = tables.find(name)
+        schema, warnings = tables.describe(place)
     except ConnectionLost:
         raise
     except (SourceError, ConfigError) as error:
         return TableDescription(description=str(error), columns=[], primary_key=[], foreign_keys=[])
     notes = dict(warnings)
-    rule = tables.rule(name)
     return TableDescription(
-        description=rule.description if rule else None,
+        description=tables.rule(place).description,
         columns=[
             ColumnDescription(name=field.name, type=type_name(field.type), description=notes.get(field.name))
             for field in schema

@@ -18,6 +18,8 @@ MOST_UNPACKED_MB = 200
 # Excel holds a time of day as a moment on this day, and a duration as one on a day after it.
 _DAY_ZERO = "1899-12-31 "
 _DURATION = r"^1900-\d\d-\d\d"
+_ERRORS = "Cells with an error, such as #N/A, are read as NULL. Correct their formulas."
+_DURATIONS = "Durations of a day or more are read as moments in 1900. Format them as numbers."
 
 
 def sheet_names(path: Path) -> list[str]:
@@ -37,16 +39,16 @@ def sheet_cells(path: Path, number: int, options: FileOptions) -> Cells:
         _dates_as_shown(_with_exact_fractions(cells[first_row:], values[first_row:], options.decimal or "."))
         for cells, values in zip(text.columns, numbers.columns, strict=True)
     ]
-    batch = without_empty_rows(pa.record_batch(columns, text.schema.names))
-    cells = Cells(header.names, lambda: iter([batch]), header.doubts)
-    positions = [error.offset_position for error in errors.errors] if errors else []
-    for place in {place for row, place in positions if row >= first_row}:
-        cells.column_doubts[place] = ["Cells with an error, such as #N/A, are read as NULL. Correct their formulas."]
-    for place, column in enumerate(columns):
-        if pc.any(pc.match_substring_regex(column, _DURATION)).as_py():
-            doubt = "Durations of a day or more are read as moments in 1900. Format them as numbers."
-            cells.column_doubts.setdefault(place, []).append(doubt)
-    return cells
+    faulty: dict[int, list[int]] = {}
+    for row, place in (error.offset_position for error in errors.errors) if errors else ():
+        faulty.setdefault(place, []).append(row)
+    rows = pa.arange(first_row, text.num_rows)
+    doubts = {(place, _ERRORS): pc.is_in(rows, pa.array(faulty[place])) for place in sorted(faulty)}
+    doubts |= {(place, _DURATIONS): pc.match_substring_regex(cells, _DURATION) for place, cells in enumerate(columns)}
+    marks = {doubt: pc.if_else(mask, "x", None) for doubt, mask in doubts.items() if mask.true_count}
+    arrays = [*columns, *marks.values()]
+    batch = without_empty_rows(pa.record_batch(arrays, [str(place) for place in range(len(arrays))]))
+    return Cells(header.names, lambda: iter([batch]), header.doubts, list(marks))
 
 
 @contextmanager

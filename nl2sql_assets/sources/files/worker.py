@@ -4,13 +4,17 @@ The SQL runs as a combine node does, in a database that is given only the tables
 them, so there is nothing else to reach.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.combine.duckdb_sql.binding import bind
@@ -20,10 +24,14 @@ from nl2sql_assets.combine.duckdb_sql.views import distinct_in_any_case
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.node_files import node_file
 from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded
-from nl2sql_assets.sources.files.conversion import jsonl_table, parquet_table, stored, typed_table
+from nl2sql_assets.project.tables import folded
+from nl2sql_assets.sources.files.choice import RowChoice
+from nl2sql_assets.sources.files.conversion import jsonl_keys, jsonl_table, parquet_table, stored, typed_table
 from nl2sql_assets.sources.files.delimited import delimited_cells
-from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, folded, past_memory_limit, step_of
+from nl2sql_assets.sources.files.grid import Cells
+from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, past_memory_limit, step_of
 from nl2sql_assets.sources.files.keys import with_keys_met
+from nl2sql_assets.sources.files.tenant_values import Condition
 from nl2sql_assets.sources.files.workbook import sheet_cells
 from nl2sql_assets.sql.duckdb_tree import quoted
 from nl2sql_assets.stores.guard import store_error
@@ -36,11 +44,17 @@ def prepare() -> None:
 
 
 def load(loading: Loading, settings: Settings, scratch: Path) -> Table:
-    with _new_folder(scratch) as folder:
-        table = _whole_table(loading, settings, folder)
-    if not loading.rule.restricts:
-        return table
-    return _visible_part(table, loading, settings, scratch)
+    with _new_folder(scratch) as folder, _contents(loading, settings, folder) as contents:
+        if not loading.rule.restricts:
+            return contents.table(RowChoice(), ())
+        try:
+            return _visible_part(contents, loading, settings, scratch)
+        except (CombineError, ConfigError):
+            # No message quotes the operator's SQL.
+            raise Unreadable(
+                "the `where` of its entry in the datasource's tables cannot be applied. The operator must correct it: "
+                "it may use the file's columns, :tenant_id and the tenant's fixed parameters."
+            ) from None
 
 
 def columns(sql: str, schemas: Mapping[str, pa.Schema], settings: Settings) -> pa.Schema | None:
@@ -69,39 +83,76 @@ def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: Sett
     return Table(results[0].path, results[0].schema, [*key_warnings, *warnings, *results[0].warnings])
 
 
-def _whole_table(loading: Loading, settings: Settings, folder: Path) -> Table:
+class _Contents(NamedTuple):
+    # Types the chosen rows. The names are columns that it must have, whichever rows those are.
+    table: Callable[[RowChoice, Collection[str]], Table]
+    # Of a text file or sheet with a rule: the names of all its columns, and of those that no choice of rows takes away.
+    names: Sequence[str] = ()
+    lasting_names: Sequence[str] = ()
+
+
+@contextmanager
+def _contents(loading: Loading, settings: Settings, folder: Path) -> Iterator[_Contents]:
+    path, options = loading.path, loading.options
+
+    def of_cells(cells: Cells) -> _Contents:
+        return _Contents(lambda choice, _: typed_table(cells, options, folder, choice), cells.names)
+
     if loading.suffix == ".parquet":
-        return parquet_table(loading.path, folder)
-    if loading.suffix == ".jsonl":
-        return jsonl_table(loading.path, loading.options, folder)
-    if loading.suffix == ".xlsx":
-        return typed_table(sheet_cells(loading.path, loading.sheet, loading.options), loading.options, folder)
-    with closing(Database([loading.path], folder, settings)) as database:
-        cells = delimited_cells(database.connection, loading.path, loading.options)
-        return typed_table(cells, loading.options, folder)
+        yield _Contents(lambda choice, _: parquet_table(path, folder, choice))
+    elif loading.suffix == ".jsonl":
+        keys = jsonl_keys(path) if loading.rule.restricts else ([], [])
+        yield _Contents(partial(jsonl_table, path, options, folder), *keys)
+    elif loading.suffix == ".xlsx":
+        yield of_cells(sheet_cells(path, loading.sheet, options))
+    else:
+        with closing(Database([path], folder, settings)) as database:
+            yield of_cells(delimited_cells(database.connection, path, options))
 
 
-def _visible_part(table: Table, loading: Loading, settings: Settings, scratch: Path) -> Table:
-    """No message names what is hidden, or quotes the operator's SQL."""
+def _visible_part(contents: _Contents, loading: Loading, settings: Settings, scratch: Path) -> Table:
+    """Types and warnings come from the visible rows alone.
+
+    The `where` needs types itself. It gets those of the rows whose text shows them to be the tenant's, and those are
+    typed again if it then leaves any out.
+    """
+    condition = Condition(loading.rule.where or "true", loading.fixed_parameters)
+    spellings = Counter(map(folded, contents.names))
+    by_folded = {folded(name): name for name in contents.names if spellings[folded(name)] == 1}
+    patterns = {by_folded[folded(name)]: each for name, each in condition.owner_patterns() if folded(name) in by_folded}
+    needed = [*contents.lasting_names, *filter(None, map(by_folded.get, map(folded, sorted(condition.column_names()))))]
+    table = contents.table(RowChoice(patterns), dict.fromkeys(needed))
+    values = condition.values_for(loading.name, table.schema, settings)
+
+    def selected(sql: str) -> Table:
+        return query(sql, {loading.name: table}, None, replace(settings, parameters=values), scratch)
+
+    name, shown = quoted(loading.name), _shown(table, contents, loading)
+    visible = selected(f"SELECT {', '.join(map(quoted, shown))} FROM {name} WHERE {condition.sql}")
+    is_typed_by_values = table.path != loading.path
+    if is_typed_by_values and _row_count(visible) < _row_count(table):
+        numbered = f"(SELECT *, row_number() OVER () AS nl2sql_row FROM {name}) AS {name}"
+        tested = selected(f"SELECT {condition.sql} IS TRUE FROM {numbered} ORDER BY nl2sql_row")
+        mask = pq.read_table(tested.path)[0].combine_chunks()
+        table = contents.table(RowChoice(patterns, mask), dict.fromkeys(needed))
+        shown = _shown(table, contents, loading)
+        visible = selected(f"SELECT {', '.join(map(quoted, shown))} FROM {name}")
+    return Table(visible.path, visible.schema, [each for each in table.warnings if each.column in (None, *shown)])
+
+
+def _shown(table: Table, contents: _Contents, loading: Loading) -> list[str]:
+    """No message names what is hidden."""
     hidden = {folded(name) for name in loading.rule.hide}
     names = distinct_in_any_case(table.schema.names)
-    if loading.has_own_rule and not hidden <= set(map(folded, names)):
+    if loading.has_own_rule and not hidden <= set(map(folded, [*names, *contents.names])):
         raise Unreadable("its entry in the datasource's tables hides a column that it does not have. Correct one.")
-    shown = [name for name in names if not _is_hidden(name, hidden)]
-    if not shown:
-        raise Unreadable("its entry in the datasource's tables hides all of its columns. Correct one.")
-    # The line break ends a comment in the operator's SQL.
-    sql = f"SELECT {', '.join(map(quoted, shown))} FROM {quoted(loading.name)} WHERE ({loading.rule.where or 'true'}\n)"
-    own_settings = replace(settings, parameters=loading.fixed_parameters)
-    try:
-        visible = query(sql, {loading.name: table}, None, own_settings, scratch)
-    except (CombineError, ConfigError):
-        raise Unreadable(
-            "the `where` of its entry in the datasource's tables cannot be applied. The operator must correct it: "
-            "it may use the file's columns, :tenant_id and the tenant's fixed parameters."
-        ) from None
-    warnings = [warning for warning in table.warnings if warning.column in (None, *shown)]
-    return Table(visible.path, visible.schema, warnings)
+    if shown := [name for name in names if not _is_hidden(name, hidden)]:
+        return shown
+    raise Unreadable("its entry in the datasource's tables hides all of its columns. Correct one.")
+
+
+def _row_count(table: Table) -> int:
+    return int(pq.read_metadata(table.path).num_rows)
 
 
 def _is_hidden(name: str, hidden: set[str]) -> bool:

@@ -10,7 +10,7 @@ from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.sink_spec import has_template
 from nl2sql_assets.sources.http.items import input_names
 from nl2sql_assets.sources.http.json_path import JsonPath
-from nl2sql_assets.sources.http.templates import names_read, template
+from nl2sql_assets.sources.http.templates import names_read, template, values_read
 from nl2sql_assets.sources.http.values import Problem
 
 Findings = Iterator[tuple[KeyPath, str]]
@@ -27,6 +27,16 @@ def check_http(query: SubQuery, parameter_names: Collection[str]) -> Findings:
         yield from _check_bodies(query)
         yield from _check_independence(query)
         yield from _check_table_names(query)
+
+
+def sends_a_tenants_value(query: SubQuery, fixed_names: Collection[str]) -> bool:
+    """Whether the first call holds tenant_id, a fixed parameter or an input, by itself or as a loop's item."""
+    assert query.http is not None
+    reads = values_read(_templated(query.http))
+    if query.loop and any(name == query.loop.iterator for name, _ in reads):
+        reads |= values_read(query.loop.items)
+    own = {"tenant_id", *query.inputs}
+    return any(name in own or (name == "parameters" and key in fixed_names) for name, key in reads)
 
 
 def _check_parts(query: SubQuery, parameter_names: Collection[str]) -> Findings:

@@ -79,15 +79,19 @@ def render(value: Any, scope: Scope) -> Any:
     return [render(item, scope) for item in value] if isinstance(value, list) else value
 
 
-def names_read(value: Any) -> set[str]:
-    """The names that the templates in a value read."""
+def values_read(value: Any) -> set[tuple[str, str | None]]:
+    """What the templates in a value read: each name, with the key that is looked up in it."""
     if isinstance(value, str) and has_template(value):
-        return {name for name, _ in template(value).reads}
+        return set(template(value).reads)
     if isinstance(value, dict):
-        return names_read(list(value.values()))
+        return values_read(list(value.values()))
     if isinstance(value, list):
-        return {name for item in value for name in names_read(item)}
+        return {read for item in value for read in values_read(item)}
     return set()
+
+
+def names_read(value: Any) -> set[str]:
+    return {name for name, _ in values_read(value)}
 
 
 def render_path(path: str, scope: Scope) -> str:

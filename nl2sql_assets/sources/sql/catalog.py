@@ -13,18 +13,33 @@ from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sql.guard.dialects import Dialect
 from nl2sql_assets.sql.guard.routines import Routines
 from nl2sql_assets.sql.guard.tokens import fold
+from nl2sql_assets.sql.guard.tree import ColumnType
 
 _BATCH_ROWS = 10_000
-_TABLE_FLAGS = ("in_default_schema", "needs_no_schema", "any_case", "is_view", "is_child", "is_system")
+_TABLE_FLAGS = (
+    *("in_default_schema", "needs_no_schema", "any_case"),
+    *("is_view", "is_derived", "is_child", "is_parent", "is_system"),
+)
+_EXACT_COLLATIONS = {"postgres": '"C"', "sqlite": "BINARY", "mysql": "utf8mb4_0900_bin"}
 
 
 @dataclass(frozen=True)
 class CatalogColumn:
     name: str
-    type: str
+    column_type: ColumnType
     description: str | None
-    # False for one that `SELECT *` leaves out, or that the account may not read.
-    is_readable: bool
+    # Whether the account may read it.
+    is_granted: bool
+    # Whether `SELECT *` leaves it out.
+    is_invisible: bool
+
+    @property
+    def type(self) -> str:
+        return self.column_type.name
+
+    @property
+    def is_readable(self) -> bool:
+        return self.is_granted and not self.is_invisible
 
 
 @dataclass
@@ -45,10 +60,16 @@ class CatalogTable:
     # Whether the database ignores the case of its name.
     any_case: bool
     is_view: bool
+    # A view of any kind, or a SQLite virtual table.
+    is_derived: bool
     # It holds rows of another table: a partition, one that inherits, or the storage of a SQLite virtual table.
     is_child: bool
+    is_parent: bool
     # An extension's, such as pg_stat_statements.
     is_system: bool
+    # Whether PostgreSQL's row security filters it for this account, and whether it does so only for other accounts.
+    has_policy: bool = False
+    bypasses_policy: bool = False
     columns: list[CatalogColumn] = field(default_factory=list)
     primary_key: list[str] = field(default_factory=list)
     references: dict[str, Reference] = field(default_factory=dict)
@@ -64,6 +85,8 @@ class Catalog:
     tables: list[CatalogTable]
     routines: Routines
     is_mariadb: bool
+    # One under which no two texts are equal.
+    exact_collation: str
 
 
 def read_catalog(
@@ -90,14 +113,17 @@ def read_catalog(
         if dialect.name != "sqlite" or isinstance(error, ConnectionLost):
             raise
         facts = _facts(datasource, dialect, parameters | {"broken": _broken_in_sqlite(datasource)})
-    facts.sort(key=lambda fact: fact.get("position", -1))
-    tables = [table for table in _tables(facts) if fold(table.schema) not in dialect.system_schemas]
+    facts.sort(key=lambda fact: (fact["fact"] != "table", fact.get("position", 0)))
+    tables = [table for table in _tables(facts, dialect) if fold(table.schema) not in dialect.system_schemas]
     is_mariadb = any("MariaDB" in fact["version"] for fact in facts if fact["fact"] == "server")
-    return Catalog(tables, _routines(facts), is_mariadb)
+    exact_collation = "utf8mb4_nopad_bin" if is_mariadb else _EXACT_COLLATIONS[dialect.name]
+    return Catalog(tables, _routines(facts), is_mariadb, exact_collation)
 
 
 def _facts(datasource: Datasource, dialect: Dialect, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
     sql = resolve_name(f"nl2sql_assets.databases.{dialect.name}.facts:FACTS")
+    if datasource.settings.settings:
+        sql += resolve_name("nl2sql_assets.databases.postgres.facts:POLICY_FACTS")
     return list(map(json.loads, _texts(datasource, sql, parameters)))
 
 
@@ -124,7 +150,7 @@ def _in_lower_case(names: list[str]) -> list[str]:
     return sorted({"", *map(fold, names), *map(str.lower, names)})
 
 
-def _tables(facts: list[dict[str, Any]]) -> list[CatalogTable]:
+def _tables(facts: list[dict[str, Any]], dialect: Dialect) -> list[CatalogTable]:
     tables: dict[tuple[str, str], CatalogTable] = {}
     for fact in facts:
         place = (fact.get("schema", ""), fact.get("table", ""))
@@ -132,11 +158,25 @@ def _tables(facts: list[dict[str, Any]]) -> list[CatalogTable]:
             flags: dict[str, Any] = {flag: bool(fact[flag]) for flag in _TABLE_FLAGS}
             tables[place] = CatalogTable(*place, fact["description"] or None, **flags)
         elif fact["fact"] == "column" and place in tables:
-            column = CatalogColumn(fact["name"], fact["type"], fact["description"] or None, bool(fact["is_readable"]))
-            tables[place].columns.append(column)
+            tables[place].columns.append(_column(fact, tables[place], dialect))
+        elif fact["fact"] == "policy" and place in tables:
+            tables[place].has_policy, tables[place].bypasses_policy = fact["has_policy"], fact["bypasses_policy"]
         elif fact["fact"] == "key" and place in tables:
             _add_key(tables[place], fact)
     return [tables[place] for place in sorted(tables)]
+
+
+def _column(fact: dict[str, Any], table: CatalogTable, dialect: Dialect) -> CatalogColumn:
+    base_type = fact.get("base_type", fact["type"])
+    column_type = ColumnType(
+        name=fact["type"],
+        kind=dialect.kind_of(base_type),
+        collation=fact.get("collation"),
+        is_exact=bool(fact["is_exact"]) and "citext" not in base_type,
+        is_stored=bool(fact.get("is_stored", not table.is_view)),
+    )
+    description = fact["description"] or None
+    return CatalogColumn(fact["name"], column_type, description, bool(fact["is_granted"]), bool(fact["is_invisible"]))
 
 
 def _add_key(table: CatalogTable, fact: dict[str, Any]) -> None:

@@ -2,29 +2,37 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError, nearest
 from nl2sql_assets.project.config import OTHER_TABLES, TableRule
 from nl2sql_assets.project.datasource import Datasource, misplaced_key
-from nl2sql_assets.project.parameters import RESERVED
+from nl2sql_assets.project.tables import Entries, TableId
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
 from nl2sql_assets.sources.sql.catalog import Catalog, CatalogTable, read_catalog
+from nl2sql_assets.sources.sql.row_filters import RowFilters, names_read_by_rules
 from nl2sql_assets.sources.sql.table_rules import TableRules, TablesByName, names_to_check
+from nl2sql_assets.sources.sql.tenant_values import FIXED_PREFIX
 from nl2sql_assets.sql.guard.dialects import DIALECTS, Dialect
+from nl2sql_assets.sql.guard.fences import fences_for
 from nl2sql_assets.sql.guard.functions import POSTGRES_SESSION
+from nl2sql_assets.sql.guard.leakproof import KeyList
 from nl2sql_assets.sql.guard.queries import parse
-from nl2sql_assets.sql.guard.rewrite import FIXED_PREFIX, rewrite, without_cte_prefixes
+from nl2sql_assets.sql.guard.rewrite import rewrite, without_cte_prefixes
 from nl2sql_assets.sql.guard.routines import check_routines, names_to_look_up
 from nl2sql_assets.sql.guard.tokens import fold
-from nl2sql_assets.sql.guard.tree import Checked, Table, Visible
+from nl2sql_assets.sql.guard.tree import Call, Checked, Parameter, Table, Visible
 
 
 @dataclass(frozen=True)
 class Runnable:
     sql: str
     parameters: Mapping[str, object]
+    # Under `tables`: those that the plan's SQL reads, and those that only a `where` does.
+    tables: list[TableId] = field(default_factory=list)
+    tables_of_rules: list[TableId] = field(default_factory=list)
 
 
 def is_guarded(datasource: Datasource) -> bool:
@@ -52,7 +60,9 @@ def checked_sql(datasource: Datasource, sql: str) -> Checked:
 
 
 @contextmanager
-def guarded(datasource: Datasource, sql: str, parameters: Mapping[str, object]) -> Iterator[Runnable]:
+def guarded(
+    datasource: Datasource, sql: str, parameters: Mapping[str, object], *, is_shared: bool = False
+) -> Iterator[Runnable]:
     """What to run in place of a plan's SQL. Run it inside the block, which keeps the operator's SQL out of errors."""
     if not is_guarded(datasource):
         yield Runnable(sql, parameters)
@@ -60,20 +70,16 @@ def guarded(datasource: Datasource, sql: str, parameters: Mapping[str, object]) 
     # Its value would be replaced, but the readers also go by name in telling a watermark.
     if any(name.startswith(FIXED_PREFIX) for name in parameters):
         raise ConfigError(f"a parameter's name cannot start with {FIXED_PREFIX} on this datasource. Rename it.")
-    checked, rules = checked_sql(datasource, sql), datasource.settings.tables
-    names = [] if rules is None else [*map(str, checked.tables()), *names_to_check(rules)]
-    catalog = read_catalog(datasource, checked.dialect, names, functions=names_to_look_up(checked))
-    visible = None if rules is None else _visible(checked, rules, catalog)
-    columns = {table: seen.columns for table, seen in (visible or {}).items()}
-    check_routines(checked, catalog.routines, columns, _more_functions(datasource))
-    rewritten = rewrite(checked, visible, catalog.routines, is_mariadb=catalog.is_mariadb)
-    fixed = _fixed_values(datasource, rewritten.fixed_parameters)
-    probe = Runnable(rewritten.probe, fixed) if rewritten.probe else None
+    checked = checked_sql(datasource, sql)
+    if datasource.settings.tables is None:
+        runnable, probe = _under_settings(datasource, checked, parameters, is_shared), None
+    else:
+        runnable, probe = _under_tables(datasource, checked, parameters)
     if checked.dialect.name == "sqlite":
         # SQLite binds a CTE where it is used, so a name that a `where` gets wrong could mean a column of the plan's.
         _check_rules(datasource, checked, probe)
     try:
-        yield Runnable(rewritten.sql, {**parameters, **fixed})
+        yield runnable
         return
     except ConnectionLost:
         raise
@@ -89,28 +95,69 @@ def _more_functions(datasource: Datasource) -> list[str]:
     return datasource.settings.functions
 
 
-def _visible(checked: Checked, entries: Mapping[str, TableRule], catalog: Catalog) -> dict[Table, Visible]:
-    rules, by_name = TableRules(entries, catalog.tables), TablesByName(catalog.tables)
+def _under_tables(
+    datasource: Datasource, checked: Checked, parameters: Mapping[str, object]
+) -> tuple[Runnable, Runnable | None]:
+    """What to run, and a query that fails only if an entry is at fault."""
+    entries = Entries(datasource.settings.tables or {})
+    names = names_read_by_rules(entries, checked.dialect, checked.tables())
+    catalog = _catalog(datasource, checked, [*names, *names_to_check(entries)])
+    rules = TableRules(entries, catalog.tables)
+    filters = RowFilters(datasource, checked.dialect, catalog, rules)
     seen: dict[CatalogTable, Visible] = {}
     visible = {}
     for table in checked.tables():
-        found = next((each for each in by_name.in_any_case(str(table)) if _is_named(each, table)), None)
-        if found is None or not (columns := rules.columns(found)):
-            raise _no_table(table, entries)
-        types = {column.name: column.type for column in columns}
-        key = found.primary_key if types.keys() >= set(found.primary_key) else []
-        described = Visible(found.schema, found.name, types, key, found.is_view, rules.rule(found).where)
-        visible[table] = seen.setdefault(found, described)
-    return visible
+        found = rules.by_name.meant_by(table)
+        if found is None or not rules.columns(found):
+            raise _no_table(table, entries.rules)
+        if found not in seen:
+            seen[found] = filters.visible(found)
+        visible[table] = seen[found]
+    columns = {table: each.columns for table, each in visible.items()}
+    check_routines(checked, catalog.routines, columns, _more_functions(datasource))
+    values = {name: KeyList() if isinstance(value, Keys) else value for name, value in parameters.items()}
+    fences = fences_for(checked, visible, values)
+    rewritten = rewrite(checked, visible, fences, catalog.routines, is_mariadb=catalog.is_mariadb)
+    fixed = filters.values.bound
+    read, read_by_rules = ([*map(rules.id_of, tables)] for tables in (seen, filters.read_by_rules - seen.keys()))
+    runnable = Runnable(rewritten.sql, {**parameters, **fixed}, read, read_by_rules)
+    return runnable, Runnable(rewritten.probe, fixed) if rewritten.probe else None
 
 
-def _is_named(found: CatalogTable, table: Table) -> bool:
-    if table.schema is None and not found.needs_no_schema:
-        return False
-    written, stored = (table.schema or found.schema, table.name), (found.schema, found.name)
-    if found.any_case:
-        return list(map(fold, written)) == list(map(fold, stored))
-    return written == stored
+def _under_settings(
+    datasource: Datasource, checked: Checked, parameters: Mapping[str, object], is_shared: bool
+) -> Runnable:
+    catalog = _catalog(datasource, checked, [])
+    check_routines(checked, catalog.routines, {}, _more_functions(datasource))
+    if datasource.is_common and not (is_shared or datasource.settings.shared):
+        _require_a_policy(datasource, checked, catalog, parameters)
+    return Runnable(rewrite(checked, None, {}, catalog.routines, is_mariadb=False).sql, parameters)
+
+
+def _require_a_policy(
+    datasource: Datasource, checked: Checked, catalog: Catalog, parameters: Mapping[str, object]
+) -> None:
+    """With no `tables`, row security is all that keeps tenants apart in SQL that does not ask who they are."""
+    used = {parameter.name for parameter in checked.all(Parameter)}
+    if any(name in datasource.fixed_values or isinstance(parameters.get(name), Keys) for name in used):
+        return
+    if "search_path" in datasource.tenant_settings or any(call.name == "current_setting" for call in checked.all(Call)):
+        return
+    tables = [found for found in map(TablesByName(catalog.tables).meant_by, checked.tables()) if found]
+    unprotected = [table for table in tables if table.bypasses_policy]
+    if not any(table.has_policy for table in tables):
+        unprotected = tables
+    if unprotected:
+        raise ConfigError(
+            f"The settings of datasource '{datasource.name}' do not keep tenants apart: PostgreSQL applies no policy "
+            f"to this account on '{unprotected[0].name}'. Enable row security there, and connect as neither its owner "
+            "nor a superuser. If every tenant may see these rows, write shared: true on the sub-query."
+        )
+
+
+def _catalog(datasource: Datasource, checked: Checked, more_names: list[str]) -> Catalog:
+    names = [*map(str, checked.tables()), *more_names]
+    return read_catalog(datasource, checked.dialect, names, functions=names_to_look_up(checked))
 
 
 def _no_table(table: Table, rules: Mapping[str, TableRule]) -> ConfigError:
@@ -118,18 +165,6 @@ def _no_table(table: Table, rules: Mapping[str, TableRule]) -> ConfigError:
     others = [entry for entry in rules if entry not in (OTHER_TABLES, str(table))]
     offer = nearest(str(table), others) if others and OTHER_TABLES not in rules else "The catalog lists the tables."
     return ConfigError(f"there is no table '{table}' on this datasource. {offer}")
-
-
-def _fixed_values(datasource: Datasource, names: list[str]) -> dict[str, object]:
-    values = dict(datasource.tenant_parameters)
-    if datasource.tenant_id is not None:
-        values[RESERVED] = datasource.tenant_id
-    if not values.keys() >= set(names):
-        raise ConfigError(
-            f"a `where` in the tables of datasource '{datasource.name}' uses a parameter that is not fixed for this "
-            "tenant. The operator must add it to the tenant's parameters."
-        )
-    return {FIXED_PREFIX + name: values[name] for name in names}
 
 
 def _check_rules(datasource: Datasource, checked: Checked, probe: Runnable | None) -> None:

@@ -22,7 +22,11 @@ class SqlSource:
         reading, datasource = self._reading, self._reading.datasource
         if datasource.settings.adapter:
             return None
-        with within_timeout(datasource), guarded(datasource, reading.query.sql or "", self._parameters) as query:
+        sql = reading.query.sql or ""
+        with (
+            within_timeout(datasource),
+            guarded(datasource, sql, self._parameters, is_shared=reading.query.shared) as query,
+        ):
             schema = SqlAlchemyAdapter(datasource, watermarks=reading.watermarks).columns(query.sql, query.parameters)
         if schema is None:
             return None
@@ -38,6 +42,7 @@ class SqlSource:
             batch_size=reading.batch_size,
             report=outlets.report,
             watermarks=reading.watermarks,
+            is_shared=reading.query.shared,
         )
 
 
@@ -50,9 +55,11 @@ def read_sql(
     batch_size: int,
     report: SourceReport,
     watermarks: Collection[str] = (),
+    is_shared: bool = False,
 ) -> Batches:
     cap = lowest_cap(max_rows, datasource.settings.max_rows)
-    with within_timeout(datasource), guarded(datasource, sql, parameters) as query:
+    with within_timeout(datasource), guarded(datasource, sql, parameters, is_shared=is_shared) as query:
+        report.tables, report.tables_of_rules = query.tables, query.tables_of_rules
         if datasource.settings.adapter:
             batches = read_custom(datasource, query.sql, query.parameters, batch_size)
         else:

@@ -1,29 +1,41 @@
 """Which entry of a datasource's `tables` holds for which table of the database, and what it leaves to be seen."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.config import OTHER_TABLES, TableRule
+from nl2sql_assets.project.tables import Entries, TableId, folded
 from nl2sql_assets.sources.sql.catalog import CatalogColumn, CatalogTable
+from nl2sql_assets.sql.guard.tokens import fold
+from nl2sql_assets.sql.guard.tree import Table
 
 
 class TableRules:
     """A mistake in the rules that could show too much is an error. No message names what is hidden."""
 
-    def __init__(self, rules: Mapping[str, TableRule], tables: list[CatalogTable]) -> None:
+    def __init__(self, entries: Entries, tables: list[CatalogTable]) -> None:
         """`tables` must hold those of `names_to_check`."""
-        self._rules = rules
+        self._rules = entries.rules
         self._entries: dict[CatalogTable, str] = {}
-        by_spelling = TablesByName(tables)
-        for entry in rules:
+        self.by_name = TablesByName(tables)
+        must_match = set(names_to_check(entries))
+        for entry in self._rules:
             if entry != OTHER_TABLES:
-                self._match(entry, by_spelling.exactly(entry) or by_spelling.in_any_case(entry))
-        if OTHER_TABLES in rules:
-            # A child, such as a partition, holds its parent's rows, and would give them out unfiltered.
-            with_children = not names_to_check(rules)
-            for table in tables:
-                if table.in_default_schema and not table.is_system and (with_children or not table.is_child):
-                    self._entries.setdefault(table, OTHER_TABLES)
+                self._match(entry, self.by_name.exactly(entry) or self.by_name.in_any_case(entry), entry in must_match)
+        self._restricts_a_child = any(table.is_child and self.rule(table).restricts for table in self._entries)
+        for table in tables:
+            if entries.wildcard_covers(self.id_of(table)):
+                self._entries.setdefault(table, OTHER_TABLES)
+
+    def id_of(self, table: CatalogTable) -> TableId:
+        return TableId(
+            tuple(table.spellings()),
+            in_default_schema=table.in_default_schema and not table.is_system,
+            is_derived=table.is_derived or table.is_child or (table.is_parent and self._restricts_a_child),
+        )
+
+    def entry(self, table: CatalogTable) -> str | None:
+        return self._entries.get(table)
 
     def rule(self, table: CatalogTable) -> TableRule:
         return self._rules[self._entries[table]]
@@ -35,16 +47,16 @@ class TableRules:
         entry = self._entries[table]
         hidden = {name.casefold() for name in self._rules[entry].hide}
         if entry != OTHER_TABLES and not hidden <= {column.name.casefold() for column in table.columns}:
-            raise _mistake(entry, "hides a column that the table does not have")
+            raise mistake(entry, "hides a column that the table does not have")
         return [column for column in table.columns if column.is_readable and column.name.casefold() not in hidden]
 
-    def _match(self, entry: str, tables: list[CatalogTable]) -> None:
+    def _match(self, entry: str, tables: list[CatalogTable], must_match: bool) -> None:
         if len(tables) > 1:
-            raise _mistake(entry, "matches several tables that differ only in case")
-        if not tables and entry in names_to_check(self._rules):
-            raise _mistake(entry, f'matches no table, and "{OTHER_TABLES}" would show all of the one that is meant')
+            raise mistake(entry, "matches several tables that differ only in case")
+        if not tables and must_match:
+            raise mistake(entry, f'matches no table, and "{OTHER_TABLES}" would show all of the one that is meant')
         if tables and self._entries.setdefault(tables[0], entry) != entry:
-            raise _mistake(entry, "names the same table as another entry")
+            raise mistake(entry, "names the same table as another entry")
 
 
 class TablesByName:
@@ -52,21 +64,32 @@ class TablesByName:
         self._by_folded: dict[str, list[CatalogTable]] = {}
         for table in tables:
             for spelling in table.spellings():
-                self._by_folded.setdefault(spelling.casefold(), []).append(table)
+                self._by_folded.setdefault(folded(spelling), []).append(table)
 
     def in_any_case(self, name: str) -> list[CatalogTable]:
-        return self._by_folded.get(name.casefold(), [])
+        return self._by_folded.get(folded(name), [])
 
     def exactly(self, name: str) -> list[CatalogTable]:
         return [table for table in self.in_any_case(name) if name in table.spellings()]
 
+    def meant_by(self, table: Table) -> CatalogTable | None:
+        """The one that the database finds under this name in SQL."""
+        return next((each for each in self.in_any_case(str(table)) if _is_named(each, table)), None)
 
-def names_to_check(rules: Mapping[str, TableRule]) -> list[str]:
+
+def names_to_check(entries: Entries) -> list[str]:
     """The entries that must match a table, whichever tables a query reads."""
-    if OTHER_TABLES not in rules:
-        return []
-    return [entry for entry, rule in rules.items() if entry != OTHER_TABLES and rule.restricts]
+    return entries.restricted if OTHER_TABLES in entries.rules else []
 
 
-def _mistake(entry: str, problem: str) -> ConfigError:
+def mistake(entry: str, problem: str) -> ConfigError:
     return ConfigError(f"the entry '{entry}' in the datasource's tables {problem}. The operator must correct it.")
+
+
+def _is_named(found: CatalogTable, table: Table) -> bool:
+    if table.schema is None and not found.needs_no_schema:
+        return False
+    written, stored = (table.schema or found.schema, table.name), (found.schema, found.name)
+    if found.any_case:
+        return list(map(fold, written)) == list(map(fold, stored))
+    return written == stored

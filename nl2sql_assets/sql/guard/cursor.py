@@ -13,16 +13,20 @@ MAX_DEPTH = 50
 
 
 class Cursor:
-    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str]) -> None:
+    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str] | None) -> None:
+        """With None for `more_functions`, the SQL is the operator's, and may name any function and type."""
         self.sql = sql
         self.dialect = dialect
         self.is_postgres = dialect.name == "postgres"
-        self.more_functions = set(map(fold, more_functions))
+        self.more_functions = None if more_functions is None else set(map(fold, more_functions))
         self.tokens = tokenize(sql, dialect)
         self.index = 0
         self.depth = 0
         self.checked = Checked(dialect)
         self.parts = self.checked.parts
+
+    def is_listed(self, name: str) -> bool:
+        return self.more_functions is None or fold(name) in self.more_functions
 
     def peek(self, ahead: int = 0) -> Token:
         return self.tokens[min(self.index + ahead, len(self.tokens) - 1)]

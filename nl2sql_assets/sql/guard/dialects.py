@@ -1,11 +1,13 @@
 """What the guard accepts of each database's SQL. Whatever is not listed is refused."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from nl2sql_assets.sql.guard import functions
 
 Phrases = tuple[str, ...]
+Kind = Literal["integer", "number", "text", "enum", "uuid", "boolean", "date", "timestamp", "instant"]
 
 
 def _phrases(*groups: str) -> Phrases:
@@ -28,6 +30,13 @@ class Dialect:
     # Those that may stand in FROM. None is all. To SQLite, any other name with brackets there is a table.
     table_functions: Phrases | None
     system_schemas: Phrases
+    # For each kind of column, a pattern that matches its types' names from their start.
+    kinds: tuple[tuple[Kind, str], ...]
+    # Ends a sub-select so that the database moves no condition into it, and finishes it first.
+    fence: str
+
+    def kind_of(self, type_name: str) -> Kind | None:
+        return next((kind for kind, pattern in self.kinds if re.match(pattern, type_name, re.IGNORECASE)), None)
 
     def quoted(self, name: str) -> str:
         return self.quote + name.replace(self.quote, self.quote * 2) + self.quote
@@ -68,6 +77,18 @@ POSTGRES = Dialect(
     functions=functions.POSTGRES,
     table_functions=None,
     system_schemas=_phrases("information_schema, pg_catalog, pg_toast"),
+    kinds=(
+        ("integer", "(smallint|integer|bigint)$"),
+        ("number", "(numeric|real|double precision)$"),
+        ("text", r"(text|character|character varying|(.*\.)?citext)$"),
+        ("enum", "anyenum$"),
+        ("uuid", "uuid$"),
+        ("boolean", "boolean$"),
+        ("date", "date$"),
+        ("timestamp", "timestamp without time zone$"),
+        ("instant", "timestamp with time zone$"),
+    ),
+    fence="OFFSET 0",
 )
 
 MYSQL = Dialect(
@@ -86,6 +107,17 @@ MYSQL = Dialect(
     functions=functions.MYSQL,
     table_functions=("json_table",),
     system_schemas=_phrases("information_schema, mysql, performance_schema, sys"),
+    kinds=(
+        ("integer", r"((tiny|small|medium|big)?int|bit)\b"),
+        ("number", r"(decimal|float|double)\b"),
+        ("text", r"((var)?char|(tiny|medium|long)?text|enum|set)\b"),
+        ("uuid", "uuid$"),
+        ("date", "date$"),
+        ("timestamp", r"datetime\b"),
+        ("instant", r"timestamp\b"),
+    ),
+    # MariaDB ignores NO_MERGE for this purpose.
+    fence="LIMIT 18446744073709551615",
 )
 
 SQLITE = Dialect(
@@ -103,6 +135,9 @@ SQLITE = Dialect(
     functions=functions.SQLITE,
     table_functions=("json_each", "json_tree"),
     system_schemas=("temp",),
+    # By affinity. A column of any kind can hold values of any other.
+    kinds=(("integer", ".*INT"), ("text", ".*(CHAR|CLOB|TEXT)"), ("number", "(?!.*BLOB|ANY$).")),
+    fence="LIMIT -1 OFFSET 0",
 )
 
 # By SQLAlchemy's name for the back end.

@@ -5,14 +5,15 @@ groups them just as it would have grouped the author's.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.dialects import TIME_UNITS, Dialect
 from nl2sql_assets.sql.guard.literals import LiteralParser
 from nl2sql_assets.sql.guard.special_calls import SPECIAL_CALLS
 from nl2sql_assets.sql.guard.tokens import fold
-from nl2sql_assets.sql.guard.tree import Call, Column
+from nl2sql_assets.sql.guard.tree import Call, Clause, Column, Expression, Operand, Select, Term
 
 _NEVER_A_COLUMN = ("SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "UNION", "TABLE", "AS", "DISTINCT")
 # Functions that need no brackets.
@@ -23,9 +24,13 @@ _AFTER_A_QUERY = ("UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "F
 
 
 class ExpressionParser(LiteralParser, ABC):
-    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str]) -> None:
+    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str] | None) -> None:
         super().__init__(sql, dialect, more_functions)
         self._closing = self.closing_brackets()
+        # Where the parser is.
+        self._select_now: Select | None = None
+        self._clause_now: Clause = "other"
+        self.operand_now: Operand | None = None
 
     @abstractmethod
     def query(self) -> None: ...
@@ -36,20 +41,24 @@ class ExpressionParser(LiteralParser, ABC):
             return self.tokens[self._closing[index] + 1].key in _AFTER_A_QUERY and self.is_query(index + 1)
         return self.tokens[index].key in _QUERY_STARTS
 
+    @contextmanager
+    def within(self, clause: Clause, select: Select | None) -> Iterator[None]:
+        before = self._select_now, self._clause_now, self.operand_now
+        self._select_now, self._clause_now, self.operand_now = select, clause, None
+        yield
+        self._select_now, self._clause_now, self.operand_now = before
+
     def expression(self, *, until_in: bool = False) -> None:
+        start = len(self.parts)
         with self.nested():
-            self._operand()
-            while True:
-                if self.accept(*self.dialect.postfix_operators):
-                    continue
-                if self.accept("COLLATE"):
-                    self.name()
-                elif not until_in and self.accept("IN", "NOT IN"):
-                    self._members()
-                elif self.accept(*self.dialect.infix_operators):
-                    self._operand()
-                else:
-                    return
+            terms = self._terms(until_in)
+        expression = Expression(terms, start, self._select_now, self._clause_now, self.operand_now is not None)
+        self.checked.expressions.append(expression)
+        if self.operand_now:
+            self.operand_now.arguments.append(expression)
+
+    def column(self, qualifiers: list[str], name: str | None, double_quoted: bool = False) -> None:
+        self.parts.append(Column(qualifiers, name, double_quoted, self._select_now, self._clause_now))
 
     def bracketed(self) -> None:
         """A query or a list of expressions, in brackets."""
@@ -98,6 +107,34 @@ class ExpressionParser(LiteralParser, ABC):
         self.expect(")")
         return call
 
+    def _terms(self, until_in: bool) -> list[Term]:
+        terms = self._prefixed_operand()
+        while True:
+            if operator := self.accept(*self.dialect.postfix_operators):
+                terms.append(operator)
+            elif self.accept("COLLATE"):
+                terms += ["COLLATE", self._operand(self.name)]
+            elif not until_in and (operator := self.accept("IN", "NOT IN")):
+                terms += [operator, self._operand(self._members)]
+            elif operator := self.accept(*self.dialect.infix_operators):
+                terms += [operator, *self._prefixed_operand()]
+            else:
+                return terms
+
+    def _prefixed_operand(self) -> list[Term]:
+        terms: list[Term] = []
+        while operator := self.accept(*self.dialect.prefix_operators):
+            terms.append(operator)
+        return [*terms, self._operand(self._suffixed)]
+
+    def _operand(self, rule: Callable[[], object]) -> Operand:
+        operand, outer, start = Operand(), self.operand_now, len(self.parts)
+        self.operand_now = operand
+        rule()
+        self.operand_now = outer
+        operand.parts = self.parts[start:]
+        return operand
+
     def _members(self) -> None:
         # Never a bare name: in SQLite, `x IN name` reads that table.
         if self.peek().kind == "parameter":
@@ -115,9 +152,7 @@ class ExpressionParser(LiteralParser, ABC):
             self.expression()
             self.expect("PRECEDING", "FOLLOWING")
 
-    def _operand(self) -> None:
-        while self.accept(*self.dialect.prefix_operators):
-            pass
+    def _suffixed(self) -> None:
         self._primary()
         while self.is_postgres and (suffix := self.accept("::", "[")):
             if suffix == "::":
@@ -159,10 +194,10 @@ class ExpressionParser(LiteralParser, ABC):
         names = [self.take_name()]
         while len(names) < 3 and self.skip("."):
             if self.skip("*"):
-                self.parts.append(Column(names, None))
+                self.column(names, None)
                 return
             names.append(self.take_name())
-        self.parts.append(Column(names[:-1], names[-1], double_quoted))
+        self.column(names[:-1], names[-1], double_quoted)
 
     def _case(self) -> None:
         if self.peek().key != "WHEN":
@@ -196,7 +231,7 @@ class ExpressionParser(LiteralParser, ABC):
 
     def _session_word(self) -> None:
         word = self.take("word").key
-        if word.lower() not in self.more_functions:
+        if not self.is_listed(word):
             raise _not_allowed(word.lower())
         self.parts.append(word)
         self.size()
@@ -207,6 +242,10 @@ class ExpressionParser(LiteralParser, ABC):
             tokens.append(self.take("word", "quoted"))
         self.index += 1
         name = ".".join(fold(token.text) for token in tokens)
+        if self.more_functions is None:
+            # As it was written, since a name of the operator's may be in quotes.
+            is_built_in = name in self.dialect.functions
+            return Call(name if is_built_in else ".".join(token.text for token in tokens), is_built_in)
         if name not in self.dialect.functions and name not in self.more_functions:
             raise _not_allowed(name)
         return Call(name, is_built_in=name not in self.more_functions)

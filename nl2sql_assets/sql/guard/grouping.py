@@ -16,8 +16,8 @@ def dependent_columns(select: Select, source: Source, table: Visible, used: Coll
         return []
     return [
         Column([source.alias], name)
-        for name, type_name in table.columns.items()
-        if (name in used or None in used) and not _UNGROUPABLE.fullmatch(type_name)
+        for name, column in table.columns.items()
+        if (name in used or None in used) and not _UNGROUPABLE.fullmatch(column.name)
     ]
 
 

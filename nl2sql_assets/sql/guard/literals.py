@@ -3,7 +3,6 @@
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.cursor import Cursor
 from nl2sql_assets.sql.guard.dialects import POSTGRES_INTERVAL_FIELDS
-from nl2sql_assets.sql.guard.tokens import fold
 from nl2sql_assets.sql.guard.tree import Parameter
 
 
@@ -41,12 +40,14 @@ class LiteralParser(Cursor):
 
     def _listed_type(self) -> None:
         name = self.take_name()
-        if fold(name) not in self.more_functions:
+        if not self.is_listed(name):
             raise ConfigError(
                 f"a cast to '{name}' is not allowed on this datasource. Leave it out, or cast to one of: "
                 f"{', '.join(sorted(self.dialect.types)).lower()}."
             )
         self.parts.append(self.dialect.quoted(name))
+        if self.more_functions is None and self.accept("."):
+            self.name()
 
     def character_set(self) -> None:
         # Only a plain word: sqlglot drops the quotes when it writes the query that describes an input's operand.

@@ -1,6 +1,7 @@
 """The grammar of queries. `_table` is the only rule that lets a name stand where the database looks for a table."""
 
 from collections.abc import Collection
+from functools import lru_cache
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.dialects import Dialect
@@ -32,8 +33,14 @@ def parse(sql: str, dialect: Dialect, more_functions: Collection[str] = ()) -> C
     return _QueryParser(sql, dialect, more_functions).statement()
 
 
+@lru_cache(maxsize=4096)
+def parse_where(where: str, dialect: Dialect, table_name: str) -> Checked:
+    """The operator's condition on a table, which is the first of `sources`. It is shared, so nobody may change it."""
+    return _QueryParser(where, dialect, None).condition(table_name)
+
+
 class _QueryParser(ExpressionParser):
-    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str]) -> None:
+    def __init__(self, sql: str, dialect: Dialect, more_functions: Collection[str] | None) -> None:
         super().__init__(sql, dialect, more_functions)
         self._withs: list[With] = []
         self._scopes: dict[Table, Scope] = {}
@@ -42,23 +49,38 @@ class _QueryParser(ExpressionParser):
         self.query()
         while self.skip(";"):
             pass
+        return self._finished()
+
+    def condition(self, table_name: str) -> Checked:
+        source = Source(table_name, table=Table(None, table_name))
+        self.checked.sources.append(source)
+        with self.within("where", Select([source])):
+            self.expression()
+        return self._finished()
+
+    def _finished(self) -> Checked:
         self.take("end", expected="the end")
         for table, scope in self._scopes.items():
             table.cte = self._cte_named(table, scope)
         return self.checked
 
     def query(self) -> None:
-        with self.nested():
+        around = self.operand_now
+        with self.nested(), self.within("other", None):
             outer = len(self._withs)
             if self.accept("WITH"):
                 self._with()
-            self._term()
+            selects = self._term()
             while self.accept("UNION", "INTERSECT", "EXCEPT"):
                 self.accept("ALL", "DISTINCT")
-                self._term()
-            self.order_by()
-            self._limits()
+                selects += self._term()
+            with self.within("key", selects[0] if len(selects) == 1 else None):
+                self.order_by()
+            with self.within("limit", None):
+                self._limits()
             del self._withs[outer:]
+        if around:
+            around.selects += selects
 
     def _with(self) -> None:
         start = len(self.parts) - 1
@@ -102,14 +124,15 @@ class _QueryParser(ExpressionParser):
         self.query()
         self.expect(")")
 
-    def _term(self) -> None:
+    def _term(self) -> list[Select]:
         if self.peek().key == "(":
             self._subquery()
         elif self.accept("VALUES"):
             self.listed(self._row)
         else:
             self.expect("SELECT")
-            self._select()
+            return [self._select()]
+        return []
 
     def _row(self) -> None:
         self.accept("ROW")
@@ -123,23 +146,29 @@ class _QueryParser(ExpressionParser):
             if word.startswith("FETCH"):
                 self.expect("ONLY", "WITH TIES")
 
-    def _select(self) -> None:
+    def _select(self) -> Select:
         select = Select()
+        self.checked.selects.append(select)
         if self.accept("DISTINCT ON", "DISTINCT", "ALL") == "DISTINCT ON":
             self.bracketed()
-        self.listed(lambda: self._selected(select))
+        with self.within("selected", select):
+            self.listed(lambda: self._selected(select))
         if self.accept("FROM"):
             self.listed(lambda: self._joined(select))
         if self.accept("WHERE"):
-            self.expression()
+            with self.within("where", select):
+                self.expression()
         if self.accept("GROUP BY"):
-            self.listed(lambda: self._grouped(select))
+            with self.within("key", select):
+                self.listed(lambda: self._grouped(select))
             self.parts.append(select)
             self.accept("WITH ROLLUP")
         if self.accept("HAVING"):
-            self.expression()
+            with self.within("having", select):
+                self.expression()
         if self.accept("WINDOW"):
             self.listed(self._named_window)
+        return select
 
     def _named_window(self) -> None:
         self.name()
@@ -149,12 +178,15 @@ class _QueryParser(ExpressionParser):
     def _selected(self, select: Select) -> None:
         first_token, first_part = self.index, len(self.parts)
         if self.skip("*"):
-            self.parts.append(Column([], None))
+            self.column([], None)
         else:
             self.expression()
         bare = [part for part in self.parts[first_part:] if part not in ("(", ")")]
         select.selected.append(bare[0] if len(bare) == 1 and isinstance(bare[0], Column) else None)
-        if self._alias() is not None or self.is_postgres:
+        if (alias := self._alias()) is not None:
+            select.aliases.append(alias)
+            return
+        if self.is_postgres:
             return
         if self.dialect.name == "mysql" and (column := select.selected[-1]):
             self.parts.append(Heading(column, select))
@@ -208,10 +240,11 @@ class _QueryParser(ExpressionParser):
         self._source(select)
         while True:
             if self.accept("ON"):
-                self.expression()
+                with self.within("on", select):
+                    self.expression()
             elif self.accept("USING"):
                 select.merges_columns = True
-                self.names()
+                select.using += self.names()
             elif self.accept("NATURAL"):
                 select.merges_columns = True
                 self._join(self.expect(*_JOINS), select)
@@ -221,6 +254,7 @@ class _QueryParser(ExpressionParser):
                 return
 
     def _join(self, kind: str, select: Select) -> None:
+        select.has_left_join |= kind.startswith(("LEFT", "FULL"))
         select.has_right_join |= kind.startswith(("RIGHT", "FULL"))
         self._source(select)
 

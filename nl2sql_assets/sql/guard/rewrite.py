@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from sqlglot.tokens import TokenType
-
 from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.sql.guard.fences import Fence
 from nl2sql_assets.sql.guard.grouping import dependent_columns
 from nl2sql_assets.sql.guard.routines import Routines
 from nl2sql_assets.sql.guard.tokens import fold
@@ -27,11 +26,10 @@ from nl2sql_assets.sql.guard.tree import (
     Source,
     Table,
     Visible,
+    Where,
 )
 from nl2sql_assets.sql.statement import shared_statement
 
-# Put before each parameter of a `where`, to keep it apart from the plan's parameter of that name.
-FIXED_PREFIX = "nl2sql_fixed_"
 _CTE_PREFIX = re.compile(r"nl2sql_\d+_")
 _SQLITE_ROW_IDS = ("rowid", "oid", "_rowid_")
 # Stands before each parameter while the statement is put together. The SQL of a plan cannot hold it.
@@ -43,15 +41,18 @@ class Rewritten:
     sql: str
     # Reads no row, and fails only if a table's entry in `tables` is at fault. None if no table is read.
     probe: str | None
-    # The parameters that the tables' `where` use, without FIXED_PREFIX.
-    fixed_parameters: list[str]
 
 
 def rewrite(
-    checked: Checked, visible: Mapping[Table, Visible] | None, routines: Routines, *, is_mariadb: bool
+    checked: Checked,
+    visible: Mapping[Table, Visible] | None,
+    fences: Mapping[Table, Fence],
+    routines: Routines,
+    *,
+    is_mariadb: bool,
 ) -> Rewritten:
     """`visible` holds each table that the statement reads. With None, tables are read as they are."""
-    return _Writer(checked, visible, routines).statement(is_mariadb)
+    return _Writer(checked, visible, fences, routines).statement(is_mariadb)
 
 
 def without_cte_prefixes(message: str) -> str:
@@ -59,15 +60,21 @@ def without_cte_prefixes(message: str) -> str:
 
 
 class _Writer:
-    def __init__(self, checked: Checked, visible: Mapping[Table, Visible] | None, routines: Routines) -> None:
+    def __init__(
+        self,
+        checked: Checked,
+        visible: Mapping[Table, Visible] | None,
+        fences: Mapping[Table, Fence],
+        routines: Routines,
+    ) -> None:
         self._checked = checked
         self._dialect = checked.dialect
         self._visible = visible
+        self._fences = fences
         self._routines = routines
         self._sources = checked.sources_by_alias()
         self._column_names = {column.name for column in checked.all(Column)}
         self._cte_names: dict[Cte | Visible, str] = {}
-        self._fixed_parameters: list[str] = []
 
     def statement(self, is_mariadb: bool) -> Rewritten:
         tables = list(dict.fromkeys((self._visible or {}).values()))
@@ -75,6 +82,7 @@ class _Writer:
         for qualifiers in {tuple(column.qualifiers) for column in self._checked.all(Column)}:
             if len(qualifiers) == 2:
                 self._check_schema(*qualifiers)
+        tables = _after_those_they_read(tables)
         definitions = ", ".join(map(self._definition, tables))
         words = [self._written(part) for part in self._checked.parts]
         if is_mariadb:
@@ -84,7 +92,7 @@ class _Writer:
             _put_first(definitions, words)
             selects = " UNION ALL ".join(f"SELECT 1 FROM {self._cte_name(table)}" for table in tables)
             probe = f"WITH {definitions} {selects} LIMIT 0".replace(_MARK, "")
-        return Rewritten(self._without_marks(" ".join(words)), probe, self._fixed_parameters)
+        return Rewritten(self._without_marks(" ".join(words)), probe)
 
     def _without_marks(self, marked: str) -> str:
         """Values are bound by another reading of this text. If the two differed, one could land inside a string."""
@@ -96,32 +104,34 @@ class _Writer:
         return sql
 
     def _definition(self, table: Visible) -> str:
-        quoted = self._dialect.quoted
-        select = f"SELECT {', '.join(map(quoted, table.columns))} FROM {quoted(table.schema)}.{quoted(table.name)}"
-        if table.where is not None:
-            select += self._where_clause(table)
         # Merged into the query, a CTE uses the table's indexes. MySQL merges without being told.
         merged = "" if self._dialect.name == "mysql" else "NOT MATERIALIZED "
-        return f"{self._cte_name(table)} AS {merged}({select})"
+        return f"{self._cte_name(table)} AS {merged}({self._visible_rows(table)})"
 
-    def _where_clause(self, table: Visible) -> str:
-        try:
-            # The line break ends a comment.
-            condition = shared_statement(f"SELECT 1 WHERE ({table.where}\n)", self._dialect.name)
-        except ConfigError:
-            raise ConfigError(
-                f"the `where` of '{table.name}' in the datasource's tables is not one condition. "
-                "The operator must correct it."
-            ) from None
-        self._fixed_parameters += [found.name for found in condition.placeholders]
-        edits = [(found.start, found.end, f"{_MARK}:{FIXED_PREFIX}{found.name}") for found in condition.placeholders]
-        if self._dialect.name == "sqlite":
-            names = [token for token in condition.tokens if token.token_type == TokenType.IDENTIFIER]
-            edits += [(token.start, token.end + 1, self._dialect.quoted(token.text)) for token in names]
-        text = condition.text
-        for start, end, replacement in sorted(edits, reverse=True):
-            text = text[:start] + replacement + text[end:]
-        return text.removeprefix("SELECT 1")
+    def _visible_rows(self, table: Visible) -> str:
+        quoted = self._dialect.quoted
+        select = f"SELECT {', '.join(map(quoted, table.columns))} FROM {quoted(table.schema)}.{quoted(table.name)}"
+        return select if table.where is None else f"{select} WHERE ({self._where(table.where)})"
+
+    def _where(self, where: Where) -> str:
+        words = []
+        for part in where.parts:
+            match part:
+                case Table() if part in where.tables and self._dialect.name == "mysql" and "WITH" in where.parts:
+                    # From inside another WITH, MariaDB does not find our CTEs.
+                    words.append(f"({self._visible_rows(where.tables[part])})")
+                case Table(cte=None):
+                    words.append(self._cte_name(where.tables[part]) if part in where.tables else self._as_named(part))
+                case Column():
+                    # Never in double quotes, where SQLite would take a misspelt name for text.
+                    words.append(self._column(Column(part.qualifiers, part.name)))
+                case Call():
+                    words.append(f"{part.name}(")
+                case Select() | Heading():
+                    pass
+                case _:
+                    words.append(self._written(part))
+        return " ".join(words)
 
     def _written(self, part: Part) -> str:
         match part:
@@ -161,9 +171,26 @@ class _Writer:
     def _table(self, table: Table) -> str:
         if table.cte is not None:
             return self._cte_name(table.cte)
-        if self._visible is not None:
-            return self._cte_name(self._visible[table])
+        if self._visible is None:
+            return self._as_named(table)
+        if table in self._fences:
+            return self._fenced(self._visible[table], self._fences[table])
+        return self._cte_name(self._visible[table])
+
+    def _as_named(self, table: Table) -> str:
         return ".".join(self._dialect.quoted(name) for name in (table.schema, table.name) if name)
+
+    def _fenced(self, table: Visible, fence: Fence) -> str:
+        columns = []
+        for name in fence.columns:
+            quoted = self._dialect.quoted(name)
+            if name in fence.without_statistics:
+                quoted = f"CASE WHEN pg_catalog.now() IS NULL THEN {quoted} ELSE {quoted} END AS {quoted}"
+            columns.append(quoted)
+        select = f"SELECT {', '.join(columns)} FROM {self._cte_name(table)} AS {self._dialect.quoted(fence.alias)}"
+        if fence.conditions:
+            select += " WHERE " + " AND ".join(" ".join(map(self._written, parts)) for parts in fence.conditions)
+        return f"({select} {self._dialect.fence})"
 
     def _column(self, column: Column) -> str:
         if column.double_quoted and not column.qualifiers and column.name:
@@ -200,6 +227,21 @@ class _Writer:
         for name in {fold(name) for name in self._column_names if name} - real:
             if name in _SQLITE_ROW_IDS and self._dialect.quoted(name) not in aliases:
                 raise ConfigError(f"no such column: {name}. Use the table's own key.")
+
+
+def _after_those_they_read(tables: list[Visible]) -> list[Visible]:
+    """With the tables that their `where` reads, as a CTE sees only those before it."""
+    ordered: dict[Visible, None] = {}
+
+    def add(table: Visible) -> None:
+        if table not in ordered:
+            for other in table.where.tables.values() if table.where else ():
+                add(other)
+            ordered[table] = None
+
+    for table in tables:
+        add(table)
+    return list(ordered)
 
 
 def _gather_ctes(checked: Checked, words: list[str]) -> None:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
-from nl2sql_assets.sql.guard.dialects import Dialect
+from nl2sql_assets.sql.guard.dialects import Dialect, Kind
 from nl2sql_assets.sql.guard.tokens import fold
 
 T = TypeVar("T")
+# A key is an item of GROUP BY or ORDER BY.
+Clause = Literal["selected", "on", "where", "having", "key", "limit", "other"]
 
 
 @dataclass(eq=False)
@@ -40,18 +42,32 @@ class Table:
         return f"{self.schema}.{self.name}" if self.schema else self.name
 
 
+@dataclass(frozen=True)
+class ColumnType:
+    # As the catalog spells it.
+    name: str
+    # None for a type that we know nothing about.
+    kind: Kind | None
+    collation: str | None
+    # Whether = tells apart all texts that differ, as it does not under a collation that ignores case.
+    is_exact: bool
+    # False if reading it runs an expression, which could fail.
+    is_stored: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Visible:
     """What a tenant may see of one table."""
 
     schema: str
     name: str
-    # Each column's type, by its name.
-    columns: dict[str, str]
+    columns: dict[str, ColumnType]
     # Empty if a part of it is hidden.
-    primary_key: list[str]
-    is_view: bool
-    where: str | None
+    primary_key: list[str] = field(default_factory=list)
+    is_view: bool = False
+    where: "Where | None" = None
+    # Whether the database would meet rows that the tenant may not see on its way to the others.
+    hides_rows: bool = False
 
     @cached_property
     def folded_columns(self) -> set[str]:
@@ -77,6 +93,9 @@ class Column:
     name: str | None
     # SQLite takes such a name for text if it matches no column.
     double_quoted: bool = False
+    # Where it stands, which decides what it can mean.
+    select: "Select | None" = None
+    clause: Clause = "other"
 
 
 @dataclass(eq=False)
@@ -100,9 +119,13 @@ class Select:
     sources: list[Source] = field(default_factory=list)
     # For each selected item, the column if it is nothing more.
     selected: list[Column | None] = field(default_factory=list)
+    # The names that AS gives to selected items.
+    aliases: list[str] = field(default_factory=list)
     grouped: list[Column] = field(default_factory=list)
     # USING and NATURAL merge two tables' columns into one.
     merges_columns: bool = False
+    using: list[str] = field(default_factory=list)
+    has_left_join: bool = False
     has_right_join: bool = False
     # GROUPING SETS, ROLLUP or CUBE.
     has_grouping_sets: bool = False
@@ -120,10 +143,49 @@ class Heading:
 Part: TypeAlias = str | Cte | Table | Column | Call | Parameter | Select | Heading
 
 
+@dataclass(eq=False)
+class Operand:
+    """What stands between two operators: a value, a column, a call, a CASE, or something in brackets."""
+
+    parts: list[Part] = field(default_factory=list)
+    # The expressions or the SELECTs that stand directly inside it.
+    arguments: "list[Expression]" = field(default_factory=list)
+    selects: list[Select] = field(default_factory=list)
+
+
+# Text is an operator.
+Term: TypeAlias = str | Operand
+
+
+@dataclass(eq=False)
+class Expression:
+    """Operands and operators, in the order in which they were written."""
+
+    terms: list[Term]
+    # Of its first part, among the statement's.
+    start: int
+    select: Select | None
+    clause: Clause
+    # Whether it stands inside an operand, and is not a clause's own.
+    is_argument: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Where:
+    """A table's `where`, ready to be written out."""
+
+    parts: list[Part]
+    # The tables in it that have a `where` of their own, with their hidden columns.
+    tables: dict[Table, Visible]
+
+
 @dataclass
 class Checked:
     dialect: Dialect
     parts: list[Part] = field(default_factory=list)
+    # Each comes after those inside it.
+    expressions: list[Expression] = field(default_factory=list)
+    selects: list[Select] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     withs: list[With] = field(default_factory=list)
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from nl2sql_assets.project.tables import TableId
+
 FORMAT_VERSION = 1
 
 
@@ -55,6 +57,15 @@ class ResultSummary(Record):
     content_hash: str | None = None
 
 
+class TableRead(Record):
+    """A table that went into a sub-query's rows, and a hash of its `where` and `hide` at the time."""
+
+    table: TableId
+    # Whether only another table's `where` read it.
+    by_rule: bool
+    rules: str | None
+
+
 class SubQuerySummary(Record):
     sub_query_id: str
     datasource: str
@@ -66,6 +77,8 @@ class SubQuerySummary(Record):
     content_hash: str
     seconds: float
     schema_version: str | None = None
+    # Empty before 0.3.0.
+    tables: list[TableRead] = []
 
 
 class Manifest(Record):

@@ -175,10 +175,15 @@ class ResultReader:
         return _started(chunks())
 
     def _locate(self, request_id: str, result_id: str) -> ResultFile:
-        for summary in self.manifest(request_id).results:
+        manifest = self.manifest(request_id)
+        for summary in manifest.results:
             if summary.node_id == result_id and is_token(result_id) and is_token(RESULT_PREFIX + result_id):
+                self._check_access(manifest, result_id)
                 return ResultFile(self._store, self.tenant_id, request_id, summary)
         raise _not_found()
+
+    def _check_access(self, manifest: Manifest, result_id: str) -> None:
+        """The service's reader refuses some results here."""
 
     @contextmanager
     def _expected(self, result: ResultFile) -> Iterator[None]:

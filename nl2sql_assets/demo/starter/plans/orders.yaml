@@ -6,7 +6,7 @@ parameters:
 sub_queries:
   orders:
     datasource: example
-    sql: SELECT product, amount FROM orders WHERE tenant = :tenant_id AND ordered_on >= :since
+    sql: SELECT product, amount FROM orders WHERE ordered_on >= :since
     types:
       amount: decimal(12,2)
 
