@@ -19,7 +19,7 @@ from tests.support.projects import COMMAND, cli_json
 from tests.support.servers import free_port
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md"))}
 
 
 def page(name):
@@ -100,9 +100,9 @@ def demo(tmp_path):
 def test_the_tutorial(tmp_path):
     script = "".join(blocks("tutorial.md", "sh")).replace("8000", str(free_port()))
     printed = run_script(script, tmp_path)
-    unfiltered, acmes, globexs = blocks("tutorial.md", "csv")
-    assert unfiltered in printed
-    assert acmes in printed.partition(unfiltered)[2]
+    acmes, other, globexs = blocks("tutorial.md", "csv")
+    assert other in printed.partition(acmes)[2]
+    assert printed.count("Anvil,39.98") == 1
     assert printed.count("Magnet,12.00") == 1
     assert '"state":"published"' in printed
     assert printed.endswith(globexs)
