@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -59,7 +58,7 @@ class Project:
         self.environment = Environment(self.folder, self.document)
         self.config = parse_model(Config, self._settings(), self.document)
         self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
-        self._first_users: dict[str, str] = {}
+        self._users: dict[str, list[str]] = {}
         self._addresses: dict[str, Counter[str]] = {}
         self._check_names()
         self._check_datasources()
@@ -84,15 +83,15 @@ class Project:
             return None
         return settings if locations_of(settings) else None
 
-    def users_of(self, name: str) -> Iterator[str]:
-        """The tenants that are given this datasource."""
-        return (tenant_id for tenant_id in self.config.tenants if self.datasource_settings(tenant_id, name))
+    def users_of(self, name: str) -> list[str]:
+        """The tenants that are given this datasource. Remembered, or each sub-query would go through all tenants."""
+        if name not in self._users:
+            self._users[name] = [each for each in self.config.tenants if self.datasource_settings(each, name)]
+        return self._users[name]
 
     def first_user_of(self, name: str) -> str:
-        """Empty if there is none. Remembered, or each sub-query of each plan would go through the tenants."""
-        if name not in self._first_users:
-            self._first_users[name] = next(self.users_of(name), "")
-        return self._first_users[name]
+        """Empty if there is none."""
+        return next(iter(self.users_of(name)), "")
 
     def written_datasource(self, tenant_id: str, name: str) -> Datasource:
         """With references unfilled, for the checks that a machine without the secrets can make too."""

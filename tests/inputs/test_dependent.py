@@ -196,7 +196,7 @@ def test_an_adhoc_chain_runs_under_dagsters_own_in_process_executor(desk, instan
 
 
 def test_a_tenant_checks_and_sends_a_plan_with_inputs(desk):
-    tables = {"tickets": None, "customers": None, "orders": {"where": "amount > 10"}}
+    tables = {"*": {"shared": True}, "orders": {"where": "amount > 10", "shared": True}}
     desk.write(db={"tables": tables})
     misspelt = json.loads(json.dumps(desk.plan).replace("tickets.customer", "tickets.costumer"))
     with Engine.load(desk.folder) as engine:

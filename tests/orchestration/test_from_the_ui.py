@@ -41,7 +41,7 @@ def reexecute(shop, instance, options, **parameters):
 
 
 def test_a_tenants_failed_request_is_reexecuted_under_its_id_and_stays_untrusted(shop, instance):
-    shop.write(db={"tables": {"numbers": {"where": "tenant = :tenant_id"}, "names": None}})
+    shop.write(db={"tables": {"numbers": {"where": "tenant = :tenant_id"}, "names": {"shared": True}}})
     shop.break_names()
     failed = execute(build_definitions(shop.folder).resolve_job_def("p"), instance, TAGS | {"nl2sql/untrusted": "true"})
     shop.database.run("ALTER TABLE hidden RENAME TO names")

@@ -24,7 +24,7 @@ def fill_shop(database):
 
 def write_shop(folder, url, service=None, datasources=None, **config):
     """Each tenant's token is its name."""
-    tables = {"orders": {"where": "tenant = :tenant_id", "hide": ["card"]}, "gated": None}
+    tables = {"orders": {"where": "tenant = :tenant_id", "hide": ["card"]}, "gated": {"shared": True}}
     plans = {
         "orders": plan_of("SELECT id FROM orders WHERE id >= :least ORDER BY id", parameters={"least": 1}),
         "for_globex": {**ORDERS, "tenants": ["globex"]},

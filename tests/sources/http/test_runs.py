@@ -112,7 +112,7 @@ def test_each_record_is_in_the_table_once_after_a_failure_on_a_middle_page(api, 
     engine = Engine.load(manual)
     # First a failure that ends the run; in the resumed run, one that the step's retry gets over.
     faults = [Reply(MARKER, 400), *[Reply(MARKER, 500)] * 5]
-    api.answer = lambda asked: faults.pop(0) if faults and asked.target == "/v1/refunds?page=9" else billing(asked)
+    api.answer = lambda asked: faults.pop(0) if faults and "refunds?page=9&" in asked.target else billing(asked)
     with pytest.raises(RunFailed, match="GET /v1/refunds, loop item 2, page 9: the server answered 400"):
         engine.run("mirror", tenant="acme", request_id="r1")
     assert postgres.run("SELECT count(*) FROM items") == [(76,)]
