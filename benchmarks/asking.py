@@ -35,7 +35,6 @@ TENANTS, ORDERS_EACH = 50, 1000
 STEADY_A_SECOND = 5
 SMALL = plan_of(
     "SELECT amount FROM orders",
-    dialect="duckdb",
     combine={"total": {"sql": "SELECT count(*) AS orders, sum(amount) AS amount FROM rows"}},
 )
 RUNAWAYS = {

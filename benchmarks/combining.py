@@ -70,7 +70,7 @@ def main(folder: Path, cases: list[str], scale: float) -> None:
     query = {"datasource": "file", "sql": "SELECT * FROM lineitem", "reuse_seconds": 3600}
 
     def run(combine: dict | None, limit: int | None) -> tuple[int, float, int]:
-        plan = {"dialect": "duckdb", "sub_queries": {"a": query, "b": query}, "combine": combine}
+        plan = {"sub_queries": {"a": query, "b": query}, "combine": combine}
         return measured_run(
             write_project(folder, {"p": plan}, datasources={"file": source}, limits={"memory_mb": limit})
         )

@@ -94,7 +94,6 @@ def threads(folder: Path) -> None:
     tenants = ["a", "b", "c", "d"]
     query = {"datasource": "db", "sql": "SELECT :tenant_id AS tenant, :mark AS mark"}
     plan = {
-        "dialect": "duckdb",
         "parameters": {"mark": 0},
         "sub_queries": {"one": query, "two": query},
         "combine": {"marks": {"sql": "SELECT tenant, one.mark + two.mark AS marks FROM one JOIN two USING (tenant)"}},

@@ -25,10 +25,9 @@ from tests.support.servers import wait_until
 _INPUTS = {name: {"datasource": "db", "sql": "SELECT generate_series(1, 300000) AS i, 1 AS k"} for name in "ab"}
 _ENDLESS = "WITH RECURSIVE n(i) AS (SELECT min(i) FROM a UNION ALL SELECT i FROM n) SELECT count(*) FROM n, b"
 RUNAWAYS = {
-    "Cross join, polars": ("polars", {"sql": "SELECT * FROM a CROSS JOIN b"}),
-    "Cross join, DuckDB": ("duckdb", {"sql": "SELECT * FROM a CROSS JOIN b"}),
-    "`join` on a constant key": ("duckdb", {"join": {"left": "a", "right": "b", "keys": ["k"]}}),
-    "Endless recursive CTE": ("duckdb", {"sql": _ENDLESS}),
+    "Cross join": {"sql": "SELECT * FROM a CROSS JOIN b"},
+    "`join` on a constant key": {"join": {"left": "a", "right": "b", "keys": ["k"]}},
+    "Endless recursive CTE": {"sql": _ENDLESS},
 }
 _SMALL = {"sub_queries": {"one": {"datasource": "db", "sql": "SELECT 1"}}}
 _TIMEOUTS = {"in_process": 8, "multiprocess": 20, "celery": 20}
@@ -37,9 +36,9 @@ _TIMEOUTS = {"in_process": 8, "multiprocess": 20, "celery": 20}
 def seconds_to_stop(project: Path, name: str, how: signal.Signals | None, neighbour: Engine) -> float:
     """Tenant `limited` has the timeout, and `acme` has none."""
     tenant, request_id = "acme" if how else "limited", f"r{time.time_ns()}"
-    dialect, node = RUNAWAYS[name]
+    node = RUNAWAYS[name]
     plan = project / "runaway.yaml"
-    plan.write_text(dump_yaml({"dialect": dialect, "sub_queries": _INPUTS, "combine": {"c": node}}))
+    plan.write_text(dump_yaml({"sub_queries": _INPUTS, "combine": {"c": node}}))
     workspace = open_workspace(project)
 
     def status():

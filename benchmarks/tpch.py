@@ -1,4 +1,4 @@
-"""TPC-H's 22 queries as `dialect: duckdb` combines, beside bare DuckDB on the same Parquet files.
+"""TPC-H's 22 queries as combines, beside bare DuckDB on the same Parquet files.
 
 Ours is the whole combine of a warm process: the worker, a fresh database, the query and the stored result.
 Bare DuckDB keeps one connection and fetches an Arrow table. The one argument is the scale, 1 unless it is given.
@@ -18,7 +18,8 @@ from pytest import approx
 
 from benchmarks.measure import print_table
 from nl2sql_assets import ArtifactRef, ArtifactStore, LocalResultStore
-from nl2sql_assets.combine.run import Settings, run_combine
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.run import run_combine
 from nl2sql_assets.project.plan import Plan
 from tests.support import tpch
 from tests.support.combining import plan_of
@@ -57,7 +58,7 @@ def main(folder: Path, scale: float) -> None:
 
     rows = []
     for number, sql in tpch.QUERIES.items():
-        plan = plan_of({"out": {"sql": sql}}, artifacts, "duckdb")
+        plan = plan_of({"out": {"sql": sql}}, artifacts)
         our_times, bare_times = [], []
         for _ in range(ROUNDS):
             our_seconds, our_rows = timed(partial(ours, store, artifacts, plan))

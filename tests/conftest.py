@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis
 from tests.support.store_fixtures import *  # noqa: F403
@@ -17,8 +17,14 @@ for inherited in ("NL2SQL_PROJECT", "DAGSTER_HOME"):
 # As the command does: with so many libraries loaded, each full collection is slow.
 gc.set_threshold(30_000)
 
+# With no shrinking, which takes minutes where each example starts a query.
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    phases=[Phase.explicit, Phase.generate],
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

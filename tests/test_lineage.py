@@ -152,8 +152,8 @@ INPUTS = {"l": ["id", "name", "n"], "r": ["key", "name", "m"]}
 PAIR = {"left": "l", "right": "r", "keys": {"id": "key"}}
 
 
-def plan_with(dialect="polars", **nodes):
-    return plan_of(nodes, INPUTS, dialect)
+def plan_with(**nodes):
+    return plan_of(nodes, INPUTS)
 
 
 def bound_columns(plan):
@@ -228,14 +228,9 @@ def test_columns_that_are_missing_or_do_not_fit_give_no_edges():
     ],
 )
 def test_duckdbs_names_match_in_any_case(sql, expected):
-    plan = plan_with("duckdb", out={"sql": sql})
+    plan = plan_with(out={"sql": sql})
     lineage = result_lineage(plan, bound_columns(plan))
     assert worded(lineage["out"], expected) == expected
-
-
-def test_polars_tells_names_apart_by_case():
-    plan = plan_with(out={"sql": "SELECT N FROM l"})
-    assert result_lineage(plan, {"l": ["n", "N"], "out": ["N"]})["out"] == {"N": {("l", "N")}}
 
 
 def test_sql_that_is_very_long_or_doubles_its_columns_is_not_traced():

@@ -16,10 +16,13 @@ from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import ColumnWarning, type_name
 from nl2sql_assets.columns.origins import UUID_TEXT, Origin, origin_of
 from nl2sql_assets.columns.spelling import as_text, json_strings, shortest_floats
+from nl2sql_assets.columns.zones import as_clock_times, has_no_zone, is_instant, is_utc, zone_not_known
+from nl2sql_assets.errors import SourceError
 
 # The type of a column that takes numbers of any size and scale.
 ANY_NUMBER = pa.decimal256(76, 38)
-_PLAIN_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?$"
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?$"
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 
 
 class Met(NamedTuple):
@@ -34,11 +37,11 @@ def meet(keys: Keys, column: pa.Field) -> Met:
         return Met(values, [])
     wanted = type_name(target)
     if origin_of(column) == Origin.UUID:
-        fitted, wanted = _uuids(values), "uuid"
+        fitted, wanted = usual_uuids(values), "uuid"
     elif target == pa.string() and values.type != pa.binary():
         return Met(text_spellings(keys), [])
     elif target == pa.binary() and keys.origin == Origin.UUID:
-        fitted = _uuid_bytes(_uuids(values))
+        fitted = _uuid_bytes(usual_uuids(values))
     elif target == pa.string():
         fitted = pa.nulls(len(values), target)
     else:
@@ -46,6 +49,23 @@ def meet(keys: Keys, column: pa.Field) -> Met:
     if target == ANY_NUMBER:
         wanted = "a number"
     return Met(fitted.drop_null(), _warnings(keys, target, wanted, fitted.null_count))
+
+
+def in_zone_of(keys: Keys, column: pa.Field, stored_zone: str | None, request_zone: str | None) -> Keys:
+    """Instants as the clock times that a column without a zone holds. Outside UTC, an unknown zone is an error."""
+    kind = keys.values.type
+    column_has_no_zone = origin_of(column) == Origin.TIMESTAMP_TEXT or has_no_zone(column.type)
+    if is_instant(kind) and column_has_no_zone:
+        if stored_zone:
+            return Keys(keys.source, as_clock_times(keys.values, stored_zone))
+        what = f"A column meets the instants of the input {keys.source}"
+    elif is_instant(column.type) and (has_no_zone(kind) or keys.origin == Origin.TIMESTAMP_TEXT):
+        what = f"The input {keys.source} meets a column of instants"
+    else:
+        return keys
+    if is_utc(request_zone):
+        return keys
+    raise SourceError(str(zone_not_known(what, str(request_zone))))
 
 
 def meet_values(values: Iterable[object], column: pa.Field) -> list[object]:
@@ -61,13 +81,21 @@ def meet_values(values: Iterable[object], column: pa.Field) -> list[object]:
     return [_shortest(value) if isinstance(value, Decimal) else value for value in dict.fromkeys(met)]
 
 
+def as_keys_of(values: pa.Array, target: pa.DataType) -> pa.Array:
+    """NULL where a value does not fit exactly. '007' and '7' are two keys, so only the second is the number."""
+    if values.type == pa.string() and _is_number(target):
+        spelling = _PLAIN_NUMBER if pa.types.is_floating(target) or getattr(target, "scale", 0) else _PLAIN_INTEGER
+        values = pc.if_else(pc.match_substring_regex(values, spelling), values, None)
+    return cast_exact(values, target)
+
+
 def text_spellings(keys: Keys) -> pa.Array:
     """The usual ways in which a text column holds the keys."""
     values = keys.plain()
     text = as_text(values)
     spellings = [text]
     if keys.origin == Origin.UUID:
-        spellings.append(uuid_spellings(_uuids(values).drop_null()))
+        spellings.append(uuid_spellings(usual_uuids(values).drop_null()))
     elif keys.origin == Origin.PADDED:
         # The column may be a copy, padding and all.
         spellings.append(as_text(keys.values))
@@ -98,21 +126,15 @@ def _fitted(values: pa.Array, target: pa.DataType) -> pa.Array:
     """NULL where a value does not fit exactly."""
     if target == ANY_NUMBER and _is_number(values.type):
         return values
-    if values.type == pa.string() and _is_number(target):
-        # '007' and '7' are two keys, so only the second is the number.
-        values = pc.if_else(pc.match_substring_regex(values, _PLAIN_NUMBER), values, None)
     if target == pa.float32():
         wide = cast_exact(values, pa.float64())
         narrow = wide.cast(target, safe=False)
         return pc.if_else(pc.or_(pc.equal(shortest_floats(narrow), wide), pc.is_nan(wide)), narrow, None)
-    if _has_zone(values.type) and not _has_zone(target):
+    if is_instant(values.type) and not is_instant(target):
         values = values.cast(pa.timestamp(values.type.unit))
-    if not pa.types.is_integer(target):
-        return cast_exact(values, target)
-    whole = cast_exact(values, pa.decimal128(20, 0) if target == pa.uint64() else pa.int64())
-    if values.type != pa.string():
-        return whole
-    return pc.if_else(pc.equal(as_text(whole), values), whole, None)
+    if pa.types.is_integer(target):
+        target = pa.decimal128(20, 0) if target == pa.uint64() else pa.int64()
+    return as_keys_of(values, target)
 
 
 def _shortest(number: Decimal) -> int | Decimal:
@@ -121,7 +143,7 @@ def _shortest(number: Decimal) -> int | Decimal:
     return int(number) if abs(number) < 2**63 else Decimal(int(number))
 
 
-def _uuids(values: pa.Array) -> pa.Array:
+def usual_uuids(values: pa.Array) -> pa.Array:
     """In their usual spelling, and NULL for any other value."""
     if values.type == pa.binary():
         values = pa.array([value.hex() for value in values.to_pylist()], pa.string())
@@ -138,7 +160,7 @@ def _uuid_bytes(uuids: pa.Array) -> pa.Array:
 def _warnings(keys: Keys, target: pa.DataType, wanted: str, left_out: int) -> list[ColumnWarning]:
     source = keys.values.type
     both_temporal = pa.types.is_temporal(source) and pa.types.is_temporal(target)
-    if both_temporal and _has_zone(source) != _has_zone(target):
+    if both_temporal and is_instant(source) != is_instant(target):
         message = f"The input {keys.source} meets a column of {wanted}. The side with no time zone was taken as UTC."
         return [ColumnWarning(None, message)]
     # 1.5 is simply not among the integers, as a join would find without a word.
@@ -150,7 +172,3 @@ def _warnings(keys: Keys, target: pa.DataType, wanted: str, left_out: int) -> li
 
 def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
-def _has_zone(kind: pa.DataType) -> bool:
-    return bool(getattr(kind, "tz", None))

@@ -16,6 +16,9 @@ class Origin(Enum):
     PADDED = b"padded"  # text whose trailing spaces are no part of the value, as in char(n)
     UUID = b"uuid"  # text that spells a uuid, so that its letter case is no part of the value
     BOOLEAN = b"boolean"  # a boolean held as an integer, as in MySQL and SQLite
+    TIMESTAMP_TEXT = b"timestamp text"  # text that spells a timestamp, as in SQLite
+    LOCAL_TIME = b"local time"  # a timestamp with no zone that a combine worked out, and so is in the request's
+    STORED_TIME = b"stored time"  # an instant that its database holds as a clock time in its stored_time_zone
 
 
 def marked(field: pa.Field, origin: Origin | None) -> pa.Field:

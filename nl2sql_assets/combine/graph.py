@@ -1,106 +1,106 @@
-"""In the worker: a plan's combine nodes, in order.
+"""In the worker: a plan's combine nodes, in order, on one DuckDB database.
 
-polars and DuckDB hand rows to each other as Parquet files. Each is imported only for a plan that needs it.
+A `sql` node hands its rows to another as a table, so that its types arrive unchanged. All else goes by Parquet file.
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from functools import cached_property
-from importlib import import_module
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.combine.inputs import Input
 from nl2sql_assets.combine.job import Combined, Settings, Step, Store, failures_of
-from nl2sql_assets.combine.node_files import node_file, write_rows
+from nl2sql_assets.combine.joins import Joined, compare, join, union
+from nl2sql_assets.combine.matching import Matching
+from nl2sql_assets.combine.node_files import batch_rows, node_file, write_rows
+from nl2sql_assets.combine.sql.binding import bind as bind_sql
+from nl2sql_assets.combine.sql.database import Database, open_ahead
+from nl2sql_assets.combine.sql.nodes import SqlNodes
+from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.stores.guard import store_error
 
-if TYPE_CHECKING:
-    from nl2sql_assets.combine.duckdb_sql.nodes import DuckDbNodes
-    from nl2sql_assets.combine.polars_nodes import PolarsNodes
 
-
-def prepare_polars() -> None:
-    import_module("nl2sql_assets.combine.polars_nodes")
-
-
-def prepare_duckdb() -> None:
-    import_module("nl2sql_assets.combine.duckdb_sql.nodes").prepare()
-    import_module("nl2sql_assets.combine.duckdb_sql.binding")
+def prepare() -> None:
+    open_ahead()
+    duckdb_statement("SELECT 1")
 
 
 def run(steps: list[Step], settings: Settings, files: Mapping[str, Path], folder: Path) -> Combined:
-    with ExitStack() as stack:
+    with closing(Database(files.values(), folder, settings)) as database:
+        graph = _Graph(database, settings, files, folder)
         try:
-            return _Run(steps, settings, files, folder, stack).finish()
+            for step in steps:
+                with failures_of(step.name):
+                    graph.run(step, [other for other in steps if step.name in other.inputs])
         except OSError as error:
             raise store_error("use the scratch folder", error) from None
+        return graph.combined
 
 
 def bind(steps: list[Step], settings: Settings, known: Mapping[str, pa.Schema]) -> dict[str, pa.Schema]:
     schemas = dict(known)
     for step in steps:
-        if not schemas.keys() >= set(step.inputs):
-            continue
-        if step.runs_in_duckdb:
-            from nl2sql_assets.combine.duckdb_sql.binding import bind as bind_step
-        else:
-            from nl2sql_assets.combine.polars_nodes import bind as bind_step
-        with failures_of(step.name):
-            schema = bind_step(step, schemas, settings)
-        if schema is not None:
-            schemas[step.name] = schema
+        if schemas.keys() >= set(step.inputs):
+            with failures_of(step.name):
+                schema = _bound(step, schemas, settings)
+            if schema is not None:
+                schemas[step.name] = schema
     return {name: schema for name, schema in schemas.items() if name not in known}
 
 
-class _Run:
-    def __init__(
-        self, steps: list[Step], settings: Settings, files: Mapping[str, Path], folder: Path, stack: ExitStack
-    ) -> None:
-        self._steps = steps
+def _bound(step: Step, schemas: Mapping[str, pa.Schema], settings: Settings) -> pa.Schema | None:
+    if step.node.sql is not None:
+        return bind_sql(step, schemas, settings)
+    inputs, matching = [Input(name, schemas[name]) for name in step.inputs], Matching(settings.time_zone, [])
+    return union(inputs, matching)[0] if step.node.union else _joined(step, inputs, matching).schema
+
+
+def _joined(step: Step, inputs: list[Input], matching: Matching) -> Joined:
+    if step.node.join:
+        return join(step.node.join, inputs[0], inputs[1], matching)
+    assert step.node.compare is not None
+    return compare(step.node.compare, inputs[0], inputs[1], matching)
+
+
+class _Graph:
+    def __init__(self, database: Database, settings: Settings, files: Mapping[str, Path], folder: Path) -> None:
+        self._database = database
         self._settings = settings
         self._files = dict(files)
         self._folder = folder
-        self._stack = stack
-        self._combined = Combined()
+        self._sql_nodes = SqlNodes(database, settings)
+        self.combined = Combined()
 
-    def finish(self) -> Combined:
-        for step in self._steps:
-            with failures_of(step.name):
-                self._run(step)
-        return self._combined
+    def run(self, step: Step, readers: list[Step]) -> None:
+        warnings = self.combined.warnings[step.name] = []
 
-    def _run(self, step: Step) -> None:
-        engine = self._duckdb if step.runs_in_duckdb else self._polars
-        for name in step.inputs:
-            if not engine.has(name):
-                engine.add_file(name, node_file(name, self._files[name]))
-        readers = [other for other in self._steps if step.name in other.inputs]
-        own_readers = [reader for reader in readers if reader.runs_in_duckdb == step.runs_in_duckdb]
-        warnings = self._combined.warnings[step.name] = []
-        needs_file = not readers or own_readers != readers
-        store = self._storer(step.name, warnings) if needs_file else None
-        self._combined.columns[step.name] = engine.run(step, own_readers, store, warnings)
-        if not readers:
-            self._combined.results[step.name] = self._files[step.name]
-
-    def _storer(self, name: str, warnings: list[ColumnWarning]) -> Store:
         def store(batches: Iterable[pa.RecordBatch]) -> None:
-            self._files[name], of_types = write_rows(batches, self._folder)
+            self._files[step.name], of_types = write_rows(batches, self._folder)
             warnings.extend(of_types)
 
-        return store
+        if step.node.sql is None:
+            columns = self._run_on_files(step, store, warnings)
+        else:
+            for name in set(step.inputs) - self._sql_nodes.names():
+                self._sql_nodes.add_file(name, node_file(name, self._files[name]))
+            are_sql = [reader.node.sql is not None for reader in readers]
+            needs_file = not readers or not all(are_sql)
+            columns = self._sql_nodes.run(step, store if needs_file else None, warnings, keep=any(are_sql))
+        self.combined.columns[step.name] = columns
+        if not readers:
+            self.combined.results[step.name] = self._files[step.name]
 
-    @cached_property
-    def _polars(self) -> "PolarsNodes":
-        from nl2sql_assets.combine.polars_nodes import polars_nodes
-
-        return self._stack.enter_context(polars_nodes(self._folder, self._settings))
-
-    @cached_property
-    def _duckdb(self) -> "DuckDbNodes":
-        from nl2sql_assets.combine.duckdb_sql.nodes import duckdb_nodes
-
-        return self._stack.enter_context(duckdb_nodes(self._files.values(), self._folder, self._settings))
+    def _run_on_files(self, step: Step, store: Store, warnings: list[ColumnWarning]) -> list[str]:
+        files = [node_file(name, self._files[name]) for name in step.inputs]
+        inputs = [Input(name, file.schema, file.path) for name, file in zip(step.inputs, files, strict=True)]
+        matching = Matching(self._settings.time_zone, warnings)
+        if step.node.union:
+            schema, batches = union(inputs, matching)
+            store(batches)
+            return list(schema.names)
+        joined, connection = _joined(step, inputs, matching), self._database.connection
+        sql = self._database.retried(lambda: joined.sql(connection, self._folder))
+        self._database.retried(lambda: store(joined.batches(connection.sql(sql), batch_rows(files))))
+        return list(joined.schema.names)

@@ -31,11 +31,6 @@ class Step:
     name: str
     node: CombineNode
     inputs: list[str]
-    dialect: str
-
-    @property
-    def runs_in_duckdb(self) -> bool:
-        return self.node.sql is not None and self.dialect == "duckdb"
 
 
 @dataclass

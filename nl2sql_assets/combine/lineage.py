@@ -7,9 +7,9 @@ from functools import lru_cache
 from sqlglot import exp
 
 from nl2sql_assets.project.plan import CombineNode, Compare, Join, Plan
+from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.sql.implied_schema import Table
 from nl2sql_assets.sql.lineage import MAX_TRACED_CHARACTERS
-from nl2sql_assets.sql.statement import combine_statement
 from nl2sql_assets.sql.tracing import trace_columns
 
 # A node's column -> the (node, column) pairs that it is made from.
@@ -26,7 +26,7 @@ def result_lineage(plan: Plan, columns: Columns) -> dict[str, Edges]:
         inputs = {name: columns[name] for name in plan.inputs(node_id) if name in columns}
         outputs = columns.get(node_id, ())
         complete = inputs.keys() == set(plan.inputs(node_id))
-        direct = _direct_edges(plan.combine[node_id], plan.dialect, inputs, outputs) if complete else {}
+        direct = _direct_edges(plan.combine[node_id], inputs, outputs) if complete else {}
         through = {
             name: {origin for node, column in direct.get(name, ()) for origin in traced[node].get(column, ())}
             for name in outputs
@@ -35,7 +35,7 @@ def result_lineage(plan: Plan, columns: Columns) -> dict[str, Edges]:
     return {node_id: traced[node_id] for node_id in plan.terminals()}
 
 
-def _direct_edges(node: CombineNode, dialect: str, inputs: Columns, outputs: Sequence[str]) -> Edges:
+def _direct_edges(node: CombineNode, inputs: Columns, outputs: Sequence[str]) -> Edges:
     if node.join:
         return _join_edges(node.join, inputs, outputs)
     if node.compare:
@@ -44,12 +44,12 @@ def _direct_edges(node: CombineNode, dialect: str, inputs: Columns, outputs: Seq
         return {name: {(source, name) for source in inputs if name in inputs[source]} for name in outputs}
     if node.sql is None or len(node.sql) > MAX_TRACED_CHARACTERS:
         return {}
-    return _sql_edges(node.sql, dialect, tuple((name, tuple(inputs[name])) for name in inputs), tuple(outputs))
+    return _sql_edges(node.sql, tuple((name, tuple(inputs[name])) for name in inputs), tuple(outputs))
 
 
 @lru_cache(maxsize=256)
-def _sql_edges(sql: str, dialect: str, inputs: tuple[tuple[str, Sequence[str]], ...], outputs: Sequence[str]) -> Edges:
-    fold = str.lower if dialect == "duckdb" else str
+def _sql_edges(sql: str, inputs: tuple[tuple[str, Sequence[str]], ...], outputs: Sequence[str]) -> Edges:
+    fold = str.lower
     known: dict[Table, Sequence[str]] = {(fold(node),): list(map(fold, names)) for node, names in inputs}
     unfolded = {((fold(node),), fold(name)): (node, name) for node, names in inputs for name in names}
     if len(unfolded) < sum(len(names) for _, names in inputs):
@@ -57,7 +57,7 @@ def _sql_edges(sql: str, dialect: str, inputs: tuple[tuple[str, Sequence[str]], 
         return {}
     # Odd SQL can trip the parser in any way, and lineage must not fail a request.
     with suppress(Exception):
-        query = combine_statement(sql, dialect).tree
+        query = duckdb_statement(sql).tree
         if isinstance(query, exp.Query):
             # Others share the statement's tree, and tracing changes it.
             query = query.copy()

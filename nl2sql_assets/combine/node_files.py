@@ -10,9 +10,9 @@ import pyarrow as pa
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.storage.artifacts.encoder import Encoder
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
+from nl2sql_assets.storage.artifacts.row_groups import ROW_GROUP_ROWS
 
-# The rows in a batch, once any input has large ones.
-FEW_ROWS = 64
+_FEW_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ def node_file(name: str, path: Path) -> NodeFile:
     with path.open("rb") as file:
         reader = ParquetReader(file, f"of '{name}'")
         return NodeFile(path, reader.schema, reader.has_large_rows())
+
+
+def batch_rows(files: Iterable[NodeFile]) -> int:
+    """How many rows of a query over these files to fetch at once."""
+    return _FEW_ROWS if any(file.has_large_rows for file in files) else ROW_GROUP_ROWS
 
 
 def write_rows(batches: Iterable[pa.RecordBatch], folder: Path) -> tuple[Path, list[ColumnWarning]]:

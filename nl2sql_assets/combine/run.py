@@ -1,6 +1,6 @@
 """Running a plan's combine nodes, and checking them before there are rows.
 
-Both happen in a worker process, as neither polars nor DuckDB can always be interrupted or held to a memory limit.
+Both happen in a worker process, as DuckDB cannot always be interrupted or held to a memory limit.
 """
 
 import time
@@ -22,8 +22,6 @@ from nl2sql_assets.stores.guard import store_errors
 from nl2sql_assets.streaming.processes import Worker, WorkerFailed
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
-__all__ = ["Combined", "Settings", "bind_combine", "run_combine", "warm_up"]
-
 _GRAPH = "nl2sql_assets.combine.graph"
 # With no rows to read, only SQL that was made to be slow takes this long.
 _MOST_BINDING_SECONDS = 30
@@ -38,14 +36,9 @@ def run_combine(
     paths = {
         name: _local_file(files, ref, folder / f"{name}.parquet") for name, ref in artifacts.items() if name in read
     }
-    with _prepared_worker(steps) as worker:
+    with _prepared_worker() as worker:
         watch = _watcher(worker, settings)
-        try:
-            return cast(Combined, worker.call(f"{_GRAPH}:run", steps, settings, paths, folder, watch=watch))
-        finally:
-            # polars spills into a folder named after its process, and would use this request's for ever.
-            if (folder / str(worker.pid)).exists():
-                worker.kill()
+        return cast(Combined, worker.call(f"{_GRAPH}:run", steps, settings, paths, folder, watch=watch))
 
 
 def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: Settings) -> dict[str, pa.Schema]:
@@ -57,7 +50,7 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
     known = {name: schema for name, schema in schemas.items() if schema is not None}
     if not any(known.keys() >= set(step.inputs) for step in steps):
         return {}
-    with _prepared_worker(steps) as worker:
+    with _prepared_worker() as worker:
         watch = _watcher(worker, settings, _MOST_BINDING_SECONDS)
         return dict(worker.call(f"{_GRAPH}:bind", steps, settings, known, watch=watch))
 
@@ -65,25 +58,19 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
 def warm_up(plan: Plan) -> None:
     """Starts what the plan's combine will need, and returns at once."""
     if plan.combine:
-        workers.warm_up(*_preparations(_steps_of(plan)))
+        workers.warm_up(f"{_GRAPH}:prepare")
 
 
 def _steps_of(plan: Plan) -> list[Step]:
-    return [Step(name, plan.combine[name], plan.inputs(name), plan.dialect) for name in plan.combine_order()]
-
-
-def _preparations(steps: list[Step]) -> list[str]:
-    engines = {"prepare_duckdb" if step.runs_in_duckdb else "prepare_polars" for step in steps}
-    return [f"{_GRAPH}:{function}" for function in sorted(engines)]
+    return [Step(name, plan.combine[name], plan.inputs(name)) for name in plan.combine_order()]
 
 
 @contextmanager
-def _prepared_worker(steps: list[Step]) -> Iterator[Worker]:
+def _prepared_worker() -> Iterator[Worker]:
     try:
         with workers.worker() as worker:
-            for preparation in _preparations(steps):
-                worker.prepare(preparation)
-            # Waits for those, so that the libraries' own memory is not counted against the request.
+            worker.prepare(f"{_GRAPH}:prepare")
+            # Waits for that, so that the libraries' own memory is not counted against the request.
             worker.call("os:getpid")
             yield worker
     except WorkerFailed as failure:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from nl2sql_assets.columns.keys import Keys
+from nl2sql_assets.columns.meeting import in_zone_of, meet
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.errors import ConnectionLost, SourceError
@@ -69,6 +70,14 @@ class Query:
     def without_keys(self) -> dict[str, object]:
         """The parameters with each input empty, for a statement whose errors and column names may be shown."""
         return {name: [] if isinstance(value, Keys) else value for name, value in self.parameters.items()}
+
+    def meet(self, keys: Keys, column: pa.Field) -> pa.Array:
+        """The values to look for in a column of this database."""
+        datasource = self.datasource
+        keys = in_zone_of(keys, column, datasource.settings.stored_time_zone, datasource.time_zone)
+        values, warnings = meet(keys, column)
+        self.warn(warnings)
+        return values
 
     def warn(self, warnings: Iterable[ColumnWarning]) -> None:
         self.report.warnings += [warning for warning in warnings if warning not in self.report.warnings]

@@ -129,7 +129,7 @@ class Asking:
 
     def _find(self, plan: AskedPlan, tenant_id: str) -> Plan:
         if isinstance(plan, Mapping):
-            return self._plans.find({"dialect": "duckdb", **plan})
+            return self._plans.find(plan)
         if not isinstance(plan, str):
             raise ConfigError("A plan is a saved plan's name, or an object with sub_queries.")
         with suppress(ConfigError):

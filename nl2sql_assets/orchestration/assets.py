@@ -36,7 +36,7 @@ def plan_assets(project: Project, plan: Plan) -> list[dg.AssetsDefinition]:
         deps=[sub_query_key(plan.name, node_id) for node_id in plan.sub_queries],
         description=describe_result(plan),
         code_version=combine_version(plan)[:12],
-        kinds={plan.dialect, "parquet"} if plan.combine else {"parquet"},
+        kinds={"duckdb", "parquet"} if plan.combine else {"parquet"},
     )
     return [*assets, result]
 

@@ -1,4 +1,4 @@
-"""Errors as Dagster may log them. It records a whole chain of causes, and drivers and polars quote rows."""
+"""Errors as Dagster may log them. It records a whole chain of causes, and drivers and DuckDB quote rows."""
 
 import os
 import traceback

@@ -46,7 +46,7 @@ def offered_parameters(project: Project, plan: Plan) -> dict[str, object]:
 def offered_plan(project: Project) -> str:
     usable = (name for name, settings in project.config.datasources.items() if settings.url and allows_adhoc(settings))
     query = {"datasource": next(usable, "my_database"), "sql": "SELECT :tenant_id AS tenant"}
-    return dump_yaml({"dialect": "duckdb", "sub_queries": {"example": query}})
+    return dump_yaml({"sub_queries": {"example": query}})
 
 
 def _is_typed(default: object, value: object) -> bool:

@@ -82,6 +82,8 @@ class DatasourceConfig(Model):
     """Headers sent with every HTTP call."""
     oauth2: OAuth2Config | None = None
     """Fetches the bearer token that is sent with every HTTP call."""
+    stored_time_zone: TimeZone | None = None
+    """The zone in which its timestamps without a zone were written. They are then stored as instants."""
     max_rows: Count | None = None
     """Reading stops at this many rows, and the artifact is marked truncated if there were more."""
     timeout_seconds: Duration | None = None

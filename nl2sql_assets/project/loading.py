@@ -108,10 +108,10 @@ def _inputs(plan: Plan, node_id: str, node: CombineNode) -> Iterator[tuple[KeyPa
         yield ("union", index), name
     if node.sql is not None:
         # Imported here because commands that only read results never need the SQL parser.
-        from nl2sql_assets.sql.statement import combine_statement
+        from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 
         try:
-            statement = combine_statement(node.sql, plan.dialect)
+            statement = duckdb_statement(node.sql)
             tables = statement.table_names(set(plan.node_ids()) - {node_id})
         except ConfigError as error:
             raise plan.document.error(("combine", node_id, "sql"), str(error)) from None

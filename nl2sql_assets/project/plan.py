@@ -26,6 +26,14 @@ def _key_pairs(keys: object) -> object:
     return keys
 
 
+def _not_polars(dialect: object) -> object:
+    if dialect == "polars":
+        raise ValueError(
+            "all combines are now in DuckDB's SQL. Remove this key, and check its sql nodes against CHANGELOG.md."
+        )
+    return dialect
+
+
 Keys = Annotated[dict[str, str], BeforeValidator(_key_pairs, json_schema_input_type=list[str] | dict[str, str] | str)]
 JoinKind = Literal["inner", "left", "right", "full", "semi", "anti"]
 
@@ -129,7 +137,7 @@ class CombineNode(Model):
     """Nodes to stack, columns by name."""
     compare: Compare | None = None
     sql: str | None = None
-    """A SELECT over other nodes, in the plan's dialect."""
+    """A SELECT over other nodes, in DuckDB's SQL."""
     sink: Sink | None = None
 
     @model_validator(mode="after")
@@ -147,8 +155,8 @@ class Plan(Model):
     """When to run one request per tenant, in UTC."""
     tenants: list[str] | None = None
     """The tenants that may run it. Default: all."""
-    dialect: Literal["polars", "duckdb"] = "polars"
-    """The SQL dialect of the combine nodes."""
+    dialect: Annotated[Literal["duckdb"] | None, BeforeValidator(_not_polars)] = None
+    """Changes nothing: all combine nodes are in DuckDB's SQL."""
     parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
     """Defaults. A default's type is the type that a given value is read as."""
     sub_queries: Annotated[dict[str, SubQuery], Field(min_length=1)]

@@ -8,7 +8,8 @@ from weakref import WeakSet
 import pyarrow as pa
 
 from nl2sql_assets.columns.keys import Keys
-from nl2sql_assets.combine.run import Settings, bind_combine
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.run import bind_combine
 from nl2sql_assets.errors import CombineError, Nl2sqlError, Stopped
 from nl2sql_assets.runtime.inputs import check_input_column, empty_inputs
 from nl2sql_assets.runtime.request import Request
@@ -79,7 +80,7 @@ def binding_meanwhile(supervisor: Supervisor) -> Iterator[None]:
     plan = supervisor.request.plan
     timer = threading.Timer(_PATIENCE_SECONDS, _bind_once, [supervisor])
     timer.daemon = True
-    if plan.combine and plan.dialect == "duckdb":
+    if plan.combine:
         timer.start()
     try:
         yield

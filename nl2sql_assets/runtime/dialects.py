@@ -6,7 +6,8 @@ With no tenant, the datasource is taken as the first tenant that uses it has it.
 from nl2sql_assets.databases.connections import datasource_url, parser_dialect
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.sql.statement import Statement, combine_statement, shared_statement
+from nl2sql_assets.sql.duckdb_statement import duckdb_statement
+from nl2sql_assets.sql.statement import Statement, shared_statement
 
 _COMMON_DIALECTS = ("postgres", "mysql", "sqlite")
 
@@ -39,7 +40,7 @@ def statement_of(sql: str, dialect: str | None) -> Statement:
 
 def statement_for(project: Project, tenant_id: str | None, name: str, sql: str) -> Statement:
     if _is_files(project, tenant_id, name):
-        return combine_statement(sql, "duckdb")
+        return duckdb_statement(sql)
     return statement_of(sql, dialect_of(project, tenant_id, name))
 
 

@@ -23,7 +23,7 @@ def node_version(plan: Plan, node_id: str) -> str:
 
 def combine_version(plan: Plan) -> str:
     versions = {node_id: node_version(plan, node_id) for node_id in (*plan.combine, *plan.terminals())}
-    return _digest(versions, *_if_set(dialect=_chosen_dialect(plan)))
+    return _digest(versions, *_if_set(dialect=plan.dialect))
 
 
 def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
@@ -33,7 +33,7 @@ def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
         nodes,
         project.config.results.path_template,
         project.tenant(tenant_id).parameters,
-        *_if_set(dialect=_chosen_dialect(plan), time_zone=project.time_zone(tenant_id)),
+        *_if_set(dialect=plan.dialect, time_zone=project.time_zone(tenant_id)),
     )
 
 
@@ -87,12 +87,13 @@ def _connection(project: Project, tenant_id: str, name: str) -> tuple[object, ..
         visibility["parameters"] = dict(datasource.tenant_parameters)
         # Before 0.3.0 the same `tables` could let other tenants' rows through, so those artifacts are read anew.
         visibility["release"] = "0.3.0"
-    later_keys = _if_set(visibility=visibility, time_zone=datasource.time_zone, files=settings.files)
+    later_keys = _if_set(
+        visibility=visibility,
+        time_zone=datasource.time_zone,
+        files=settings.files,
+        stored_time_zone=settings.stored_time_zone,
+    )
     return url, settings.base_url, settings.adapter, settings.options, *later_keys
-
-
-def _chosen_dialect(plan: Plan) -> str | None:
-    return None if plan.dialect == "polars" else plan.dialect
 
 
 def _if_set(**settings: object) -> list[tuple[str, object]]:

@@ -12,7 +12,8 @@ from nl2sql_assets.project.parameters import RESERVED
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.dialects import statement_for
 from nl2sql_assets.sources.sql.visibility import check_sql
-from nl2sql_assets.sql.statement import Statement, combine_statement
+from nl2sql_assets.sql.duckdb_statement import duckdb_statement
+from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.storage.artifacts.template import PathTemplate, sub_query_metadata
 
 
@@ -76,7 +77,7 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
     for name, node in plan.combine.items():
         if node.sql is not None:
             with _placed(plan.document, ("combine", name, "sql")):
-                _check_parameters(combine_statement(node.sql, plan.dialect), known)
+                _check_parameters(duckdb_statement(node.sql), known)
     for at, sink in plan.sinks():
         if not _usable(project, plan, tenant_id, sink.datasource, (*at, "datasource")).writable:
             raise error((*at, "datasource"), f"'{sink.datasource}' is not writable. Set writable: true on it.")

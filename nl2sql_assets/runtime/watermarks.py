@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nl2sql_assets.columns.names import type_name
+from nl2sql_assets.columns.origins import Origin, origin_of
+from nl2sql_assets.columns.zones import as_clock_times
 from nl2sql_assets.errors import SourceError, StoreError, nearest
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters
 from nl2sql_assets.project.plan import Plan
@@ -122,7 +124,8 @@ def _reached(request: Request, node_id: str, advance: Advance, artifacts: Mappin
         return None
     if any(warning.column == column and warning.message.startswith("Stored as text") for warning in artifact.warnings):
         raise _Stays("the column's values are not of one type. Leave the odd ones out in the query")
-    highest = _highest(request, artifact, column)
+    datasource = request.project.written_datasource(request.tenant_id, request.plan.sub_queries[node_id].datasource)
+    highest = _highest(request, artifact, column, datasource.settings.stored_time_zone)
     if highest is None:
         return None
     if isinstance(highest, str) and len(highest) > _LONGEST_TEXT:
@@ -132,12 +135,15 @@ def _reached(request: Request, node_id: str, advance: Advance, artifacts: Mappin
     return encode_parameters({"value": highest})
 
 
-def _highest(request: Request, artifact: ArtifactRef, column: str) -> object:
+def _highest(request: Request, artifact: ArtifactRef, column: str, stored_zone: str | None) -> object:
     peaks = []
     with request.workspace.artifacts.files.parquet(artifact.uri, artifact.bytes) as file:
         for batch in file.batches(columns=[column]):
             raise_if_stopped()
             values = batch.column(column).drop_null()
+            if origin_of(batch.schema.field(column)) == Origin.STORED_TIME and stored_zone:
+                # The database will compare it with the clock times that it holds.
+                values = as_clock_times(values, stored_zone)
             if pa.types.is_floating(values.type):
                 values = values.filter(pc.is_finite(values))
             if pa.types.is_timestamp(values.type) and values.type.unit == "ns":

@@ -26,7 +26,6 @@ _MODULES = (
     "sqlglot.dialects.sqlite",
 )
 _SAMPLE_PLAN = {
-    "dialect": "duckdb",
     "sub_queries": {"numbers": {"datasource": "none", "sql": "SELECT 1 AS n"}},
     "combine": {"stacked": {"union": ["numbers"]}, "total": {"sql": "SELECT sum(n) AS n FROM stacked"}},
 }

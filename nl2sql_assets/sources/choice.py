@@ -1,9 +1,31 @@
 """Which kind of source serves a datasource."""
 
+from functools import partial
+
+from nl2sql_assets.databases.connections import datasource_url, parser_dialect
 from nl2sql_assets.sources.protocol import Reading, Source
+from nl2sql_assets.sources.stored_times import InStoredZone
+from nl2sql_assets.sql.passed_through import is_tables_own
+from nl2sql_assets.sql.statement import shared_statement
 
 
 def source_for(reading: Reading) -> Source:
+    source = _of_its_kind(reading)
+    if reading.datasource.settings.stored_time_zone is None:
+        return source
+    return InStoredZone(source, reading, partial(_is_tables_own, reading))
+
+
+def _is_tables_own(reading: Reading, column: str) -> bool:
+    """What SQL has worked out may be in any zone. A file's own columns are converted before its SQL sees them."""
+    settings = reading.datasource.settings
+    if settings.url is None:
+        return settings.files is None
+    dialect = parser_dialect(datasource_url(reading.datasource).get_backend_name())
+    return is_tables_own(shared_statement(reading.query.sql or "", dialect), column)
+
+
+def _of_its_kind(reading: Reading) -> Source:
     # Each kind is imported when it is used, so that a run loads only the libraries that it needs.
     if reading.query.http is not None:
         from nl2sql_assets.sources.http.source import HttpSource

@@ -24,6 +24,7 @@ SEALED: dict[str, Any] = {
     "allow_persistent_secrets": False,
     "python_enable_replacements": False,
 }
+UNLISTED_PIVOT = "nl2sql_unlisted"
 # The parser's time grows with the square of the depth, and Python cannot load a much deeper tree.
 _MOST_BRACKETS = 100
 _TOO_DEEP = "this SQL is nested too deeply. Split it into CTEs or nodes."
@@ -125,7 +126,7 @@ def _nested_tokens(sql: str) -> list[tuple[int, Token]]:
 
 
 def _with_listed_pivots(sql: str, tokens: list[tuple[int, Token]]) -> str:
-    """Each `PIVOT t ON columns` as `PIVOT t ON concat(columns) IN (NULL)`."""
+    """Each `PIVOT t ON columns` as `PIVOT t ON nl2sql_unlisted(columns) IN (NULL)`."""
     inserts = []
     # By depth, whether the PIVOT there has come to its ON.
     open_pivots: dict[int, bool] = {}
@@ -136,7 +137,7 @@ def _with_listed_pivots(sql: str, tokens: list[tuple[int, Token]]) -> str:
             inserts.append((token.start, ") IN (NULL) "))
         if kind == TokenType.ON and open_pivots.get(depth) is False:
             open_pivots[depth] = True
-            inserts.append((token.end + 1, " concat("))
+            inserts.append((token.end + 1, f" {UNLISTED_PIVOT}("))
         elif kind == TokenType.PIVOT:
             open_pivots[depth] = False
         elif kind == TokenType.JOIN:

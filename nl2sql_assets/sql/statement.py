@@ -3,9 +3,9 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import pairwise
 
 from cachetools import LRUCache, cached
@@ -86,18 +86,6 @@ class Statement:
             if table.name and (table.db or table.name not in scope.cte_sources)
         ]
 
-    def table_names(self, known: Collection[str] = ()) -> list[str]:
-        """The names that it reads from; for SQL that the parser does not know, the `known` ones in its text."""
-        if self.tree is None:
-            words = (token.text for token in self.tokens if token.token_type != TokenType.STRING)
-            names = [word for word in words if word in known]
-        else:
-            for function in (table.this for table in self.tree.find_all(exp.Table) if not table.name):
-                if function.sql().lower().startswith("read_"):
-                    raise ConfigError("a combine cannot read files. Select from other nodes, by name.")
-            names = [table.name for table in self.tables()]
-        return list(dict.fromkeys(names))
-
     def bind(
         self,
         values: Mapping[str, object],
@@ -151,18 +139,6 @@ class Statement:
 def shared_statement(sql: str, dialect: str | None) -> Statement:
     """Parsed once for all who read the same text, so nobody may change its tree."""
     return Statement(sql, dialect)
-
-
-@lru_cache(maxsize=64)
-def combine_statement(sql: str, dialect: str) -> Statement:
-    """A combine node's SQL, in the plan's dialect."""
-    if dialect == "duckdb":
-        # Imported here because only such a plan needs DuckDB.
-        from nl2sql_assets.sql.duckdb_statement import duckdb_statement
-
-        return duckdb_statement(sql)
-    # The parser does not know polars' dialect. DuckDB's is the closest.
-    return Statement(sql, "duckdb")
 
 
 def tokenize(sql: str, dialect: str | None) -> list[Token]:

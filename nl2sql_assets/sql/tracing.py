@@ -13,7 +13,7 @@ from sqlglot.optimizer.scope import Scope, build_scope, find_all_in_scope, trave
 from nl2sql_assets.sql.implied_schema import UNLISTED, ImpliedSchema, Output, Table, sources_of, table_parts
 
 SourceColumns = frozenset[tuple[Table, str]]
-# We store a second `id` as id_2. SQLite calls it id:1, and polars id:table.
+# We store a second `id` as id_2. SQLite calls it id:1.
 _REPEAT = re.compile(r"(_\d+|:[^\W_]+)+$")
 
 

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 pytestmark = pytest.mark.slow
 
-also_spilled = pytest.mark.parametrize("combined", ["in memory", "spilled"], indirect=True)
 KEYS = {
     "int": (pl.Int64, st.integers(0, 3)),
     "decimal": (pl.Decimal(9, 1), st.integers(0, 6).map(lambda halves: Decimal(halves * 5).scaleb(-1))),
@@ -34,7 +33,6 @@ def duck(sql, a, b):
         return connection.execute(sql).fetchall()
 
 
-@also_spilled
 @settings(max_examples=40)
 @given(tables(), tables(), st.sampled_from(["inner", "left", "right", "full", "semi", "anti"]))
 def test_join(combined, a, b, how):
@@ -55,7 +53,6 @@ def test_union(combined, a, b):
     assert combined({"union": ["a", "b"]}, a=a, b=b).rows == expected
 
 
-@also_spilled
 @settings(max_examples=40)
 @given(tables(unique=True), tables(unique=True))
 def test_compare(combined, a, b):

@@ -1,4 +1,4 @@
-"""Combines in DuckDB's dialect give the answers that PostgreSQL gives for the same rows."""
+"""Combines give the answers that PostgreSQL gives for the same rows."""
 
 import math
 from decimal import Decimal
@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from nl2sql_assets import Engine, LocalResultStore
-from nl2sql_assets.combine.run import Settings, bind_combine, run_combine
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.run import bind_combine, run_combine
 from nl2sql_assets.storage.artifacts.files import StoredFiles
 from tests.support import tpch
 from tests.support.combining import Result, artifacts_of, plan_of, result_of
@@ -69,7 +70,7 @@ def shop(postgres_server, tmp_path_factory):
 def test_what_models_write(shop, tmp_path, query):
     database, files, artifacts, schemas = shop
     sql, _, for_postgres = query.partition("\n-- postgres\n")
-    plan, settings = plan_of({"out": {"sql": sql}}, artifacts, "duckdb"), Settings({}, ZONE)
+    plan, settings = plan_of({"out": {"sql": sql}}, artifacts), Settings({}, ZONE)
     ours = result_of(run_combine(plan, files, artifacts, tmp_path, settings))
     theirs = extract(tmp_path, database.url, for_postgres or sql, time_zone=ZONE)
     assert_same_rows(in_any_order(ours.rows), in_any_order(theirs.rows))
@@ -92,7 +93,7 @@ def test_tpch_across_three_databases(postgres, mysql, sqlite, tmp_path):
     combine = {f"q{number}": {"sql": sql} for number, sql in tpch.QUERIES.items()}
     datasources = {database.kind: {"url": database.url} for database in homes.values()}
     with Engine.load(write_project(tmp_path / "project", datasources=datasources)) as engine:
-        plan = {"dialect": "duckdb", "sub_queries": sub_queries, "combine": combine}
+        plan = {"sub_queries": sub_queries, "combine": combine}
         results = engine.run(plan, tenant="acme").manifest.results
     assert len(results) == 22
     for result in results:

@@ -1,4 +1,4 @@
-"""What `dialect: duckdb` settles, beyond what DuckDB does by itself."""
+"""What a `sql` node settles, beyond what DuckDB does by itself."""
 
 import io
 from datetime import UTC, date, datetime
@@ -12,8 +12,9 @@ import pytest
 
 from nl2sql_assets import ConfigError
 from nl2sql_assets.columns.origins import Origin, marked
-from nl2sql_assets.combine.duckdb_sql.database import Database
-from nl2sql_assets.combine.run import Settings, bind_combine
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.run import bind_combine
+from nl2sql_assets.combine.sql.database import Database
 from nl2sql_assets.errors import CombineError
 from tests.support.combining import combine, plan_of, result_of
 
@@ -38,7 +39,7 @@ T = pa.table(
 def run(folders):
     def run(nodes, inputs=None, **options):
         nodes = {name: {"sql": node} if isinstance(node, str) else node for name, node in nodes.items()}
-        return result_of(combine(next(folders), nodes, inputs or {"t": T}, dialect="duckdb", **options))
+        return result_of(combine(next(folders), nodes, inputs or {"t": T}, **options))
 
     return run
 
@@ -104,35 +105,6 @@ def test_settlements(select, sql, kind, values):
 
 def test_a_change_to_the_sql_changes_no_name(select):
     assert select("SELECT ratio::numeric, g, g FROM t").table.column_names == ["CAST(ratio AS DECIMAL)", "g", "g_2"]
-
-
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "SELECT * FROM (SELECT wide FROM t) UNION ALL SELECT * FROM (SELECT wide * 0.5 FROM t)",
-        "SELECT wide FROM t FULL JOIN (SELECT 0.125 AS wide) USING (wide)",
-        RECURSION.format("1.0", "v * 1.05"),
-        "SELECT wide FROM t NATURAL FULL JOIN (SELECT 0.125 AS wide)",
-        "SELECT g FROM t WHERE wide IN (SELECT wide * 1.001 FROM t)",
-        "SELECT CASE WHEN g = 1 THEN [wide] ELSE [wide * 0.5] END FROM t",
-        "UNPIVOT (SELECT wide, wide * 0.5 AS half FROM t) ON wide, half",
-        "PIVOT t ON g USING sum(coalesce(wide, 0.125))",
-        'SELECT coalesce("1", 0.125) FROM (PIVOT t ON g USING sum(wide))',
-    ],
-)
-def test_rounding_that_cannot_be_prevented_is_warned_of(select, sql):
-    assert "may round" in select(sql).notes[0].message
-
-
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "SELECT [wide]::decimal(9,1)[], {'a': wide}::struct(a int) FROM t",
-        "PIVOT t ON g, name USING sum(wide::decimal(9,1))",
-    ],
-)
-def test_rounding_that_was_asked_for_is_not_warned_of(select, sql):
-    assert select(sql).notes == []
 
 
 def test_an_input_with_no_columns_has_no_rows(run):
@@ -256,7 +228,7 @@ def test_a_store_with_no_paths_is_read_through_the_scratch_folder(run):
 )
 def test_sql_that_reaches_for_more_is_refused_with_the_plan(tmp_path, sql):
     with pytest.raises(ConfigError, match=r"not allowed|there is no node|not one query|too deeply|cannot parse"):
-        plan_of({"out": {"sql": sql.format(file=tmp_path / "other.parquet")}}, ["t"], "duckdb")
+        plan_of({"out": {"sql": sql.format(file=tmp_path / "other.parquet")}}, ["t"])
 
 
 def test_the_database_itself_reaches_only_the_requests_files(tmp_path):
@@ -270,8 +242,8 @@ def test_the_database_itself_reaches_only_the_requests_files(tmp_path):
     database.close()
 
 
-def bind(nodes, dialect, **schemas):
-    return bind_combine(plan_of(nodes, schemas, dialect), schemas, Settings({}))
+def bind(nodes, **schemas):
+    return bind_combine(plan_of(nodes, schemas), schemas, Settings({}))
 
 
 UNTYPED = pa.schema((name, pa.null()) for name in T.column_names)
@@ -283,25 +255,23 @@ CHAIN = {
 }
 
 
-@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
-def test_binding_gives_the_columns_that_a_run_does(folders, dialect):
-    ran = combine(next(folders), CHAIN, {"t": T[1:], "u": T[1:]}, dialect=dialect)
-    bound = bind(CHAIN, dialect, t=T.schema, u=T.schema)
+def test_binding_gives_the_columns_that_a_run_does(folders):
+    ran = combine(next(folders), CHAIN, {"t": T[1:], "u": T[1:]})
+    bound = bind(CHAIN, t=T.schema, u=T.schema)
     assert {name: schema.names for name, schema in bound.items()} == ran.columns
     assert bound["out"].types == result_of(ran).table.schema.types
-    assert bind(CHAIN, dialect, t=T.schema, u=None) == {}
+    assert bind(CHAIN, t=T.schema, u=None) == {}
 
 
-@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
 @pytest.mark.parametrize("schema", [T.schema, UNTYPED], ids=["typed", "untyped"])
-def test_binding_finds_a_misspelt_name_and_refuses_nothing_else(dialect, schema):
+def test_binding_finds_a_misspelt_name_and_refuses_nothing_else(schema):
     sound = "SELECT extract(year FROM day) AS y, sum(price) / 2 AS s FROM stacked WHERE name LIKE 'a%' GROUP BY 1"
-    bind(CHAIN | {"out": {"sql": sound}}, dialect, t=schema, u=T.schema)
+    bind(CHAIN | {"out": {"sql": sound}}, t=schema, u=T.schema)
     for mistake in ({"sql": "SELECT nmae FROM stacked"}, {"join": {"left": "t", "right": "stacked", "keys": ["nmae"]}}):
         with pytest.raises(CombineError, match=r"'out'.*nmae"):
-            bind(CHAIN | {"out": mistake}, dialect, t=schema, u=T.schema)
+            bind(CHAIN | {"out": mistake}, t=schema, u=T.schema)
 
 
 def test_binding_keeps_the_types_that_no_open_type_can_change():
-    bound = bind({"out": {"sql": "SELECT g, count(*) AS n, sum(price) AS s FROM t GROUP BY g"}}, "duckdb", t=UNTYPED)
+    bound = bind({"out": {"sql": "SELECT g, count(*) AS n, sum(price) AS s FROM t GROUP BY g"}}, t=UNTYPED)
     assert bound["out"].types == [pa.null(), pa.int64(), pa.null()]

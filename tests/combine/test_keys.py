@@ -74,9 +74,8 @@ def test_union_keeps_each_value(combined, left, right, values):
     assert (repr(stored.values), stored.notes) == (repr(values), [])
 
 
-@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
 @pytest.mark.parametrize(("marked_keys", "text"), [(PADDED, "ox"), (UUIDS, UUID.upper())])
-def test_marks_go_from_node_to_node(folders, dialect, marked_keys, text):
+def test_marks_go_from_node_to_node(folders, marked_keys, text):
     nodes = {
         "stacked": {"union": ["a", "a"]},
         "picked": {"sql": "WITH u AS (SELECT k AS key FROM stacked) SELECT max(key) AS k FROM u"},
@@ -85,17 +84,12 @@ def test_marks_go_from_node_to_node(folders, dialect, marked_keys, text):
         "out": {"join": {"left": "changes", "right": "b", "keys": ["k"]}},
     }
     inputs = {"a": marked_keys, "none": marked_keys[:0], "b": keys([text])}
-    assert len(result_of(combine(next(folders), nodes, inputs, dialect=dialect)).rows) == 1
+    assert len(result_of(combine(next(folders), nodes, inputs)).rows) == 1
 
 
 def test_a_column_that_is_worked_on_loses_its_mark(folders):
     nodes = {"a": {"sql": "SELECT k || ' ' AS k FROM padded"}, "out": {"join": SIDES}}
     assert result_of(combine(next(folders), nodes, {"padded": PADDED, "b": keys(["ox"])})).rows == []
-
-
-def test_polars_warns_where_it_compares_by_spelling(combined):
-    stored = combined({"sql": "SELECT k FROM a WHERE k = 'ox'"}, a=PADDED)
-    assert "dialect: duckdb" in stored.notes[0].message
 
 
 # How to draw a value, and each database's column type with the spelling that it is given.

@@ -19,19 +19,19 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 - i FROM n) SELEC
 
 
 @pytest.mark.parametrize(
-    ("dialect", "node"),
+    "node",
     [
-        ("polars", {"sql": "SELECT count(*) FROM a CROSS JOIN b WHERE a.v % 7 = b.v % 5"}),
-        ("duckdb", {"join": {"left": "a", "right": "b", "keys": ["k"]}}),
-        ("duckdb", {"sql": ENDLESS}),
+        {"sql": "SELECT count(*) FROM a CROSS JOIN b WHERE a.v % 7 = b.v % 5"},
+        {"join": {"left": "a", "right": "b", "keys": ["k"]}},
+        {"sql": ENDLESS},
     ],
 )
-def test_a_stop_ends_it_while_another_goes_through(tmp_path, dialect, node):
+def test_a_stop_ends_it_while_another_goes_through(tmp_path, node):
     stop = Stop()
 
     def run_away():
         with stoppable(stop):
-            combine(tmp_path / "runaway", {"out": node}, {"a": MANY, "b": MANY}, dialect=dialect)
+            combine(tmp_path / "runaway", {"out": node}, {"a": MANY, "b": MANY})
 
     with ThreadPoolExecutor() as threads:
         runaway = threads.submit(run_away)
@@ -47,29 +47,28 @@ def test_a_stop_ends_it_while_another_goes_through(tmp_path, dialect, node):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "sql"),
+    "sql",
     [
-        ("duckdb", "SELECT len(list(repeat('x', 999) || a.v)) FROM a, a b"),
-        ("duckdb", "SELECT len(repeat((v % 10)::text, 1000000000)) FROM a"),
-        ("polars", "SELECT length(lpad(CAST(v AS TEXT), 900000000, 'y')) FROM a"),
+        "SELECT len(list(repeat('x', 999) || a.v)) FROM a, a b",
+        "SELECT len(repeat((v % 10)::text, 1000000000)) FROM a",
+        "SELECT length(lpad(CAST(v AS TEXT), 900000000, 'y')) FROM a",
     ],
 )
-def test_what_cannot_spill_fails_at_the_memory_limit(tmp_path, dialect, sql):
+def test_what_cannot_spill_fails_at_the_memory_limit(tmp_path, sql):
     with pytest.raises(LimitExceeded, match=r"limits\.memory_mb"):
-        combine(tmp_path, {"out": {"sql": sql}}, {"a": MANY}, dialect=dialect, memory_limit_mb=100)
+        combine(tmp_path, {"out": {"sql": sql}}, {"a": MANY}, memory_limit_mb=100)
 
 
 @pytest.mark.extended
 def test_what_can_spill_does(tmp_path):
     sql = "SELECT count(*) FROM (SELECT DISTINCT repeat(lpad(range::text, 10, '0'), 30) FROM range(1500000))"
-    combined = combine(tmp_path, {"out": {"sql": sql}}, {"a": {"k": [1]}}, dialect="duckdb", memory_limit_mb=250)
+    combined = combine(tmp_path, {"out": {"sql": sql}}, {"a": {"k": [1]}}, memory_limit_mb=250)
     assert result_of(combined).values == [1_500_000]
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
 @pytest.mark.parametrize("joined_by", ["node", "sql"])
-def test_stacked_diamonds_are_worked_out_once_each(tmp_path, dialect, joined_by):
+def test_stacked_diamonds_are_worked_out_once_each(tmp_path, joined_by):
     nodes = {}
     # Far too many for a time that doubles with each.
     for level in range(28):
@@ -78,7 +77,7 @@ def test_stacked_diamonds_are_worked_out_once_each(tmp_path, dialect, joined_by)
         by_node = {"join": {"left": f"l{level}", "right": f"r{level}", "keys": ["k"]}}
         by_sql = {"sql": f"SELECT k FROM l{level} JOIN r{level} USING (k)"}
         nodes[f"n{level + 1}"] = by_node if joined_by == "node" else by_sql
-    assert result_of(combine(tmp_path, nodes, {"n0": {"k": [0, 1]}}, dialect=dialect), "n28").values == [1]
+    assert result_of(combine(tmp_path, nodes, {"n0": {"k": [0, 1]}}), "n28").values == [1]
 
 
 @pytest.mark.parametrize("dialect", ["postgres", "mysql", "duckdb"])

@@ -7,8 +7,6 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from nl2sql_assets.combine.frames.memory import Budget
-from nl2sql_assets.combine.frames.ordered_join import ordered_join
 from tests.support.combining import combine, result_of
 
 pytestmark = pytest.mark.slow
@@ -23,20 +21,19 @@ KEYS = {
 }
 
 
-@pytest.mark.parametrize("nulls_equal", [False, True])
 @pytest.mark.parametrize("kind", KEYS)
-def test_keys_that_are_equal_meet_in_one_part(tmp_path, kind, nulls_equal):
-    left, right = pl.LazyFrame({"k": KEYS[kind], "a": range(6)}), pl.LazyFrame({"k": KEYS[kind][::-1], "b": range(6)})
-    plain, spilled = (
-        ordered_join(left, right, ["k"], "full", budget, nulls_equal=nulls_equal).collect()
-        for budget in (None, Budget(20, tmp_path))
-    )
-    assert any(tmp_path.iterdir())
-    assert (spilled.schema, repr(spilled.rows())) == (plain.schema, repr(plain.rows()))
+def test_keys_of_each_kind_meet_their_equals(combined, kind):
+    def same(one, other):
+        return one is not None and (one == other or (one != one and other != other))
+
+    keys = KEYS[kind]
+    pairs = [(a, b) for a, one in enumerate(keys) for b, other in enumerate(keys) if same(one, other)]
+    sides = {name: {"k": keys, name: range(6)} for name in "ab"}
+    joined = combined({"join": {"left": "a", "right": "b", "keys": ["k"]}}, **sides)
+    assert [row[1:] for row in joined.rows] == pairs
 
 
-@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
-def test_combines_at_once_keep_their_own_budgets_and_store_the_same_files(tmp_path, dialect):
+def test_combines_at_once_keep_their_own_budgets_and_store_the_same_files(tmp_path):
     rows = pl.int_range(50_000, eager=True)
     inputs = {"a": {"k": rows * 7 % 50_021, "v": rows % 3}, "b": {"k": 60_000 - rows, "v": rows % 2}}
     sides = {"left": "a", "right": "b", "keys": ["k"]}
@@ -48,25 +45,27 @@ def test_combines_at_once_keep_their_own_budgets_and_store_the_same_files(tmp_pa
 
     def run(budget):
         folder = tmp_path / f"data [{budget}] é"
-        results = combine(folder, nodes, inputs, dialect=dialect, memory_budget_mb=budget).results
-        spilled = any((folder / "combine").glob("*/part=*"))
-        return spilled, {name: path.read_bytes() for name, path in results.items()}
+        results = combine(folder, nodes, inputs, memory_budget_mb=budget).results
+        return {name: path.read_bytes() for name, path in results.items()}
 
     with ThreadPoolExecutor() as threads:
-        (spilled, bounded), (also_spilled, free) = threads.map(run, [1, None])
-    assert (spilled, also_spilled) == (True, False)
+        bounded, free = threads.map(run, [1, None])
     assert bounded == free
 
 
-def test_each_request_spills_into_its_own_folder(tmp_path):
-    rows = {"a": {"k": pl.int_range(1_000_000, eager=True).hash().cast(pl.String)}}
-    for request in ("first", "second"):
-        combine(tmp_path / request, {"out": {"sql": "SELECT * FROM a ORDER BY k"}}, rows, memory_budget_mb=1)
-        assert any((tmp_path / request / "combine").glob("[0-9]*"))
+def test_a_join_larger_than_its_limit_keeps_its_order(tmp_path):
+    numbers = pl.int_range(1_500_000, eager=True)
+    text = numbers.hash().cast(pl.String)
+    inputs = {
+        "a": {"k": numbers * 7 % 1_500_000, "x": text + text + text},
+        "b": {"k": numbers, "y": text + text + text},
+    }
+    nodes = {"out": {"join": {"left": "a", "right": "b", "keys": ["k"]}}}
+    joined = result_of(combine(tmp_path, nodes, inputs, memory_limit_mb=300)).table
+    assert joined["k"].to_pylist() == inputs["a"]["k"].to_list()
 
 
-@pytest.mark.parametrize("dialect", ["polars", "duckdb"])
-def test_large_cells_come_through_whole(tmp_path, dialect):
+def test_large_cells_come_through_whole(tmp_path):
     cells = [f"{number:05}" * 20_000 for number in range(150)]
     nodes = {"stacked": {"union": ["a"]}, "out": {"sql": "SELECT cell FROM stacked"}}
-    assert result_of(combine(tmp_path, nodes, {"a": {"cell": cells}}, dialect=dialect)).values == cells
+    assert result_of(combine(tmp_path, nodes, {"a": {"cell": cells}})).values == cells

@@ -22,8 +22,7 @@ SOURCES = {name: {"datasource": "db", "sql": MANY} for name in "ab"}
 RUNAWAYS = {
     "extraction": {"sub_queries": {"a": {"datasource": "db", "sql": ENDLESS_ROWS}}},
     "join": {"sub_queries": SOURCES, "combine": {"c": {"join": {"left": "a", "right": "b", "keys": ["k"]}}}},
-    "polars": {"sub_queries": SOURCES, "combine": {"c": {"sql": "SELECT * FROM a CROSS JOIN b"}}},
-    "duckdb": {"dialect": "duckdb", "sub_queries": SOURCES, "combine": {"c": {"sql": "SELECT * FROM a, b"}}},
+    "sql": {"sub_queries": SOURCES, "combine": {"c": {"sql": "SELECT * FROM a, b"}}},
 }
 SMALL = {"sub_queries": {"a": {"datasource": "db", "sql": "SELECT 1"}}}
 
@@ -121,7 +120,7 @@ def test_a_cancel_or_dagsters_terminate_stops_a_run_that_can_be_resumed(tmp_path
 
 
 def test_a_signal_stops_a_combine(tmp_path, sqlite):
-    project(tmp_path, sqlite, RUNAWAYS["polars"], limits={"scratch_mb": 2000})
+    project(tmp_path, sqlite, RUNAWAYS["sql"], limits={"scratch_mb": 2000})
     command = [COMMAND, "--project", tmp_path, "run", "p", "--tenant", "acme", "--request-id", "r"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
         stored = tmp_path / ".nl2sql" / "results" / "acme" / "r"
@@ -132,7 +131,7 @@ def test_a_signal_stops_a_combine(tmp_path, sqlite):
 
 
 def test_a_misspelt_name_in_a_combine_does_not_wait_for_the_extraction(tmp_path, gate):
-    project(tmp_path, gate.database, gated(gate, dialect="duckdb", combine={"c": {"sql": "SELECT nn FROM a"}}))
+    project(tmp_path, gate.database, gated(gate, combine={"c": {"sql": "SELECT nn FROM a"}}))
     with Engine.load(tmp_path) as engine, pytest.raises(RunFailed, match="nn") as failed:
         engine.run("p", tenant="acme")
     assert [(error.code, error.node_id) for error in failed.value.errors] == [("combine_error", "c")]

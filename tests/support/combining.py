@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 
 from nl2sql_assets import LocalResultStore
 from nl2sql_assets.columns.names import type_name
-from nl2sql_assets.combine.run import Settings, run_combine
+from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.run import run_combine
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.storage.artifacts.files import StoredFiles
@@ -27,9 +28,9 @@ class Result:
         return [type_name(kind) for kind in self.table.schema.types]
 
 
-def plan_of(nodes, inputs, dialect="polars"):
+def plan_of(nodes, inputs):
     sub_queries = {name: {"datasource": "db", "sql": "SELECT 1"} for name in inputs}
-    return parse_plan(dump_yaml({"dialect": dialect, "sub_queries": sub_queries, "combine": nodes}).encode())
+    return parse_plan(dump_yaml({"sub_queries": sub_queries, "combine": nodes}).encode())
 
 
 def artifacts_of(folder, inputs):
@@ -42,8 +43,8 @@ def artifacts_of(folder, inputs):
     return artifacts
 
 
-def combine(folder, nodes, inputs, *, dialect="polars", parameters=None, store=LocalResultStore, **settings):
-    plan, artifacts = plan_of(nodes, inputs, dialect), artifacts_of(folder, inputs)
+def combine(folder, nodes, inputs, *, parameters=None, store=LocalResultStore, **settings):
+    plan, artifacts = plan_of(nodes, inputs), artifacts_of(folder, inputs)
     (folder / "combine").mkdir(parents=True)
     files = StoredFiles(store(folder), None)
     return run_combine(plan, files, artifacts, folder / "combine", Settings(parameters or {}, **settings))

@@ -12,7 +12,6 @@ from pymysql.constants import FIELD_TYPE
 from pymysql.protocol import FieldDescriptorPacket
 
 from nl2sql_assets.columns.keys import Keys
-from nl2sql_assets.columns.meeting import meet
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.databases.mysql.backend import exact_collation, is_from_client
@@ -71,8 +70,7 @@ class KeyLists:
         if len(keys.values) == 0:
             return []
         probe, column = self._operand(placeholder)
-        values, warnings = meet(keys, column)
-        self._query.warn(warnings)
+        values = self._query.meet(keys, column)
         if values.type == pa.string() and len(values) and column != _UUID_COLUMN:
             return self._texts(values.to_pylist(), probe)
         if getattr(values.type, "unit", None) == "ns":

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from psycopg2.extensions import encodings
 
 from nl2sql_assets.columns.keys import Keys
-from nl2sql_assets.columns.meeting import ANY_NUMBER, meet, without_trailing_zeros
+from nl2sql_assets.columns.meeting import ANY_NUMBER, without_trailing_zeros
 from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.postgres.types import field_of
@@ -77,8 +77,7 @@ class KeyArrays:
 
     def _spelled(self, keys: Keys, oid: int, labels: list[str]) -> pa.Array:
         column = field_of(oid, ANY_NUMBER)
-        values, warnings = meet(keys, column)
-        self._query.warn(warnings)
+        values = self._query.meet(keys, column)
         if oid in _RANGES and len(values):
             low, high = _RANGES[oid]
             values = values.filter(pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high)))

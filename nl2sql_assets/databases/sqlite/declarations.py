@@ -14,7 +14,11 @@ _STORED_TYPES = (
     ("BLOB", pa.binary()),
     (".", pa.float64()),
 )
-_ORIGINS = {"BOOL": Origin.BOOLEAN, "BOOLEAN": Origin.BOOLEAN, "UUID": Origin.UUID, "GUID": Origin.UUID}
+_ORIGINS = {
+    **dict.fromkeys(("BOOL", "BOOLEAN"), Origin.BOOLEAN),
+    **dict.fromkeys(("UUID", "GUID"), Origin.UUID),
+    **dict.fromkeys(("DATETIME", "TIMESTAMP"), Origin.TIMESTAMP_TEXT),
+}
 
 
 def declarations(driver: sqlite3.Connection, sql: str) -> list[tuple[str, str]]:

@@ -56,8 +56,7 @@ def _sought(query: Query, keys: Keys, column: pa.Field) -> list[pa.Array]:
         return []
     if pa.types.is_null(column.type):
         return _in_every_kind(keys)
-    values, warnings = meet(keys, column)
-    query.warn(warnings)
+    values = query.meet(keys, column)
     return [uuid_spellings(values) if origin_of(column) == Origin.UUID else values]
 
 

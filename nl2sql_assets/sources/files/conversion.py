@@ -107,7 +107,7 @@ def parquet_table(path: Path, folder: Path, choice: RowChoice) -> Table:
         with pq.ParquetFile(path) as file:
             schema = file.schema_arrow
             # DuckDB would round these to floats.
-            if any(pa.types.is_decimal256(kind) for kind in schema.types):
+            if choice.mask is not None or any(pa.types.is_decimal256(kind) for kind in schema.types):
                 return stored(chain([empty_batch(schema)], choice.of_batches(file.iter_batches(), [])), folder)
     except (pa.ArrowException, OSError):
         raise Unreadable("it is not valid Parquet, or is cut short. Write it again.") from None

@@ -15,7 +15,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nl2sql_assets.combine.duckdb_sql.failures import FAILURES, is_out_of_memory
+from nl2sql_assets.combine.sql.failures import FAILURES, is_out_of_memory
 from nl2sql_assets.project.file_options import MOST_TITLE_ROWS, FileOptions
 from nl2sql_assets.sources.files.grid import Cells, find_header, without_empty_rows
 from nl2sql_assets.sources.files.job import Unreadable

@@ -32,6 +32,7 @@ class Loading:
     has_own_rule: bool
     # For the rule's `where`: the tenant's id and fixed parameters.
     fixed_parameters: Mapping[str, object]
+    stored_time_zone: str | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Table:
 
 
 def step_of(sql: str, tables: Iterable[str]) -> Step:
-    return Step("query", CombineNode(sql=sql), list(tables), "duckdb")
+    return Step("query", CombineNode(sql=sql), list(tables))
 
 
 def past_memory_limit(megabytes: int) -> LimitExceeded:

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from nl2sql_assets.columns.intake import from_arrow
 from nl2sql_assets.columns.keys import Keys, with_keys_as_lists
-from nl2sql_assets.columns.meeting import meet
+from nl2sql_assets.columns.meeting import in_zone_of, meet
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
-from nl2sql_assets.combine.duckdb_sql.binding import bind
 from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.sql.binding import bind
 from nl2sql_assets.errors import CombineError
 from nl2sql_assets.sources.files.job import step_of
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
@@ -40,7 +40,7 @@ def with_keys_met(sql: str, schemas: Mapping[str, pa.Schema], settings: Settings
     for name, keys in compared.items():
         column = _other_side(sql, schemas, replace(settings, parameters=without_keys | {name: _PROBE}))
         if column is not None:
-            met = meet(keys, column)
+            met = meet(in_zone_of(keys, column, None, settings.time_zone), column)
             parameters[name] = Keys(keys.source, met.values)
             warnings += met.warnings
     return Bound(sql, replace(settings, parameters=with_keys_as_lists(parameters)), warnings)

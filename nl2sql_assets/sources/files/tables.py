@@ -103,6 +103,7 @@ class Tables:
                 rule=self.rule(place),
                 has_own_rule=bool(self._entries.naming(place.id)),
                 fixed_parameters=self._fixed,
+                stored_time_zone=self._datasource.settings.stored_time_zone,
             )
             table = self._session.load(file, loading)
         with _lock:
@@ -162,7 +163,7 @@ class Tables:
         return self._copies[file]
 
     def _key(self, place: Place) -> str:
-        return repr((place, self._options, self.rule(place), self._fixed))
+        return repr((place, self._options, self.rule(place), self._fixed, self._datasource.settings.stored_time_zone))
 
 
 def _remembered(cache: LRUCache[K, V], key: K) -> V | None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from nl2sql_assets.columns.meeting import ANY_NUMBER, meet_values
-from nl2sql_assets.combine.duckdb_sql.binding import bind
 from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.sql.binding import bind
 from nl2sql_assets.project.tables import folded
 from nl2sql_assets.sources.files.job import step_of
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
@@ -16,13 +17,15 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nl2sql_assets.columns.intake import empty_batch
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.combine.duckdb_sql.binding import bind
-from nl2sql_assets.combine.duckdb_sql.database import Database, open_ahead
-from nl2sql_assets.combine.duckdb_sql.nodes import duckdb_nodes
-from nl2sql_assets.combine.duckdb_sql.views import distinct_in_any_case
+from nl2sql_assets.columns.zones import has_no_zone
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.node_files import node_file
+from nl2sql_assets.combine.sql.binding import bind
+from nl2sql_assets.combine.sql.database import Database, open_ahead
+from nl2sql_assets.combine.sql.nodes import SqlNodes
+from nl2sql_assets.combine.sql.views import distinct_in_any_case
 from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded
 from nl2sql_assets.project.tables import folded
 from nl2sql_assets.sources.files.choice import RowChoice
@@ -33,6 +36,7 @@ from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, past_mem
 from nl2sql_assets.sources.files.keys import with_keys_met
 from nl2sql_assets.sources.files.tenant_values import Condition
 from nl2sql_assets.sources.files.workbook import sheet_cells
+from nl2sql_assets.sources.stored_times import with_instants
 from nl2sql_assets.sql.duckdb_tree import quoted
 from nl2sql_assets.stores.guard import store_error
 from nl2sql_assets.streaming.batches import SourceReport, capped
@@ -45,6 +49,10 @@ def prepare() -> None:
 
 def load(loading: Loading, settings: Settings, scratch: Path) -> Table:
     with _new_folder(scratch) as folder, _contents(loading, settings, folder) as contents:
+        if loading.stored_time_zone:
+            contents = contents._replace(
+                table=partial(_in_stored_zone, contents.table, loading.stored_time_zone, folder)
+            )
         if not loading.rule.restricts:
             return contents.table(RowChoice(), ())
         try:
@@ -73,11 +81,12 @@ def query(sql: str, tables: Mapping[str, Table], cap: int | None, settings: Sett
         results.append(stored(capped(batches, most_rows, SourceReport()), folder))
 
     paths = [table.path for table in tables.values()]
-    with _new_folder(scratch) as folder, duckdb_nodes(paths, folder, settings) as engine:
+    with _new_folder(scratch) as folder, closing(Database(paths, folder, settings)) as database:
+        engine = SqlNodes(database, settings)
         for name, table in tables.items():
             engine.add_file(name, replace(node_file(name, table.path), schema=table.schema))
         try:
-            engine.run(step_of(sql, tables), [], store, warnings)
+            engine.run(step_of(sql, tables), store, warnings)
         except LimitExceeded:
             raise past_memory_limit(settings.memory_limit_mb or 0) from None
     return Table(results[0].path, results[0].schema, [*key_warnings, *warnings, *results[0].warnings])
@@ -108,6 +117,26 @@ def _contents(loading: Loading, settings: Settings, folder: Path) -> Iterator[_C
     else:
         with closing(Database([path], folder, settings)) as database:
             yield of_cells(delimited_cells(database.connection, path, options))
+
+
+def _in_stored_zone(
+    typed: Callable[[RowChoice, Collection[str]], Table],
+    zone: str,
+    folder: Path,
+    choice: RowChoice,
+    names: Collection[str],
+) -> Table:
+    """Before any SQL sees the table, so that it compares the instants."""
+    table = typed(choice, names)
+    if not any(map(has_no_zone, table.schema.types)):
+        return table
+    warnings = list(table.warnings)
+    with pq.ParquetFile(table.path) as file:
+        batches = chain([empty_batch(file.schema_arrow)], file.iter_batches())
+        converted = stored(
+            (with_instants(each, zone, lambda field: has_no_zone(field.type), warnings) for each in batches), folder
+        )
+    return replace(converted, warnings=warnings)
 
 
 def _visible_part(contents: _Contents, loading: Loading, settings: Settings, scratch: Path) -> Table:

@@ -1,5 +1,4 @@
 description: Orders and tickets on one timeline.
-dialect: duckdb
 
 sub_queries:
   orders:

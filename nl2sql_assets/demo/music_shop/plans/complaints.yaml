@@ -1,5 +1,4 @@
 description: The open tickets with their orders. Only those orders are read from the shop.
-dialect: duckdb
 
 sub_queries:
   tickets:

@@ -1,5 +1,4 @@
 description: Albums whose price differs from last month's.
-dialect: duckdb
 
 sub_queries:
   last_month:

@@ -1,5 +1,4 @@
 description: Revenue by genre, with open tickets.
-dialect: duckdb
 parameters:
   since: 2025-01-01
 

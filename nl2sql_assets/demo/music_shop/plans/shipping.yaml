@@ -1,5 +1,4 @@
 description: Each carrier's cost and speed, from a paginated API joined with the shop's orders.
-dialect: duckdb
 
 sub_queries:
   orders:

@@ -1,5 +1,4 @@
 description: Revenue by genre in 2025, against the targets in the tenant's spreadsheet.
-dialect: duckdb
 
 sub_queries:
   goals:

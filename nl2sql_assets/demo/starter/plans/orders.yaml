@@ -1,5 +1,4 @@
 description: Each product's revenue.
-dialect: duckdb
 parameters:
   since: 2025-01-01
 

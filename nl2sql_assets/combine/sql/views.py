@@ -1,13 +1,13 @@
 """A node's rows, as DuckDB's SQL sees them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
 from nl2sql_assets.columns.names import unique_names
 from nl2sql_assets.columns.origins import Origin, origin_of
-from nl2sql_assets.combine.marks import Marks
 from nl2sql_assets.sql.duckdb_tree import quoted
 
 # How a marked column is read, so that it compares by its value.
@@ -27,6 +27,11 @@ def create_view(connection: duckdb.DuckDBPyConnection, name: str, schema: pa.Sch
     connection.execute(f"CREATE TEMP VIEW {quoted(name)} AS SELECT {', '.join(columns)} FROM {rows}").fetchall()
 
 
+def parquet_scan(path: Path | None) -> str:
+    literal = str(path).replace("'", "''")
+    return f"read_parquet('{literal}', hive_partitioning = false)"
+
+
 def nulls_like(relation: duckdb.DuckDBPyRelation) -> str:
     """A query with the same columns that does no work."""
     columns = zip(relation.types, relation.columns, strict=True)
@@ -36,8 +41,3 @@ def nulls_like(relation: duckdb.DuckDBPyRelation) -> str:
 def distinct_in_any_case(names: Sequence[str]) -> list[str]:
     folded, _ = unique_names([name.lower() or "column" for name in names])
     return [name + free.removeprefix(name.lower()) for name, free in zip(names, folded, strict=True)]
-
-
-def lasting_marks(schema: pa.Schema) -> Marks:
-    """The others are not needed once a column has been read by its value."""
-    return {field.name: Origin.BOOLEAN if origin_of(field) == Origin.BOOLEAN else None for field in schema}

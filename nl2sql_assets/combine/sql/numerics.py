@@ -7,7 +7,8 @@ and is run again with more when a value needs them.
 import re
 from collections import defaultdict
 
-from nl2sql_assets.combine.duckdb_sql.editing import (
+from nl2sql_assets.combine.sql.editing import (
+    DECIMAL_NAMES,
     BoundCast,
     arguments_of,
     bound_casts,
@@ -30,7 +31,7 @@ _PLACES = (
 
 def is_bare_numeric(node: Tree) -> bool:
     name = node.get("type_name", "").lower()
-    return node.get("class") == "TYPE" and name in ("dec", "decimal", "numeric") and not node.get("children")
+    return node.get("class") == "TYPE" and name in DECIMAL_NAMES and not node.get("children")
 
 
 class Numerics:
@@ -81,7 +82,9 @@ class Numerics:
         if sources and all(each.source_places is not None for each in sources):
             return "coalesce(x, CAST(NULL AS DECIMAL(1, 0)))"
         if rounded_to is not None:
-            return f"{cast}(CAST(x AS VARCHAR) AS DECIMAL({MAX_DIGITS}, {rounded_to + _PLACES_BEFORE_ROUNDING}))"
+            # The float may be a quotient, which only a `round` around it makes exact.
+            value = f"round(x, {rounded_to})" if {each.source for each in sources} == {"DOUBLE"} else "x"
+            return f"{cast}(CAST({value} AS VARCHAR) AS DECIMAL({MAX_DIGITS}, {rounded_to + _PLACES_BEFORE_ROUNDING}))"
         places = self._places.get(number, 0)
         checked = (
             f"CASE WHEN {_PLACES} > {places} AND TRY_CAST(spelled AS DOUBLE) IS NOT NULL "

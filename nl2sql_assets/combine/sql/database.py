@@ -3,16 +3,18 @@
 The SQL has been checked before it comes here. This is the second wall.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
-from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.job import Settings, past_memory_limit
+from nl2sql_assets.combine.sql.failures import FAILURES, in_our_words, is_out_of_memory
 from nl2sql_assets.sql.duckdb_tree import SEALED
 
+T = TypeVar("T")
 _MEANING: dict[str, Any] = {"default_null_order": "nulls_last_on_asc_first_on_desc", "ieee_floating_point_ops": False}
 _UNCOUNTED_MB = 120
 _LEAST_MB = 64
@@ -36,6 +38,7 @@ class Database:
     def __init__(self, files: Iterable[Path], folder: Path, settings: Settings) -> None:
         open_ahead()
         self.connection = _spare.pop().result()
+        self._limit_mb = settings.memory_limit_mb
         self._most_mb = settings.memory_limit_mb and _buffers_within(settings.memory_limit_mb)
         budget = settings.memory_budget_mb and max(settings.memory_budget_mb, _LEAST_MB)
         self._memory_mb = min(filter(None, (budget, self._most_mb)), default=None)
@@ -52,7 +55,24 @@ class Database:
         self._set("enable_external_access", False)
         self._set("lock_configuration", True)
 
-    def make_room(self) -> bool:
+    def retried(
+        self, attempt: Callable[[], T], learn_from: Callable[[Exception], bool] | None = None, texts: Sequence[str] = ()
+    ) -> T:
+        """Tries again for as long as something can be done about DuckDB's error. `texts` may be quoted in ours."""
+        while True:
+            try:
+                return attempt()
+            except FAILURES as error:
+                if isinstance(error, OSError) and error.errno:
+                    raise
+                self.connection.abort()
+                if (learn_from and learn_from(error)) or (is_out_of_memory(error) and self._make_room()):
+                    continue
+                if is_out_of_memory(error) and self._limit_mb:
+                    raise past_memory_limit(self._limit_mb) from None
+                raise in_our_words(error, texts) from None
+
+    def _make_room(self) -> bool:
         """After running out of memory. A budget is only a target, so it gives way; a limit does not."""
         if self._memory_mb and self._memory_mb != self._most_mb:
             self._memory_mb = min(self._memory_mb * 2, self._most_mb or self._memory_mb * 2)

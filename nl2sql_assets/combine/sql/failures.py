@@ -10,7 +10,9 @@ from nl2sql_assets.errors import CombineError
 
 # An error that comes while batches are fetched has passed through Arrow.
 FAILURES = (duckdb.Error, pa.ArrowException, OSError)
+TOO_MANY_PLACES = "a step needs more places"
 _CONDITIONS = (
+    (f"Invalid Input Error: {TOO_MANY_PLACES}", "a recursive query gains places at each step. Round each step's value"),
     (r"Invalid Input Error: Division by zero", "a division by zero. Divide by NULLIF(x, 0)"),
     (
         r"Out of Range Error: .*(Overflow|overflow|out of range)",

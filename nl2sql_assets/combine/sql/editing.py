@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from nl2sql_assets.sql.duckdb_tree import Tree, parse_expression, walk
+from nl2sql_assets.sql.duckdb_tree import Tree, parse, parse_expression, render, walk
 
+DECIMAL_NAMES = ("dec", "decimal", "numeric")
 _PLACE = ("query_location", "query_location_length")
 
 
@@ -15,6 +16,7 @@ class BoundCast(NamedTuple):
 
     location: int
     source: str
+    target: str
     source_places: int | None
     target_places: int | None
     # Of the values inside a list, struct or map.
@@ -27,7 +29,8 @@ def bound_casts(plan: Tree) -> Iterator[BoundCast]:
             continue
         whole = node["arguments"][0]
         for source, target in zip(_types_in(whole), _types_in(node["return_type"]), strict=False):
-            yield BoundCast(node["query_location"], source["id"], _places(source), _places(target), source is not whole)
+            places = places_of(source), places_of(target)
+            yield BoundCast(node["query_location"], source["id"], target["id"], *places, source is not whole)
 
 
 def _types_in(kind: Tree) -> Iterator[Tree]:
@@ -35,7 +38,7 @@ def _types_in(kind: Tree) -> Iterator[Tree]:
     return (part for part in walk(kind) if "id" in part)
 
 
-def _places(kind: Tree) -> int | None:
+def places_of(kind: Tree) -> int | None:
     if kind["id"] == "DECIMAL":
         return int(kind["type_info"].get("scale", 0))
     return 0 if kind["id"].endswith(("INT", "INTEGER")) else None
@@ -52,6 +55,37 @@ def substitute(node: Tree, template: str, operand: Tree | None = None) -> None:
         slot.update(inner if slot is slots[0] else deepcopy(inner))
     node.clear()
     node.update(replacement, alias=alias)
+
+
+def replace_with(node: Tree, sql: str) -> None:
+    alias = node.get("alias", "")
+    node.clear()
+    node.update(parse_expression(sql), alias=alias)
+
+
+def sql_of(expression: Tree) -> str:
+    tree = parse("SELECT 1").tree
+    tree["statements"][0]["node"]["select_list"] = [expression | {"alias": ""}]
+    return f"({render(tree).removeprefix('SELECT ')})"
+
+
+def written_size(cast: Tree) -> tuple[int, int] | None:
+    """The digits and places of a cast to DECIMAL(digits, places)."""
+    kind = cast.get("type_expr") or {}
+    sizes = [each["literal"]["text"] for each in kind.get("children") or [] if literal_kind(each) == "INTEGER"]
+    if kind.get("type_name", "").lower() not in DECIMAL_NAMES or not sizes:
+        return None
+    return int(sizes[0]), int(sizes[1]) if len(sizes) > 1 else 0
+
+
+def function_of(node: Tree) -> str:
+    """Empty for what is no call."""
+    return str(node.get("function_name", "")).lower()
+
+
+def renamed(call: Tree, function: str) -> Tree:
+    """A copy that calls another function, with the same FILTER, DISTINCT and window."""
+    return deepcopy(call) | {"function_name": function, "qualified_name": {"path": [function]}}
 
 
 def arguments_of(function: Tree) -> list[Tree]:

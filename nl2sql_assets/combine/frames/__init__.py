@@ -1,1 +1,0 @@
-"""join, union and compare, for every dialect, on lazy polars frames."""

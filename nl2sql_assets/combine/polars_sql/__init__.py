@@ -1,1 +1,0 @@
-"""sql nodes in the polars dialect."""
