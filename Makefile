@@ -3,7 +3,7 @@ PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-quick lint schemas bench faults guard-trials
+.PHONY: demo test test-quick test-stock-dagster test-newest-dagster lint schemas bench faults guard-trials
 
 demo: .venv/installed
 	@$(BIN)/nl2sql-assets demo .demo
@@ -13,6 +13,15 @@ test: .venv/installed-dev
 
 test-quick: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile --quick -rfE $(ARGS)
+
+DAGSTER_TESTS := tests/orchestration tests/release
+test-stock-dagster: .venv/installed-dev
+	NL2SQL_STOCK_DAGSTER=1 $(BIN)/pytest -n 2 --dist loadfile $(DAGSTER_TESTS) $(ARGS)
+
+# Laid over the pinned one, as Dagster's web server and Celery packages are released later and pin an older core.
+test-newest-dagster: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .tools/newest dagster dagster-shared dagster-pipes
+	PYTHONPATH=$(CURDIR)/.tools/newest:$(CURDIR) $(BIN)/pytest -n 2 --dist loadfile $(DAGSTER_TESTS) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

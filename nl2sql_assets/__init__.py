@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from nl2sql_assets.errors import RunFailed as RunFailed
     from nl2sql_assets.errors import SourceError as SourceError
     from nl2sql_assets.errors import StoreError as StoreError
-    from nl2sql_assets.orchestration.build import build_definitions as build_definitions
-    from nl2sql_assets.orchestration.component import ProjectComponent as ProjectComponent
-    from nl2sql_assets.orchestration.partitions import tenant_partitions as tenant_partitions
+    from nl2sql_assets.orchestration.defs.build import build_definitions as build_definitions
+    from nl2sql_assets.orchestration.defs.component import ProjectComponent as ProjectComponent
+    from nl2sql_assets.orchestration.defs.names import tenant_partitions as tenant_partitions
     from nl2sql_assets.storage.artifacts.models import ArtifactRef as ArtifactRef
     from nl2sql_assets.storage.artifacts.reader import ResultReader as ResultReader
     from nl2sql_assets.storage.artifacts.store import ArtifactStore as ArtifactStore
@@ -35,7 +35,7 @@ _MODULES = {
     "Engine": "engine",
     "LocalResultStore": "stores.local",
     "Nl2sqlError": "errors",
-    "ProjectComponent": "orchestration.component",
+    "ProjectComponent": "orchestration.defs.component",
     "ResultNotFound": "errors",
     "ResultReader": "storage.artifacts.reader",
     "ResultStore": "stores.protocol",
@@ -44,8 +44,8 @@ _MODULES = {
     "StoreError": "errors",
     "StoredFile": "stores.protocol",
     "add_store": "stores.registry",
-    "build_definitions": "orchestration.build",
-    "tenant_partitions": "orchestration.partitions",
+    "build_definitions": "orchestration.defs.build",
+    "tenant_partitions": "orchestration.defs.names",
 }
 __all__ = list(_MODULES)
 

@@ -1,7 +1,7 @@
 """The errors that users see. A message names cause and remedy, and holds no secret and no row data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 
@@ -12,6 +12,8 @@ class ErrorDetail:
     code: str
     node_id: str | None
     message: str
+    # Whether it is the fault of the plan or the call, in words that say nothing of the operator's setup.
+    for_tenant: bool = field(default=False, compare=False, repr=False, metadata={"exclude": True})
 
     def __getitem__(self, name: str) -> str | None:
         """Fields read as they do in JSON: error["code"] is error.code."""
@@ -25,9 +27,10 @@ class Nl2sqlError(Exception):
     code = "internal_error"
     # The plan's node that it is about, where that is known.
     node_id: str | None = None
+    for_tenant = False
 
     def detail(self) -> ErrorDetail:
-        return ErrorDetail(self.code, self.node_id, str(self))
+        return ErrorDetail(self.code, self.node_id, str(self), self.for_tenant)
 
 
 class ConfigError(Nl2sqlError, ValueError):
@@ -35,6 +38,12 @@ class ConfigError(Nl2sqlError, ValueError):
 
     exit_status = 2
     code = "invalid_plan"
+
+
+class PlanError(ConfigError):
+    """A mistake in a plan or a call, which whoever sent it may read."""
+
+    for_tenant = True
 
 
 class RequestRefused(ConfigError):
@@ -101,6 +110,12 @@ class SourceError(Nl2sqlError):
     """A sub-query failed."""
 
     code = "source_error"
+
+
+class QueryError(SourceError):
+    """A sub-query failed for what it asks, and whoever wrote it may read why."""
+
+    for_tenant = True
 
 
 class ConnectionLost(SourceError):

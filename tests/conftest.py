@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from nl2sql_assets.orchestration.versions import is_tested
 from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis
 from tests.support.store_fixtures import *  # noqa: F403
 
@@ -35,16 +36,18 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out by --quick")
-    config.addinivalue_line("markers", "extended: slow, and left out by CI on a machine that has no time for it")
+    config.addinivalue_line("markers", "embedded: of the fast path, which only tested versions of Dagster get")
 
 
 def pytest_collection_modifyitems(config, items):
+    if not is_tested():
+        items[:] = [item for item in items if not item.get_closest_marker("embedded")]
     if config.option.quick:
         items[:] = [item for item in items if not _takes_long(item) and not _needs_a_server(item)]
 
 
 def _takes_long(item):
-    return any(mark.name in ("slow", "extended") for mark in item.iter_markers())
+    return item.get_closest_marker("slow") is not None
 
 
 def _needs_a_server(item):
@@ -132,7 +135,7 @@ def database(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["postgres", "mysql", pytest.param("oracle_mysql", marks=pytest.mark.extended), "sqlite"])
+@pytest.fixture(params=["postgres", "mysql", pytest.param("oracle_mysql", marks=pytest.mark.slow), "sqlite"])
 def any_database(request):
     """As `database`, and on MySQL itself too."""
     return request.getfixturevalue(request.param)

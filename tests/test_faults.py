@@ -16,7 +16,7 @@ def source(postgres_server):
         yield source
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(("store", "faults"), [("local", {KILL: 2, CUT: 1}), ("s3", {KILL: 2, STOP: 1})])
 def test_a_disturbed_run_is_whole_or_absent_and_resumes(tmp_path, started, source, store, faults):
     campaign = Campaign(tmp_path, source, started(Minio()) if store == "s3" else None)
@@ -26,7 +26,7 @@ def test_a_disturbed_run_is_whole_or_absent_and_resumes(tmp_path, started, sourc
     assert any(outcome.startswith("absent") for outcome in outcomes)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_of_eight_processes_that_start_one_id_exactly_one_runs_it(tmp_path, source):
     rig, source.asked = Rig(tmp_path, source, {}), []
     with ExitStack() as stack:

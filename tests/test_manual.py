@@ -109,7 +109,7 @@ def test_the_tutorial(tmp_path):
     assert "card_number" not in printed
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_command_examples(demo):
     [script] = blocks("commands.md", "sh")
     run_script(script, demo)
@@ -127,7 +127,7 @@ def test_the_example_config_and_plan(demo):
     assert outcome["terminal_results"]["best"]["total_rows"] == 5
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_python_examples(demo):
     script = "\n".join(block for name in ("python.md", "own-assets.md") for block in blocks(name, "python"))
     subprocess.run([sys.executable, "-c", script], cwd=demo, check=True)

@@ -56,7 +56,7 @@ def demo(project: Path | None, folder: Path | None) -> None:
 def check(connect: bool) -> int:
     """Validate the config and every plan."""
     from nl2sql_assets.runtime.health import finding, findings
-    from nl2sql_assets.service.tokens import check_tokens
+    from nl2sql_assets.service.auth.tokens import check_tokens
 
     opened, status = workspace(), 0
     with demo_api_for(opened.project.folder):

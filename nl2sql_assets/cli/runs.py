@@ -86,7 +86,7 @@ def resume(request: str, tenant: str, as_json: bool) -> None:
 @json_option
 def events(request: str, tenant: str, as_json: bool) -> None:
     """Print every event of a request's runs, one a line."""
-    from nl2sql_assets.orchestration.event_log import events_of
+    from nl2sql_assets.orchestration.events import events_of
     from nl2sql_assets.project.ids import is_token
     from nl2sql_assets.runtime.request import unknown_request
 

@@ -29,7 +29,7 @@ def ui(port: int, service_port: int) -> None:
 @click.option("--port", type=_PORT, default=8000, show_default=True, help="The port to listen on.")
 def serve(host: str, port: int) -> None:
     """Serve results over HTTP, with a viewer, and take plans if service.runs allows."""
-    from nl2sql_assets.service.server import serve as serve_results
+    from nl2sql_assets.service.server.listening import serve as serve_results
 
     folder = workspace().project.folder
     with demo_api_for(folder):
@@ -44,7 +44,7 @@ def mcp(tenant: str) -> None:
         raise ConfigError("This command needs the extra 'mcp'. In a clone of the project, run: pip install '.[mcp]'")
     project = workspace().project
     project.tenant(tenant)
-    from nl2sql_assets.service.mcp_stdio import serve_stdio
+    from nl2sql_assets.service.mcp.stdio import serve_stdio
 
     with demo_api_for(project.folder):
         serve_stdio(project.folder, tenant)

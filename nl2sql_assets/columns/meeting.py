@@ -17,7 +17,7 @@ from nl2sql_assets.columns.names import ColumnWarning, type_name
 from nl2sql_assets.columns.origins import UUID_TEXT, Origin, origin_of
 from nl2sql_assets.columns.spelling import as_text, json_strings, shortest_floats
 from nl2sql_assets.columns.zones import as_clock_times, has_no_zone, is_instant, is_utc, zone_not_known
-from nl2sql_assets.errors import SourceError
+from nl2sql_assets.errors import QueryError
 
 # The type of a column that takes numbers of any size and scale.
 ANY_NUMBER = pa.decimal256(76, 38)
@@ -65,7 +65,7 @@ def in_zone_of(keys: Keys, column: pa.Field, stored_zone: str | None, request_zo
         return keys
     if is_utc(request_zone):
         return keys
-    raise SourceError(str(zone_not_known(what, str(request_zone))))
+    raise QueryError(str(zone_not_known(what, str(request_zone))))
 
 
 def meet_values(values: Iterable[object], column: pa.Field) -> list[object]:
@@ -162,12 +162,16 @@ def _warnings(keys: Keys, target: pa.DataType, wanted: str, left_out: int) -> li
     both_temporal = pa.types.is_temporal(source) and pa.types.is_temporal(target)
     if both_temporal and is_instant(source) != is_instant(target):
         message = f"The input {keys.source} meets a column of {wanted}. The side with no time zone was taken as UTC."
-        return [ColumnWarning(None, message)]
+        return [ColumnWarning("taken_as_utc", None, message)]
     # 1.5 is simply not among the integers, as a join would find without a word.
     if not left_out or both_temporal or (_is_number(source) and _is_number(target)):
         return []
     count = "1 value" if left_out == 1 else f"{left_out} values"
-    return [ColumnWarning(None, f"{count} of the input {keys.source} cannot be {wanted}, so matched nothing.")]
+    return [
+        ColumnWarning(
+            "keys_unmatched", None, f"{count} of the input {keys.source} cannot be {wanted}, so matched nothing."
+        )
+    ]
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -24,6 +24,7 @@ _NAMES = {arrow_type: name for name, arrow_type in _TYPES.items()}
 
 
 class ColumnWarning(NamedTuple):
+    code: str
     column: str | None
     message: str
 
@@ -53,7 +54,9 @@ def unique_names(names: Sequence[str]) -> tuple[list[str], list[ColumnWarning]]:
             number += 1
             renamed = f"{name}_{number}"
         if renamed != name:
-            warnings.append(ColumnWarning(renamed, f"The name '{name}' is repeated, so this one is '{renamed}'."))
+            warnings.append(
+                ColumnWarning("renamed", renamed, f"The name '{name}' is repeated, so this one is '{renamed}'.")
+            )
         seen.add(name)
         taken.add(renamed)
         unique.append(renamed)

@@ -154,7 +154,7 @@ def compare(spec: Compare, left: Input, right: Input, matching: Matching) -> Joi
             continue
         side = joined.left if name in ours else joined.right
         message = f"Only '{side.source.name}' has this column; it is NULL on the other side."
-        matching.warnings.append(ColumnWarning(name, message))
+        matching.warnings.append(ColumnWarning("column_on_one_side", name, message))
         sql = side.bring(side.source.column(name))
         differences.append(f"{sql} IS NOT NULL")
         values.append((name, side.source.column(name), (sql, "NULL") if name in ours else ("NULL", sql)))
@@ -218,6 +218,6 @@ def _free_name(wanted: str, taken: set[str], warnings: list[ColumnWarning]) -> s
         number += 1
         name = f"{wanted}_{number}"
     if name != wanted:
-        warnings.append(ColumnWarning(name, f"The name '{wanted}' is taken, so this column is '{name}'."))
+        warnings.append(ColumnWarning("renamed", name, f"The name '{wanted}' is taken, so this column is '{name}'."))
     taken.add(name)
     return name

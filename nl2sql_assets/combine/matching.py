@@ -35,9 +35,11 @@ class Matching:
         if count := loose.count(lambda values: pc.and_(values.is_valid(), fit(values).is_null())):
             values = "1 value" if count == 1 else f"{count} values"
             message = f"{values} of the key {loose} cannot be {type_name(strict.type)}, so matched nothing."
-            self.warnings.append(ColumnWarning(left.name, message))
+            self.warnings.append(ColumnWarning("keys_unmatched", left.name, message))
         elif _gains_zone(loose, strict):
-            self.warnings.append(ColumnWarning(left.name, f"The key {loose} has no time zone, and was taken as UTC."))
+            self.warnings.append(
+                ColumnWarning("taken_as_utc", left.name, f"The key {loose} has no time zone, and was taken as UTC.")
+            )
         fitted = loose.then(fit, strict.type)
         return (strict, fitted) if strict is left else (fitted, strict)
 
@@ -48,7 +50,9 @@ class Matching:
             return alike
         strict, loose = _strict_first(left, right)
         if _gains_zone(loose, strict):
-            self.warnings.append(ColumnWarning(left.name, f"{loose} has no time zone, and was taken as UTC."))
+            self.warnings.append(
+                ColumnWarning("taken_as_utc", left.name, f"{loose} has no time zone, and was taken as UTC.")
+            )
 
         def spelled(values: pa.Array) -> pa.Array:
             return pc.coalesce(
@@ -76,7 +80,7 @@ class Matching:
             columns = with_booleans_alike(columns)
         decision = _common_type(columns)
         if decision.warning:
-            self.warnings.append(ColumnWarning(columns[0].name, decision.warning))
+            self.warnings.append(ColumnWarning("stored_as_text", columns[0].name, decision.warning))
         return [each.cast(decision.type).marked(None) for each in columns]
 
     def _by_value(self, column: Column, other: Column) -> Column:

@@ -3,14 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
-
-if TYPE_CHECKING:
-    from nl2sql_assets.databases.reader import Query, Reader
-    from nl2sql_assets.databases.writer import TableWriter
-    from nl2sql_assets.project.datasource import Datasource
 
 CONNECT_SECONDS = 10
 # By name, so that only the driver in use is imported.
@@ -22,11 +16,6 @@ _BY_SCHEME = {
     "sqlite": "sqlite.backend:SqliteBackend",
     "duckdb": "duckdb:DuckDbBackend",
 }
-WRITERS = {
-    "postgresql": "postgres.writer:PostgresWriter",
-    "mysql": "mysql.writer:MySqlWriter",
-    "sqlite": "sqlite.writer:SqliteWriter",
-}
 
 
 class Backend:
@@ -34,6 +23,9 @@ class Backend:
 
     # Whether it applies a datasource's `settings`.
     takes_settings = False
+    # By name, as readers bring Arrow and the SQL parser, which connecting alone does not need.
+    reader = "other:OtherReader"
+    fast_reader: str | None = None
 
     def parser_dialect(self, scheme: str) -> str:
         return "tsql" if scheme == "mssql" else scheme
@@ -49,21 +41,11 @@ class Backend:
     def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
         return {}
 
-    def reader(self, query: "Query") -> "Reader":
-        """A reader with a connection of its own. It is imported late, as it brings Arrow and the SQL parser."""
-        from nl2sql_assets.databases.other import OtherReader
-
-        return OtherReader(query)
-
 
 def backend_for(scheme: str) -> Backend:
     if name := _BY_SCHEME.get(scheme.lower()):
         return resolve_name(f"nl2sql_assets.databases.{name}")()
     return Backend()
-
-
-def open_writer(kind: str, datasource: "Datasource") -> "TableWriter":
-    return resolve_name(f"nl2sql_assets.databases.{WRITERS[kind]}")(datasource)
 
 
 def url_option(url: sa.URL, name: str) -> str | None:

@@ -55,3 +55,11 @@ class OtherReader(Reader):
         if getattr(error, "connection_invalidated", False):
             return self.lost()
         return self.failed_on_a_row(type(getattr(error, "orig", error)).__name__)
+
+
+class DuckDbReader(OtherReader):
+    def __init__(self, query: Query) -> None:
+        super().__init__(query)
+        # Its own default is the machine's zone.
+        if query.datasource.time_zone or "timezone" not in map(str.lower, query.url.query):
+            self.connection.execute(sa.text("SET TimeZone = :zone"), {"zone": query.datasource.time_zone or "UTC"})

@@ -16,7 +16,7 @@ from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.meeting import in_zone_of, meet
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
-from nl2sql_assets.errors import ConnectionLost, SourceError
+from nl2sql_assets.errors import ConnectionLost, QueryError, SourceError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sql.operands import stands_for_one_value
 from nl2sql_assets.sql.statement import Placeholder, Statement
@@ -57,14 +57,14 @@ class Query:
         count = sum(len(keys.values) for keys in uses.values())
         size = sum(keys.values.nbytes for keys in uses.values())
         if len(uses) > _MOST_KEY_USES or count > _MOST_KEYS or size > _MOST_KEY_BYTES:
-            raise SourceError(
+            raise QueryError(
                 f"The SQL names its inputs too often: the limits are {_MOST_KEY_USES} times, {_MOST_KEYS:,} values "
                 f"and {_MOST_KEY_BYTES // 10**6} MB in all. Filter once, in a CTE."
             )
         # Where a list is JSON text, such a comparison would run, and match nothing.
         for placeholder in uses if self.statement.dialect != "postgres" else ():
             if stands_for_one_value(self.statement, placeholder):
-                raise SourceError(f"The input :{placeholder.name} is a list. Write IN :{placeholder.name}.")
+                raise QueryError(f"The input :{placeholder.name} is a list. Write IN :{placeholder.name}.")
         return uses
 
     def without_keys(self) -> dict[str, object]:
@@ -186,16 +186,16 @@ class Reader(ABC):
 
     def refused(self, reason: str) -> SourceError:
         name = self.query.datasource.name
-        return SourceError(f"Datasource '{name}' refused the query: {reason.rstrip('.')}. Correct the SQL.")
+        return QueryError(f"Datasource '{name}' refused the query: {reason.rstrip('.')}. Correct the SQL.")
 
     def failed_on_a_row(self, condition: str) -> SourceError:
-        return SourceError(
+        return QueryError(
             f"The query failed on datasource '{self.query.datasource.name}': {condition}. The database's own "
             "message may quote a value, so it is left out; run the SQL in a database client to see it."
         )
 
     def not_utf8(self, column: str, row_number: int, remedy: str) -> SourceError:
-        return SourceError(
+        return QueryError(
             f"Column '{column}', row {row_number}: datasource '{self.query.datasource.name}' holds text that is "
             f"not UTF-8. Correct the value, or select {remedy} to read its bytes."
         )

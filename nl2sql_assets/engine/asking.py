@@ -16,7 +16,7 @@ import pyarrow as pa
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.engine.plans import Plans
 from nl2sql_assets.engine.queue import RequestQueue
-from nl2sql_assets.errors import ConfigError, ErrorDetail, LimitExceeded, RequestRefused, nearest
+from nl2sql_assets.errors import ConfigError, ErrorDetail, LimitExceeded, PlanError, RequestRefused, nearest
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import as_json, decode_parameters, encode_parameters
 from nl2sql_assets.project.plan import Plan
@@ -131,13 +131,13 @@ class Asking:
         if isinstance(plan, Mapping):
             return self._plans.find(plan)
         if not isinstance(plan, str):
-            raise ConfigError("A plan is a saved plan's name, or an object with sub_queries.")
+            raise PlanError("A plan is a saved plan's name, or an object with sub_queries.")
         with suppress(ConfigError):
             saved = self._plans.saved(plan)
             if may_run(self._project, saved, tenant_id):
                 return saved
         # The same words for a plan that is missing, broken or another tenant's.
-        raise ConfigError(f"There is no saved plan {plan!r:.140}. {nearest(plan[:140], self._saved_plans(tenant_id))}")
+        raise PlanError(f"There is no saved plan {plan!r:.140}. {nearest(plan[:140], self._saved_plans(tenant_id))}")
 
     def _saved_plans(self, tenant_id: str) -> dict[str, Plan]:
         plans = {}

@@ -1,24 +1,23 @@
 """Running admitted requests as Dagster runs, from this process. What runs can share is kept warm between them."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.reconstruct import ReconstructableJob
 
 from nl2sql_assets.errors import Nl2sqlError, Stopped, StoreError
-from nl2sql_assets.orchestration import internals
-from nl2sql_assets.orchestration.build import job_for
-from nl2sql_assets.orchestration.event_log import failure_message
-from nl2sql_assets.orchestration.history import RunHistory
-from nl2sql_assets.orchestration.home import home_of, open_instance, storage_errors
-from nl2sql_assets.orchestration.location import Location
-from nl2sql_assets.orchestration.names import HOLDER_TAG, REQUEST_TAG, RESULT, UNTRUSTED_TAG, op_name
-from nl2sql_assets.orchestration.partitions import PARTITION_TAG, PARTITIONS_NAME, register_tenants
-from nl2sql_assets.orchestration.run_config import config_for
-from nl2sql_assets.orchestration.runs import run_requests
+from nl2sql_assets.orchestration.defs.build import job_for
+from nl2sql_assets.orchestration.defs.history import RunHistory
+from nl2sql_assets.orchestration.defs.location import Location
+from nl2sql_assets.orchestration.defs.names import HOLDER_TAG, PARTITION_TAG, REQUEST_TAG, RESULT, UNTRUSTED_TAG, Names
+from nl2sql_assets.orchestration.defs.run_config import config_for
+from nl2sql_assets.orchestration.defs.runs import run_requests
+from nl2sql_assets.orchestration.defs.storage import home_of, storage_errors
+from nl2sql_assets.orchestration.events import failure_message
+from nl2sql_assets.orchestration.home import open_instance
+from nl2sql_assets.orchestration.versions import is_tested
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.request import Request
@@ -34,7 +33,8 @@ class Launcher:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._location = Location(workspace, follows_config=False)
+        self._location = own_location(workspace, follows_config=False)
+        self._names = self._location.names
         self._instance: dg.DagsterInstance | None = None
         # By saved plan's name, with the plan that it was built from. None is the ad-hoc job.
         self._jobs: dict[str | None, tuple[Plan | None, dg.JobDefinition]] = {}
@@ -48,7 +48,7 @@ class Launcher:
             if self._instance is None or not (home_of(project) / "dagster.yaml").exists():
                 self._instance = open_instance(project)
                 with storage_errors(project):
-                    register_tenants(self._instance, project.config.tenants)
+                    self._names.register_tenants(self._instance, project.config.tenants)
             return self._instance
 
     @property
@@ -79,15 +79,14 @@ class Launcher:
 
     def _run(self, supervisor: Supervisor) -> None:
         request, instance = supervisor.request, self.instance
-        nodes = _nodes_by_step(request.plan)
+        nodes = _nodes_by_step(self._names, request.plan)
         causes = []
         with storage_errors(request.project), run_requests(self._workspace, instance, request.run_id) as requests:
             requests.hand_over(supervisor)
-            if not instance.has_dynamic_partition(PARTITIONS_NAME, request.tenant_id):
-                register_tenants(instance, [request.tenant_id])
+            if not instance.has_dynamic_partition(self._names.partitions_name, request.tenant_id):
+                self._names.register_tenants(instance, [request.tenant_id])
             self.history.close_dead_runs()
-            config = config_for(request) | _QUIET
-            for event in internals.execute(self._runnable(request), instance, request.run_id, config, _tags(request)):
+            for event in self._execute(request, instance):
                 node_id = nodes.get(event.step_key or "")
                 if node_id and event.is_step_start:
                     supervisor.progress.started(node_id)
@@ -99,14 +98,33 @@ class Launcher:
             # Steps record their own errors, unless they die first or fail outside our code.
             supervisor.fail_unless_explained(Nl2sqlError(next(filter(None, causes), "The run failed.")))
 
-    def _runnable(self, request: Request) -> dg.JobDefinition | ReconstructableJob:
+    def _execute(self, request: Request, instance: dg.DagsterInstance) -> Iterable[dg.DagsterEvent]:
         saved = None if request.plan.is_adhoc else request.plan
+        config, tags = config_for(request) | _QUIET, _tags(request)
+        if not is_tested():
+            # Dagster's only public way to choose a run's id. It runs one step at a time, in this process.
+            job = self.job(saved)
+            return job.execute_in_process(
+                config, instance, raise_on_error=False, run_id=request.run_id, tags=tags
+            ).all_events
+        from nl2sql_assets.orchestration.embedded.internals import execute
+
         if request.project.config.execution.executor == "in_process":
-            return self.job(saved)
-        return reconstructable_job(request.project, saved.name if saved else None, request.run_id)
+            return execute(self.job(saved), instance, request.run_id, config, tags)
+        rebuilt = reconstructable_job(request.project, saved.name if saved else None, request.run_id)
+        return execute(rebuilt, instance, request.run_id, config, tags)
 
 
-def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> ReconstructableJob:
+def own_location(workspace: Workspace, *, follows_config: bool = True) -> Location:
+    """For the runs that this package starts itself."""
+    if not is_tested():
+        return Location(workspace, is_own=True, follows_config=follows_config)
+    from nl2sql_assets.orchestration.embedded.location import EmbeddedLocation
+
+    return EmbeddedLocation(workspace, is_own=True, follows_config=follows_config)
+
+
+def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> Any:
     """A job that another process can rebuild. The nonce keeps Dagster from caching a plan that later changes."""
     arguments: Any = (str(project.folder), plan_name, nonce)
     return dg.build_reconstructable_job(__name__, rebuilt_job.__name__, arguments, None, str(project.folder))
@@ -114,7 +132,7 @@ def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> 
 
 def rebuilt_job(folder: str, plan_name: str | None, _nonce: str) -> dg.JobDefinition:
     workspace = Workspace(Project(folder))
-    return job_for(Location(workspace), workspace.project.plan(plan_name) if plan_name else None)
+    return job_for(own_location(workspace), workspace.project.plan(plan_name) if plan_name else None)
 
 
 def _off_this_thread(work: Callable[[], None], interrupt: Callable[[], None]) -> None:
@@ -147,7 +165,8 @@ def _tags(request: Request) -> dict[str, str]:
     return tags
 
 
-def _nodes_by_step(plan: Plan) -> dict[str, str]:
+def _nodes_by_step(names: Names, plan: Plan) -> dict[str, str]:
     if plan.is_adhoc:
-        return {f"adhoc_sub_query[{node_id}]": node_id for node_id in plan.sub_queries} | {"adhoc_result": RESULT}
-    return {op_name(plan.name, node_id): node_id for node_id in (*plan.sub_queries, RESULT)}
+        fanned = {names.of(f"adhoc_sub_query[{node_id}]"): node_id for node_id in plan.sub_queries}
+        return fanned | {names.of("adhoc_result"): RESULT}
+    return {names.op(plan.name, node_id): node_id for node_id in (*plan.sub_queries, RESULT)}

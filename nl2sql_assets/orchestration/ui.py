@@ -15,11 +15,11 @@ from pathlib import Path
 import psutil
 
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
-from nl2sql_assets.orchestration.asset_status import move_links
-from nl2sql_assets.orchestration.home import home_of, instance_environment, open_instance
-from nl2sql_assets.orchestration.internals import LOCATION_NAME
-from nl2sql_assets.orchestration.links import last_service_url, remember_service_url
-from nl2sql_assets.orchestration.partitions import register_tenants
+from nl2sql_assets.orchestration.defs.links import last_service_url, remember_service_url
+from nl2sql_assets.orchestration.defs.names import LOCATION_NAME, Names
+from nl2sql_assets.orchestration.defs.storage import home_of
+from nl2sql_assets.orchestration.home import instance_environment, open_instance
+from nl2sql_assets.orchestration.versions import is_tested
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.runtime.executors import check_execution
 from nl2sql_assets.storage.workspace import Workspace
@@ -37,8 +37,10 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
             raise ConfigError(f"Port {number} is in use. Choose another with {option}.")
     address = project.config.results.service_url or f"http://{_HOST}:{service_port}"
     with open_instance(project) as instance:
-        register_tenants(instance, project.config.tenants)
-        if address != last_service_url(project):
+        Names(project.config.name).register_tenants(instance, project.config.tenants)
+        if address != last_service_url(project) and is_tested():
+            from nl2sql_assets.orchestration.embedded.asset_status import move_links
+
             move_links(instance, last_service_url(project), address)
     remember_service_url(project, address)
     module = {

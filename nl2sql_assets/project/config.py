@@ -200,9 +200,17 @@ class ServiceConfig(Model):
     """A tenant with this many requests waiting is told to try again later."""
 
 
+def _project_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", name):
+        raise ValueError("a name is letters and digits, with single underscores between them, such as eu_shop")
+    return name
+
+
 class Config(Model):
     """An nl2sql-assets project."""
 
+    name: Annotated[str, AfterValidator(_project_name)] | None = None
+    """Starts the names of its partitions, assets, jobs and resources, so that projects can share a Dagster."""
     tenants: Annotated[dict[str, Annotated[TenantConfig, BlankIsEmpty]], BlankIsEmpty]
     datasources: Annotated[dict[str, Annotated[DatasourceConfig, BlankIsEmpty]], BlankIsEmpty]
     time_zone: TimeZone | None = None

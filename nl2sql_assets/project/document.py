@@ -14,7 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import ConfigError, PlanError
 
 MAX_DEPTH = 50
 # Starts a document that we wrote from a mapping. Nobody has seen its lines, so errors cite none.
@@ -34,19 +34,21 @@ DATE_LIKE = re.compile(
 class Document:
     origin: str
     text: str
+    # PlanError for a plan, whose mistakes a tenant may read.
+    mistake: type[ConfigError] = ConfigError
     data: Any = None
     lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
     # Unquoted values such as 31/01/2025, which a person means as a date and YAML reads as text.
     dates_as_text: list[KeyPath] = field(default_factory=list)
 
-    def error(self, path: KeyPath, message: str) -> ConfigError:
+    def error(self, path: KeyPath, message: str, *, operators_only: bool = False) -> ConfigError:
         """An error placed at the key, or at its closest ancestor that the file has."""
         known = tuple(path)
         while known and known not in self.lines:
             known = known[:-1]
         key = f"{'.'.join(map(str, path))}: " if path else ""
         line = "" if self.text.startswith(GENERATED) else f", line {self.lines.get(known, 1)}"
-        error = ConfigError(f"{self.origin}{line}: {key}{message}")
+        error = (ConfigError if operators_only else self.mistake)(f"{self.origin}{line}: {key}{message}")
         if len(path) > 1 and path[0] in ("sub_queries", "combine"):
             error.node_id = str(path[1])
         return error
@@ -63,32 +65,32 @@ class Document:
                 pending += reversed([((*at, key), item) for key, item in items])
 
 
-def read_document(path: Path, origin: str, max_bytes: int) -> Document:
+def read_document(path: Path, origin: str, max_bytes: int, mistake: type[ConfigError] = ConfigError) -> Document:
     try:
         with path.open("rb") as stream:
             content = stream.read(max_bytes + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read {origin}: {error.strerror}. Check the path.") from None
-    return parse_document(content, origin, max_bytes)
+    return parse_document(content, origin, max_bytes, mistake)
 
 
-def parse_document(content: bytes, origin: str, max_bytes: int) -> Document:
+def parse_document(content: bytes, origin: str, max_bytes: int, mistake: type[ConfigError] = ConfigError) -> Document:
     if len(content) > max_bytes:
-        raise ConfigError(f"{origin} is over {max_bytes >> 20} MiB. Split it.")
+        raise mistake(f"{origin} is over {max_bytes >> 20} MiB. Split it.")
     try:
-        document = Document(origin, content.decode("utf-8-sig"))
+        document = Document(origin, content.decode("utf-8-sig"), mistake)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{origin}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
+        raise mistake(f"{origin}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
     yaml = YAML(typ="safe", pure=True)
     try:
         root = yaml.compose(document.text)
     except MarkedYAMLError as error:
-        raise _syntax_error(origin, error) from None
+        raise mistake(_syntax_error(origin, error)) from None
     except YAMLError:
-        raise ConfigError(f"{origin} holds control characters. Remove them and save it as UTF-8.") from None
+        raise mistake(f"{origin} holds control characters. Remove them and save it as UTF-8.") from None
     except RecursionError:
-        raise ConfigError(f"{origin}: {_TOO_DEEP}") from None
+        raise mistake(f"{origin}: {_TOO_DEEP}") from None
     if root is not None:
         document.data = _Builder(document, yaml, max_bytes).build(root, ())
     return document
@@ -112,7 +114,7 @@ def dump_yaml(data: object) -> str:
     try:
         yaml.dump(data, stream)
     except (YAMLError, RecursionError):
-        raise ConfigError(
+        raise PlanError(
             f"Only text, numbers, booleans, dates, lists and mappings, at most {MAX_DEPTH} deep, can be "
             "passed in a plan or as parameters. Convert the other values."
         ) from None
@@ -131,7 +133,7 @@ _Representer.add_representer(Decimal, lambda out, value: out.represent_scalar("!
 _Representer.add_multi_representer(Mapping, lambda out, value: out.represent_dict(dict(value)))
 
 
-def _syntax_error(origin: str, error: MarkedYAMLError) -> ConfigError:
+def _syntax_error(origin: str, error: MarkedYAMLError) -> str:
     # The library's own text quotes the line, which may hold a password.
     mark = error.problem_mark or error.context_mark
     remedy = "Check indentation, and quote text that holds ': ', '#', '{' or a comma."
@@ -139,7 +141,7 @@ def _syntax_error(origin: str, error: MarkedYAMLError) -> ConfigError:
         remedy = "Indent with spaces, not tabs."
     begun = error.context_mark
     context = f" ({error.context} at line {begun.line + 1})" if begun and begun.line != mark.line else ""
-    return ConfigError(f"{origin}, line {mark.line + 1}: not valid YAML: {error.problem}{context}. {remedy}")
+    return f"{origin}, line {mark.line + 1}: not valid YAML: {error.problem}{context}. {remedy}"
 
 
 class _Builder:

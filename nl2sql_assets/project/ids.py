@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import ConfigError, PlanError
 
 TOKEN_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}"
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_]{0,127}"
@@ -43,7 +43,7 @@ def case_clash(names: Iterable[str]) -> tuple[str, str] | None:
 
 
 def _invalid(value: object, what: str, punctuation: str) -> ConfigError:
-    return ConfigError(
+    return PlanError(
         f"{value!r:.140} is not a valid {what}. "
         f"Use 1 to 128 ASCII letters, digits, {punctuation}, starting with a letter or digit."
     )

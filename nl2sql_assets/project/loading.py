@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from graphlib import CycleError
 from pathlib import Path
 
-from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.errors import ConfigError, PlanError, nearest
 from nl2sql_assets.project.dependencies import check_incrementals, checked_upstream
 from nl2sql_assets.project.document import GENERATED, Document, KeyPath, dump_yaml, parse_document, read_document
 from nl2sql_assets.project.environment import REFERENCE
@@ -20,11 +20,11 @@ _MAX_RESULT_NAME = 128 - len("result_")
 
 def read_plan(path: Path, origin: str, name: str | None = None) -> Plan:
     """Load a plan file. One with no name is ad hoc."""
-    return _build(read_document(path, origin, MAX_PLAN_BYTES), name)
+    return _build(read_document(path, origin, MAX_PLAN_BYTES, PlanError), name)
 
 
 def parse_plan(content: bytes, origin: str = "the ad-hoc plan") -> Plan:
-    return _build(parse_document(content, origin, MAX_PLAN_BYTES), None)
+    return _build(parse_document(content, origin, MAX_PLAN_BYTES, PlanError), None)
 
 
 def plan_from_mapping(mapping: object) -> Plan:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.errors import ConfigError, PlanError, nearest
 from nl2sql_assets.project.document import Document, KeyPath, dump_yaml, exact_number, parse_document
 from nl2sql_assets.project.plan import Plan
 
@@ -45,14 +45,14 @@ def resolve_parameters(plan: Plan, given: Mapping[str, Any], fixed: Mapping[str,
     values = dict(defaults)
     for name, value in given.items():
         if name == RESERVED:
-            raise ConfigError(f"The parameter '{RESERVED}' is always the request's tenant. Leave it out.")
+            raise PlanError(f"The parameter '{RESERVED}' is always the request's tenant. Leave it out.")
         if name in fixed:
-            raise ConfigError(f"The parameter '{name}' is fixed for this tenant in nl2sql.yaml. Leave it out.")
+            raise PlanError(f"The parameter '{name}' is fixed for this tenant in nl2sql.yaml. Leave it out.")
         if name not in defaults and not re.search(rf"(:|parameters\W+){re.escape(name)}\b", plan.document.text):
-            raise ConfigError(f"The plan has no parameter '{name}'. {nearest(name, defaults)}")
+            raise PlanError(f"The plan has no parameter '{name}'. {nearest(name, defaults)}")
         values[name] = _as_type_of(defaults.get(name), value, name)
         if _has_a_vast_number(values[name]):
-            raise ConfigError(f"The parameter '{name}' has an exponent past {MAX_EXPONENT}. Correct the number.")
+            raise PlanError(f"The parameter '{name}' has an exponent past {MAX_EXPONENT}. Correct the number.")
     return values | dict(fixed)
 
 
@@ -62,7 +62,7 @@ def encode_parameters(values: Mapping[str, Any]) -> str:
 
 
 def decode_parameters(text: str) -> dict[str, Any]:
-    return dict(parse_document(text.encode(), "The list of parameters", _MAX_BYTES).data)
+    return dict(parse_document(text.encode(), "The list of parameters", _MAX_BYTES, PlanError).data)
 
 
 def as_json(value: Any) -> Any:
@@ -99,7 +99,7 @@ def _as_type_of(default: Any, value: Any, name: str) -> Any:
         # An item of the list is at fault, and its error says so.
         raise
     except (ValueError, ArithmeticError, KeyError, RecursionError, csv.Error):
-        raise ConfigError(f"The parameter '{name}' must be {expected}, not {as_json(value)!r:.80}.") from None
+        raise PlanError(f"The parameter '{name}' must be {expected}, not {as_json(value)!r:.80}.") from None
 
 
 def _has_a_vast_number(value: object) -> bool:

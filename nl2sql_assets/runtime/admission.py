@@ -39,6 +39,8 @@ class Ask:
     untrusted: bool = False
     # Whether it waits for a worker before it starts.
     queued: bool = False
+    # Whether each of its steps may hold it in a process of its own, as under Dagster's executors.
+    step_by_step: bool = False
 
     @property
     def key(self) -> RunKey:
@@ -73,7 +75,7 @@ def admit(workspace: Workspace, ask: Ask) -> Iterator[Request]:
         finally:
             # A request with no recorded end counts as failed, so this must not hide the block's own error.
             with suppress(StoreError):
-                _record_end(request)
+                _record_end(request, ask)
 
 
 def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
@@ -185,14 +187,17 @@ def _check_runnable(project: Project, ask: Ask, parameters: Mapping[str, object]
             create_engine(datasource_url(datasource), writable=False)
 
 
-def _record_end(request: Request) -> None:
+def _record_end(request: Request, ask: Ask) -> None:
     record = request.workspace.requests.of_run(request.key)
     if record is None:
         return
+    note_request(request.workspace, request.tenant_id, request.request_id)
     state: State = "failed"
     if request.is_published():
         state = "published"
     elif record.has_error(Cancelled.code):
         state = "cancelled"
-    note_request(request.workspace, request.tenant_id, request.request_id)
+    elif ask.step_by_step and not record.errors:
+        request.workspace.requests.set_state(request.key, "between_steps", finished_at=None)
+        return
     request.workspace.requests.set_state(request.key, state, finished_at=time.time())

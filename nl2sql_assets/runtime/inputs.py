@@ -8,7 +8,7 @@ import pyarrow as pa
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.origins import origin_of
-from nl2sql_assets.errors import SourceError, nearest
+from nl2sql_assets.errors import QueryError, nearest
 from nl2sql_assets.project.plan import InputColumn, Plan, SubQuery
 from nl2sql_assets.runtime.references import Reference
 from nl2sql_assets.storage.artifacts.files import StoredFiles
@@ -42,7 +42,7 @@ def empty_inputs(query: SubQuery) -> dict[str, Keys]:
 
 def check_input_column(source: InputColumn, names: Collection[str]) -> None:
     if source.column not in names:
-        raise SourceError(
+        raise QueryError(
             f"inputs names {source}, but '{source.node_id}' has no such column. {nearest(source.column, names)}"
         )
 
@@ -61,7 +61,7 @@ def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef, room: 
         if pa.types.is_null(field.type):
             return Keys(str(source))
         if pa.types.is_list(field.type):
-            raise SourceError(f"The input {source} is a {type_name(field.type)}. Select its items as rows.")
+            raise QueryError(f"The input {source} is a {type_name(field.type)}. Select its items as rows.")
         arrays = (batch.column(source.column) for batch in file.batches(columns=[source.column]))
         values = _distinct(arrays, field.type, source, room)
     return Keys(str(source), values.sort(), origin_of(field))
@@ -86,7 +86,7 @@ def _distinct(arrays: Iterable[pa.Array], kind: pa.DataType, source: InputColumn
 def _merged(arrays: list[pa.Array], source: InputColumn, room: int) -> pa.Array:
     values = pa.chunked_array(arrays).unique()
     if len(values) > MAX_VALUES:
-        raise SourceError(f"The input {source} has more than {MAX_VALUES:,} distinct values. {_NARROW_IT}")
+        raise QueryError(f"The input {source} has more than {MAX_VALUES:,} distinct values. {_NARROW_IT}")
     if values.nbytes > room:
-        raise SourceError(f"With {source}, the inputs take more than {MAX_BYTES // 10**6} MB. {_NARROW_IT}")
+        raise QueryError(f"With {source}, the inputs take more than {MAX_BYTES // 10**6} MB. {_NARROW_IT}")
     return values

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.errors import ConfigError, PlanError, nearest
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import allows_adhoc, kind_of
 from nl2sql_assets.project.document import Document, KeyPath
@@ -36,7 +36,7 @@ def check_plan(project: Project, plan: Plan) -> None:
     for index, tenant_id in enumerate(plan.tenants or []):
         if tenant_id not in project.config.tenants:
             offer = nearest(tenant_id, project.config.tenants)
-            raise error(("tenants", index), f"there is no tenant '{tenant_id}'. {offer}")
+            raise error(("tenants", index), f"there is no tenant '{tenant_id}'. {offer}", operators_only=True)
     for at, name in _datasource_uses(plan):
         if name not in project.config.datasources:
             raise error(at, f"there is no datasource '{name}'. {nearest(name, project.config.datasources)}")
@@ -80,12 +80,17 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
                 _check_parameters(duckdb_statement(node.sql), known)
     for at, sink in plan.sinks():
         if not _usable(project, plan, tenant_id, sink.datasource, (*at, "datasource")).writable:
-            raise error((*at, "datasource"), f"'{sink.datasource}' is not writable. Set writable: true on it.")
+            raise error(
+                (*at, "datasource"),
+                f"'{sink.datasource}' is not writable. Set writable: true on it.",
+                operators_only=True,
+            )
         if not sink.stamp and (other := _sharer(project, tenant_id, sink.datasource)):
             raise error(
                 (*at, "stamp"),
                 f"unstamped rows need a datasource that one tenant uses, and '{other}' uses this one too. "
                 "Limit it with tenants:, or remove stamp: false.",
+                operators_only=True,
             )
 
 
@@ -121,7 +126,7 @@ def datasources_for_asking(project: Project, tenant_id: str) -> list[str]:
 def _check_parameters(statement: Statement, known: Collection[str]) -> None:
     for name in statement.parameter_names:
         if name not in known:
-            raise ConfigError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
+            raise PlanError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
 
 
 def _check_visibility(project: Project, tenant_id: str, name: str, sql: str) -> None:
@@ -166,4 +171,4 @@ def _placed(document: Document, at: KeyPath) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        raise document.error(at, str(error)) from None
+        raise document.error(at, str(error), operators_only=not error.for_tenant) from None

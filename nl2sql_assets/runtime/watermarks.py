@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.origins import Origin, origin_of
 from nl2sql_assets.columns.zones import as_clock_times
-from nl2sql_assets.errors import SourceError, StoreError, nearest
+from nl2sql_assets.errors import QueryError, StoreError, nearest
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.request import Request
@@ -81,7 +81,9 @@ def measure(request: Request, artifacts: Mapping[str, ArtifactRef]) -> Reached:
                 reached.values[advance.parameter] = _reached(request, node_id, advance, artifacts)
             except _Stays as why:
                 message = f"The watermark '{advance.parameter}' has not moved, as {why}."
-                reached.warnings.append(ManifestWarning(node_id=node_id, column=incremental.column, message=message))
+                reached.warnings.append(
+                    ManifestWarning(code="watermark_stays", node_id=node_id, column=incremental.column, message=message)
+                )
     return reached
 
 
@@ -100,10 +102,10 @@ def move_watermarks(request: Request) -> None:
 
 def check_watermark_column(column: str, schema: pa.Schema) -> None:
     if column not in schema.names:
-        raise SourceError(f"incremental names '{column}', which is not a column. {nearest(column, schema.names)}")
+        raise QueryError(f"incremental names '{column}', which is not a column. {nearest(column, schema.names)}")
     kind = type_name(schema.field(column).type)
     if not kind.startswith(_ORDERED_TYPES):
-        raise SourceError(f"incremental names '{column}', a {kind}. Name a number, a date, a timestamp or text.")
+        raise QueryError(f"incremental names '{column}', a {kind}. Name a number, a date, a timestamp or text.")
 
 
 class _Stays(Exception):
@@ -122,7 +124,7 @@ def _reached(request: Request, node_id: str, advance: Advance, artifacts: Mappin
         raise _Stays("the request is truncated. Raise the cap, or load the rows in parts by giving the parameter")
     if artifact.row_count == 0:
         return None
-    if any(warning.column == column and warning.message.startswith("Stored as text") for warning in artifact.warnings):
+    if any(warning.column == column and warning.code == "stored_as_text" for warning in artifact.warnings):
         raise _Stays("the column's values are not of one type. Leave the odd ones out in the query")
     datasource = request.project.written_datasource(request.tenant_id, request.plan.sub_queries[node_id].datasource)
     highest = _highest(request, artifact, column, datasource.settings.stored_time_zone)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypedDict
 import anyio
 from fastapi import Depends, HTTPException, Query, Request
 
-from nl2sql_assets.service.access import Caller
+from nl2sql_assets.service.auth.access import Caller
 from nl2sql_assets.service.places import places_for
 from nl2sql_assets.storage.artifacts.files import FINDING_AT_ONCE
 from nl2sql_assets.storage.artifacts.models import Page

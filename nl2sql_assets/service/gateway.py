@@ -16,9 +16,10 @@ from nl2sql_assets.engine.queue import RequestQueue, worker_count
 from nl2sql_assets.errors import Stopped, TooManyWaiting
 from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
-from nl2sql_assets.service.access import Caller
+from nl2sql_assets.service.auth.access import Caller
 from nl2sql_assets.service.calls import CancelCall, CheckCall, PageCall, RunCall, StatusCall
 from nl2sql_assets.service.live import LiveProject
+from nl2sql_assets.service.notices import for_tenants
 from nl2sql_assets.service.refusals import Refusal, catalog_error, for_tenant, refusal_for
 from nl2sql_assets.service.workers import ProcessWorker
 from nl2sql_assets.storage.artifacts.models import Page
@@ -98,7 +99,7 @@ class Gateway:
         check = partial(self._asking(caller).check, call.plan, caller.tenant_id, call.parameters)
         report = await self._ask_datasources(caller, check)
         subject = f"A check by tenant {caller.tenant_id}"
-        report.errors = [for_tenant(error, caller.workspace.project, subject) for error in report.errors]
+        report.errors = [for_tenant(error, subject) for error in report.errors]
         return report
 
     async def catalog(self, caller: Caller) -> Catalog:
@@ -153,7 +154,7 @@ class Gateway:
         except Refusal:
             raise
         except Exception as error:
-            raise refusal_for(error, caller.workspace.project, caller.tenant_id) from None
+            raise refusal_for(error, caller.tenant_id) from None
 
     def _asking(self, caller: Caller) -> Asking:
         return Asking(caller.workspace, self._plans_of(caller.workspace.project), self._queue)
@@ -188,13 +189,13 @@ def _refuse_a_long_line(threads: CapacityLimiter) -> None:
 
 
 def _worded(caller: Caller, status: Status) -> Status:
-    """With its errors as the tenant may read them."""
-    if not status.errors:
+    """With its errors and warnings as the tenant may read them."""
+    if not status.errors and not status.warnings:
         return status
     record = caller.workspace.requests.get(caller.tenant_id, status.request_id)
-    is_operators = record is None or not record.untrusted
+    is_operators = record is None or not record.is_tenants_own
     subject = f"Request {status.request_id} of tenant {caller.tenant_id}"
-    status.errors = [
-        for_tenant(error, caller.workspace.project, subject, is_operators=is_operators) for error in status.errors
-    ]
+    status.errors = [for_tenant(error, subject, is_operators=is_operators) for error in status.errors]
+    if is_operators:
+        status.warnings = for_tenants(status.warnings)
     return status

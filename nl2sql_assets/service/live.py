@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
 from nl2sql_assets.project.folder import CONFIG_FILE, Project
-from nl2sql_assets.service.tokens import Tokens, overridden_tokens
+from nl2sql_assets.service.auth.tokens import Tokens, overridden_tokens
 from nl2sql_assets.storage.withholding import ServedWorkspace
 from nl2sql_assets.storage.workspace import Workspace
 

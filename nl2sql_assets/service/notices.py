@@ -1,34 +1,39 @@
 """Truncation and warnings, in words for somebody who reads the numbers and did not write the plan."""
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from nl2sql_assets.project.plan import upstream_nodes
-from nl2sql_assets.service.formatting import counted
+from nl2sql_assets.service.viewer.formatting import counted
 from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning, SubQuerySummary
 
 # A manifest's warnings are for the plan's author. These say what they mean for the rows.
 _MEANINGS = {
-    r"^Stored as text": "Its values are not all of one kind, so they are kept as text. They sort as text, too.",
-    r"^The name '.*' is (repeated|taken)": "Two columns had the same name, so this one was renamed.",
-    r"so matched nothing": "Some rows found no match, because their keys are not of the kind that the other side has.",
-    r"has no time zone": "Its times had no time zone and were read as UTC. Local times are off by their offset.",
-    r"^Only '.*' has this column": "Only one of the two compared sides has this column.",
-    r"FLOAT values rounded": "The database sent only the first 6 digits of these numbers.",
-    r"DuckDB may round": "Amounts with different numbers of decimals were put together, and may have been rounded.",
-    r"^The server raised warnings": "The database may have cut, changed or blanked some values.",
-    r"may be an hour early": "Times in the night when the clocks go back may be an hour early.",
-    r"^'localtime'": "Local times are those of the server, which may not be yours.",
-    r"^polars compares": "Values that differ only in letter case or trailing spaces were taken as different.",
-    r"rows had no columns": "The source sent records with nothing in them, and they are left out.",
-    r"records may be missing|is absent from the first page|Link header|taken as (all|empty)": (
-        "The source did not answer as expected, so rows may be missing."
-    ),
+    "stored_as_text": "Its values are not all of one kind, so they are kept as text. They sort as text, too.",
+    "renamed": "Two columns had the same name, so this one was renamed.",
+    "keys_unmatched": "Some rows found no match, because their keys are not of the kind that the other side has.",
+    "taken_as_utc": "Its times had no time zone and were read as UTC. Local times are off by their offset.",
+    "column_on_one_side": "Only one of the two compared sides has this column.",
+    "float_rounded": "The database sent only the first 6 digits of these numbers.",
+    "server_warnings": "The database may have cut, changed or blanked some values.",
+    "unclear_hour": "Times in the night when the clocks change may be off by an hour.",
+    "machine_zone": "Local times are those of the server, which may not be yours.",
+    "empty_rows": "The source sent records with nothing in them, and they are left out.",
+    "api_rows_missing": "The source did not answer as expected, so rows may be missing.",
+    "api_response": "The source's answer was unusual, so some values may be missing or in another column.",
+    "pages_not_sunk": "Some of these rows were not copied to the operator's table.",
+    "max_rows_reached": "The source has more rows than its cap lets through.",
+    "max_pages_reached": "The source has more pages than its cap lets through.",
+    "api_ended_early": "The source sent fewer rows than it said that it has.",
 }
-_TRUNCATION = "The artifact is truncated."
-# A warning about a call starts with its method and path, which are the operator's.
-_CALL = re.compile(r"^[A-Z]{3,7} \S.*?: ", re.DOTALL)
+_UNMARKED = "Something about these rows needs a look. The operator finds it in the request's manifest."
+_OF_TRUNCATION = ("max_rows_reached", "max_pages_reached", "api_ended_early")
+# A tenant may read these as they are. Others can name what is the operator's, such as the path of an API.
+_FIT_FOR_TENANTS = {
+    *("stored_as_text", "renamed", "keys_unmatched", "taken_as_utc", "column_on_one_side", "float_rounded"),
+    *("server_warnings", "unclear_hour", "machine_zone", "empty_rows", "file_doubt", "input_read_again"),
+    "watermark_stays",
+}
 
 
 class Notice(NamedTuple):
@@ -49,10 +54,19 @@ def upstream_of(result_id: str, manifest: Manifest, inputs: Mapping[str, list[st
     return named - others
 
 
+def for_tenants(warnings: list[ManifestWarning]) -> list[ManifestWarning]:
+    return [
+        warning
+        if warning.code in _FIT_FOR_TENANTS
+        else warning.model_copy(update={"message": _MEANINGS.get(warning.code, _UNMARKED)})
+        for warning in warnings
+    ]
+
+
 def warning_notices(manifest: Manifest, nodes: set[str | None] | None = None) -> list[Notice]:
     """Of these nodes, or of all."""
     warnings = [warning for warning in manifest.warnings if nodes is None or warning.node_id in nodes]
-    return list(dict.fromkeys(_notice(warning) for warning in warnings if _TRUNCATION not in warning.message))
+    return list(dict.fromkeys(_notice(warning) for warning in warnings if warning.code not in _OF_TRUNCATION))
 
 
 def truncation_notices(manifest: Manifest, nodes: set[str | None] | None = None) -> list[str]:
@@ -72,19 +86,16 @@ def truncation_notices(manifest: Manifest, nodes: set[str | None] | None = None)
 
 def _how_it_ended(query: SubQuerySummary, manifest: Manifest) -> str:
     rows = counted(query.row_count, "row")
-    for warning in manifest.warnings:
-        if warning.node_id != query.sub_query_id or _TRUNCATION not in warning.message:
-            continue
-        if pages := re.search(r"max_pages \((\d+)\)", warning.message):
-            return f"stopped at its cap of {counted(int(pages[1]), 'page')}, with {rows} read"
-        if "max_rows" not in warning.message:
-            return f"ended after {rows}, though the source said that it has more"
+    codes = {warning.code for warning in manifest.warnings if warning.node_id == query.sub_query_id}
+    if "max_pages_reached" in codes:
+        return f"stopped at its cap on pages, with {rows} read"
+    if "api_ended_early" in codes:
+        return f"ended after {rows}, though the source said that it has more"
     return f"stopped at its cap of {rows}, and the source has more"
 
 
 def _notice(warning: ManifestWarning) -> Notice:
-    message = _CALL.sub("", warning.message)
-    for pattern, meaning in _MEANINGS.items():
-        if re.search(pattern, message):
-            return Notice(warning.node_id, warning.column, meaning, message)
-    return Notice(warning.node_id, warning.column, message[:1].upper() + message[1:])
+    meaning = _MEANINGS.get(warning.code)
+    if warning.code not in _FIT_FOR_TENANTS:
+        return Notice(warning.node_id, warning.column, meaning or _UNMARKED)
+    return Notice(warning.node_id, warning.column, meaning or warning.message, meaning and warning.message)

@@ -1,14 +1,12 @@
 """Errors as a tenant may read them. The operator's paths, hosts, variables and config go to the log instead."""
 
 import logging
-import re
 from dataclasses import replace
 
 from pydantic import BaseModel
 
 from nl2sql_assets import errors
 from nl2sql_assets.errors import ErrorDetail, Nl2sqlError
-from nl2sql_assets.project.folder import Project
 from nl2sql_assets.storage.artifacts.selection import BadSelection
 
 log = logging.getLogger(__name__)
@@ -24,13 +22,14 @@ _GENERIC_WORDS = {
     "Ask again when older results have expired, or have the operator raise the quota.",
     Nl2sqlError.code: f"The service failed, or is not set up for this. The plan is not at fault. {_IN_THE_LOG}",
 }
-# These come with the code of a plan's own mistakes, but are about how the operator has set things up.
-_ABOUT_THE_SETUP = re.compile(
-    r"nl2sql\.yaml(, line \d+)?: |The (URL|file) of |the URL of datasource |No driver for |refused a setting: "
-    r"|The settings? |the entry '.*' in the datasource's tables "
-    # These would name other tenants.
-    r"|There is no tenant |^plans/\S+, line \d+: (tenants|\S+\.sink)\."
-)
+# Their messages are about the request alone. Under any other code, only an error that is marked so may be read.
+_FIT_FOR_TENANTS = {
+    kind.code
+    for kind in (
+        *(errors.RequestRefused, errors.TooManyWaiting, errors.ResultNotFound, errors.Withheld),
+        *(errors.Stopped, errors.Cancelled, errors.LimitExceeded, errors.CombineError),
+    )
+}
 _STATUSES = {
     errors.ConfigError.code: 422,
     errors.QuotaExceeded.code: 422,
@@ -54,7 +53,7 @@ class Refusal(Exception):
         self.body = RefusalBody(detail=message, errors=[ErrorDetail(code, node_id, message)])
 
 
-def refusal_for(error: Exception, project: Project, tenant_id: str) -> Refusal:
+def refusal_for(error: Exception, tenant_id: str) -> Refusal:
     if isinstance(error, errors.ResultNotFound):
         return Refusal(404, error.code, NOT_FOUND)
     if isinstance(error, BadSelection):
@@ -64,13 +63,13 @@ def refusal_for(error: Exception, project: Project, tenant_id: str) -> Refusal:
     if not isinstance(error, Nl2sqlError):
         log.error("A call of tenant %s failed.", tenant_id, exc_info=error)
         return Refusal(500, Nl2sqlError.code, _GENERIC_WORDS[Nl2sqlError.code])
-    told = for_tenant(error.detail(), project, f"Tenant {tenant_id}")
+    told = for_tenant(error.detail(), f"Tenant {tenant_id}")
     return Refusal(_STATUSES.get(told.code, 503), told.code, told.message, told.node_id)
 
 
-def for_tenant(error: ErrorDetail, project: Project, subject: str, *, is_operators: bool = False) -> ErrorDetail:
-    """`subject` starts the line in the log. `is_operators` says that the tenant did not ask for the request."""
-    told = _reworded(error, project, is_operators)
+def for_tenant(error: ErrorDetail, subject: str, *, is_operators: bool = False) -> ErrorDetail:
+    """`subject` starts the line in the log. `is_operators` says that the tenant did not write the plan."""
+    told = _reworded(error, is_operators)
     if told != error:
         log.error("%s: %s", subject, error.message)
     return told
@@ -81,11 +80,10 @@ def catalog_error(message: str, subject: str) -> str:
     return f"Its tables cannot be listed just now. Try again later. {_IN_THE_LOG}"
 
 
-def _reworded(error: ErrorDetail, project: Project, is_operators: bool) -> ErrorDetail:
+def _reworded(error: ErrorDetail, is_operators: bool) -> ErrorDetail:
     if error.code in _GENERIC_WORDS:
         return replace(error, message=_GENERIC_WORDS[error.code])
-    folders = (f"{project.folder}/", f"{project.storage_path}/")
-    if _ABOUT_THE_SETUP.search(error.message) or any(folder in error.message for folder in folders):
+    if not (error.for_tenant or error.code in _FIT_FOR_TENANTS):
         return ErrorDetail(Nl2sqlError.code, error.node_id, _GENERIC_WORDS[Nl2sqlError.code])
     if is_operators and error.code in (errors.SourceError.code, errors.ConfigError.code):
         return replace(error, message=f"A step of the operator's plan failed. {_IN_THE_LOG}")

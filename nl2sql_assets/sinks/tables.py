@@ -4,11 +4,11 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import pyarrow as pa
 
-from nl2sql_assets.databases.backend import WRITERS, open_writer
 from nl2sql_assets.databases.column_type import Unwritable
 from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.databases.writer import TableName, TableWriter
@@ -25,6 +25,13 @@ _DEADLOCK_ATTEMPTS = 8
 _DEADLOCK_PAUSE_SECONDS = 0.02
 # How long a stopped step waits for its statement to end on the server.
 _INTERRUPT_SECONDS = 1
+
+# By name, so that only the driver in use is imported.
+_WRITERS = {
+    "postgresql": "postgres.writer:PostgresWriter",
+    "mysql": "mysql.writer:MySqlWriter",
+    "sqlite": "sqlite.writer:SqliteWriter",
+}
 
 
 @dataclass
@@ -130,7 +137,7 @@ class TableSinks:
         rule = "" if case_index is None else f" (rule case.{case_index})"
         place = f"The sink to table {str(destination.table.name)!r:.300} of datasource '{datasource.name}'{rule} failed"
         # The thread may outlive a stop, so the writer is its own to close until it has succeeded.
-        writer = self._writers.pop(datasource.name, None) or open_writer(destination.sink_type, datasource)
+        writer = self._writers.pop(datasource.name, None) or _writer_class(destination.sink_type)(datasource)
 
         def work_and_hand_back(put: Callable[[TableWriter], None]) -> None:
             try:
@@ -179,9 +186,14 @@ def _past_deadlocks(writer: TableWriter, work: Callable[[TableWriter], None], pl
 def sink_type(datasource: Datasource) -> str:
     """The kind of database, as events name it. Raises if sinks cannot write to it."""
     kind = datasource_url(datasource).get_backend_name() if datasource.settings.url else None
-    if kind is None or kind not in WRITERS or not datasource.settings.writable:
+    if kind is None or kind not in _WRITERS or not datasource.settings.writable:
         raise ConfigError(
             f"A sink cannot write to datasource '{datasource.name}'. "
             "Choose a PostgreSQL, MySQL, MariaDB or SQLite one that has writable: true."
         )
     return kind
+
+
+def _writer_class(kind: str) -> type[TableWriter]:
+    found: type[TableWriter] = resolve_name(f"nl2sql_assets.databases.{_WRITERS[kind]}")
+    return found

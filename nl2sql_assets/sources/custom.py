@@ -3,7 +3,6 @@
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pyarrow as pa
 
@@ -12,6 +11,7 @@ from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.databases.reader import Put
 from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SourceError
 from nl2sql_assets.project.datasource import Datasource
+from nl2sql_assets.project.modules import load_class
 from nl2sql_assets.streaming.background import produced
 from nl2sql_assets.streaming.batches import Batches
 
@@ -19,7 +19,7 @@ from nl2sql_assets.streaming.batches import Batches
 def adapter_class(datasource: Datasource) -> type:
     name = datasource.settings.adapter or ""
     try:
-        cls = resolve_name(name)
+        cls = load_class(datasource.folder, name)
     except Exception as error:
         raise ConfigError(
             f"Cannot import the adapter '{name}' ({type(error).__name__}: {error}). "

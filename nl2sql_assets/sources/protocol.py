@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import parse_type
-from nl2sql_assets.errors import SourceError, nearest
+from nl2sql_assets.errors import QueryError, nearest
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.sink_spec import Sink
@@ -46,7 +46,7 @@ class Reading:
         """The columns with the sub-query's `types` laid over them."""
         for name, type_name in self.query.types.items():
             if name not in schema.names:
-                raise SourceError(f"types: names '{name}', which is not a column. {nearest(name, schema.names)}")
+                raise QueryError(f"types: names '{name}', which is not a column. {nearest(name, schema.names)}")
             schema = schema.set(schema.get_field_index(name), pa.field(name, parse_type(type_name)))
         return schema
 

@@ -11,7 +11,7 @@ from nl2sql_assets.columns.names import TIMESTAMPTZ, ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked, origin_of
 from nl2sql_assets.columns.variants import UNFIT, parts, variant
 from nl2sql_assets.columns.zones import as_instants, count_unclear, has_no_zone, is_instant
-from nl2sql_assets.errors import SourceError
+from nl2sql_assets.errors import QueryError
 from nl2sql_assets.sources.protocol import Outlets, Reading, Source
 from nl2sql_assets.streaming.batches import Batches
 
@@ -59,11 +59,11 @@ def with_instants(
         if (unfit := dict(parts(values)).get(UNFIT)) is not None:
             instants = variant({"value": instants, UNFIT: unfit})
         elif misfits(values, instants).true_count:
-            raise SourceError(
+            raise QueryError(
                 f"Column '{field.name}' holds a value that is no ISO 8601 time, so stored_time_zone cannot apply. "
                 f"Correct it, or give the sub-query types: {{{field.name}: text}}."
             )
-        unclear = ColumnWarning(field.name, _UNCLEAR.format(zone))
+        unclear = ColumnWarning("unclear_hour", field.name, _UNCLEAR.format(zone))
         if unclear not in warnings and count_unclear(values, zone):
             warnings.append(unclear)
         batch = batch.set_column(place, marked(pa.field(field.name, instants.type), Origin.STORED_TIME), instants)

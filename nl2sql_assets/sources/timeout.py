@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nl2sql_assets.errors import SourceError
+from nl2sql_assets.errors import QueryError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.streaming.background import DeadlinePassed
 
@@ -13,7 +13,7 @@ def within_timeout(datasource: Datasource) -> Iterator[None]:
     try:
         yield
     except DeadlinePassed:
-        raise SourceError(
+        raise QueryError(
             f"The query timed out after {datasource.settings.timeout_seconds:g} s on datasource "
             f"'{datasource.name}'. Narrow it, or raise the datasource's timeout_seconds."
         ) from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import ConfigError, PlanError
 from nl2sql_assets.sql.duckdb_tree import Tree, walk
 
 # These make rows from their arguments alone. The others read files, catalogs and settings, or run SQL of their own.
@@ -39,7 +39,7 @@ def _check(node: Tree) -> None:
 
 
 def out_of_reach(what: str) -> ConfigError:
-    return ConfigError(
+    return PlanError(
         f"{what[:100]} is not allowed: this SQL cannot read files, addresses, settings or catalogs. "
         "Select from its inputs, by name."
     )

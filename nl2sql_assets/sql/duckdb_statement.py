@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from sqlglot.tokens import Token, TokenType
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.duckdb_reach import out_of_reach, tables_read
 from nl2sql_assets.sql.duckdb_tree import parse
 from nl2sql_assets.sql.edits import edited
@@ -48,7 +48,7 @@ class DuckDbStatement(Statement):
 
     def _check(self) -> None:
         if not self.tokens:
-            raise ConfigError("the SQL is empty. Write one SELECT.")
+            raise PlanError("the SQL is empty. Write one SELECT.")
         if any(token.text.lower() == "getvariable" and token.token_type != TokenType.STRING for token in self.tokens):
             raise out_of_reach("getvariable()")
         # To be read, not changed.

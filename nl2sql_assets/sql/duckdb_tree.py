@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 from sqlglot.tokens import Token, TokenType
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.edits import edited
 from nl2sql_assets.sql.statement import tokenize
 
@@ -53,15 +53,15 @@ def parse(sql: str) -> Parsed:
     """Refuses all but one query."""
     tokens = _nested_tokens(sql)
     if any(depth > _MOST_BRACKETS for depth, _ in tokens):
-        raise ConfigError(_TOO_DEEP)
+        raise PlanError(_TOO_DEEP)
     tree = _serialized(sql)
     pivots_on_rows = tree.get("error_type") == "not implemented"
     if pivots_on_rows:
         tree = _serialized(_with_listed_pivots(sql, tokens))
     if tree.get("error_type") == "parser":
-        raise ConfigError(f"DuckDB cannot parse this SQL: {tree['error_message'][:300].rstrip('.')}. Correct it.")
+        raise PlanError(f"DuckDB cannot parse this SQL: {tree['error_message'][:300].rstrip('.')}. Correct it.")
     if tree["error"] or len(tree["statements"]) != 1:
-        raise ConfigError("this is not one query. Use one SELECT that changes nothing, with any PIVOT's values listed.")
+        raise PlanError("this is not one query. Use one SELECT that changes nothing, with any PIVOT's values listed.")
     return Parsed(tree, pivots_on_rows)
 
 
@@ -108,11 +108,11 @@ def _ask(question: str, text: str) -> str:
 
 def _serialized(sql: str) -> Tree:
     if "\0" in sql:
-        raise ConfigError("this SQL holds a NUL character. Write it as chr(0).")
+        raise PlanError("this SQL holds a NUL character. Write it as chr(0).")
     try:
         return dict(json.loads(_ask("SELECT json_serialize_sql(?)", sql)))
     except RecursionError:
-        raise ConfigError(_TOO_DEEP) from None
+        raise PlanError(_TOO_DEEP) from None
 
 
 def _nested_tokens(sql: str) -> list[tuple[int, Token]]:

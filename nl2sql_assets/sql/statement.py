@@ -15,7 +15,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import traverse_scope
 from sqlglot.tokens import Token, TokenType
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import ConfigError, PlanError
 
 _READS = (TokenType.SELECT, TokenType.WITH, TokenType.VALUES)
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.DDL, exp.Drop, exp.Command)
@@ -129,7 +129,7 @@ class Statement:
     def _check(self) -> None:
         _refuse_writes(self.tokens, self.dialect)
         if self.tree is not None and self.tree.find(*_WRITES):
-            raise ConfigError(f"this statement writes. {_ONLY_READS}")
+            raise PlanError(f"this statement writes. {_ONLY_READS}")
 
     def _is_parameter(self, before: Token, colon: Token) -> bool:
         return True
@@ -145,11 +145,11 @@ def tokenize(sql: str, dialect: str | None) -> list[Token]:
     try:
         return Dialect.get_or_raise(dialect).tokenize(sql)
     except SqlglotError:
-        raise ConfigError("this SQL has a quote or comment that never ends. Close it.") from None
+        raise PlanError("this SQL has a quote or comment that never ends. Close it.") from None
 
 
 def no_value(name: str) -> ConfigError:
-    return ConfigError(f"The parameter :{name} has no value. Declare it in the plan.")
+    return PlanError(f"The parameter :{name} has no value. Declare it in the plan.")
 
 
 def _parsed(sql: str, dialect: Dialect) -> exp.Expr | None:
@@ -170,7 +170,7 @@ def _counting(parser_class: type) -> type:
         def _advance(self, times: int = 1) -> None:
             self.steps_left -= 1
             if self.steps_left < 0:
-                raise ConfigError("this SQL is nested too deeply. Split it into CTEs, and give each JOIN its ON.")
+                raise PlanError("this SQL is nested too deeply. Split it into CTEs, and give each JOIN its ON.")
             super()._advance(times)
 
     return CountingParser
@@ -180,17 +180,17 @@ def _refuse_writes(tokens: list[Token], dialect: str | None) -> None:
     kinds = [token.token_type for token in tokens]
     first = next((token for token in tokens if token.token_type != TokenType.L_PAREN), None)
     if first is None:
-        raise ConfigError(f"the SQL is empty. {_ONLY_READS}")
+        raise PlanError(f"the SQL is empty. {_ONLY_READS}")
     if TokenType.SEMICOLON in kinds:
-        raise ConfigError(f"there is more than one statement. {_ONLY_READS}")
+        raise PlanError(f"there is more than one statement. {_ONLY_READS}")
     if first.token_type not in _READS:
-        raise ConfigError(f"a statement that starts with {first.text.upper()[:30]} is not a read. {_ONLY_READS}")
+        raise PlanError(f"a statement that starts with {first.text.upper()[:30]} is not a read. {_ONLY_READS}")
     # A read-only transaction does not stop MySQL's INTO OUTFILE.
     named = (TokenType.DOT, TokenType.ALIAS, TokenType.COLON)
     if any(kind == TokenType.INTO and before not in named for before, kind in pairwise(kinds)):
-        raise ConfigError(f"INTO writes. {_ONLY_READS}")
+        raise PlanError(f"INTO writes. {_ONLY_READS}")
     if dialect == "mysql" and any(text.startswith(("!", "M!")) for token in tokens for text in token.comments):
-        raise ConfigError("MySQL runs what stands in a /*! comment. Write that part as plain SQL.")
+        raise PlanError("MySQL runs what stands in a /*! comment. Write that part as plain SQL.")
 
 
 def _placeholders(text: str, tokens: list[Token], is_parameter: Callable[[Token, Token], bool]) -> list[Placeholder]:

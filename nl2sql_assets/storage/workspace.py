@@ -1,6 +1,5 @@
 """A project with its store and state database, each opened when first used."""
 
-import sys
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,9 +22,6 @@ class Workspace:
     def __init__(self, project: Project, results: ResultStore | None = None) -> None:
         self.project = project
         self.given_store = results
-        # Adapters and stores of a project's own may live in its folder.
-        if str(project.folder) not in sys.path:
-            sys.path.append(str(project.folder))
         self.scratch = project.storage_path / "scratch"
         try:
             PathTemplate(project.config.results.path_template).check_for_project()

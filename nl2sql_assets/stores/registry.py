@@ -10,6 +10,7 @@ from nl2sql_assets.errors import ConfigError, Nl2sqlError, nearest
 from nl2sql_assets.project.environment import REFERENCE
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.model import Age, Model, parse_model
+from nl2sql_assets.project.modules import load_class
 from nl2sql_assets.stores.guard import describe
 from nl2sql_assets.stores.protocol import REQUIRED_METHODS, ResultStore, lacking
 
@@ -83,7 +84,7 @@ def store_class(project: Project) -> Any:
             raise project.document.error(at, f"there is no store '{name}'. {offer} Or write pkg.module:Class.")
         target = f"{installed[name].module}:{installed[name].attr}"
     try:
-        cls = resolve_name(target)
+        cls = resolve_name(target) if name in _BUILT_IN else load_class(project.folder, target)
     except Exception as error:
         raise project.document.error(
             at, f"cannot load {target}: {describe(error)}. Check the name, and that Python can import its module."

@@ -52,7 +52,7 @@ def test_a_finished_file_can_be_staged_and_a_stop_commits_nothing(tmp_path):
     path = encode(tmp_path, [batch(["a"])])
     stop = Stop()
     stop.set(Stopped("cancelled"))
-    with store.writer.staged(path, PLACE, [ColumnWarning("key", "Mind this.")]) as staged:
+    with store.writer.staged(path, PLACE, [ColumnWarning("other", "key", "Mind this.")]) as staged:
         with stoppable(stop), pytest.raises(Stopped):
             store.writer.commit(staged)
         assert not store.files.exists(store.template.render(PLACE))

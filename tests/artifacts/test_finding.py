@@ -70,7 +70,7 @@ def found(workspace, **wanted):
     return [row[0] for row in workspace.reader("acme").page("r1", "top", **wanted).rows]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "id_column"), [(1, "id"), (2, "File_Row_Number")])
 def test_any_selection_gives_the_rows_that_python_finds(local, monkeypatch, seed, id_column):
     monkeypatch.setattr(row_groups, "ROW_GROUP_ROWS", 16)

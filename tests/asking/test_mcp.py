@@ -45,7 +45,7 @@ def message(method, params):
 
 
 @pytest.mark.parametrize(
-    "connect", [over_http, over_http_with_a_handshake, pytest.param(over_stdio, marks=pytest.mark.extended)]
+    "connect", [over_http, over_http_with_a_handshake, pytest.param(over_stdio, marks=pytest.mark.slow)]
 )
 def test_from_the_catalog_through_a_refused_check_to_a_page(service, connect):
     async def converse():
@@ -83,7 +83,7 @@ def test_mcp_has_the_services_tokens_and_host_check(service):
     assert service.client.get("/mcp?tenant=acme", method="POST", Host="rebound.test").status == 400
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_demo_runs_the_plan_that_the_tools_teach_and_keeps_numbers_exact(tmp_path):
     command = [COMMAND, "--project", ensure_demo(tmp_path), "mcp", "--tenant", "acme"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:

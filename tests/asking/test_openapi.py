@@ -8,7 +8,7 @@ from tests.support.projects import COMMAND
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(service, tmp_path):
     command = [Path(COMMAND).with_name("schemathesis"), "run", f"{service.client.url}/openapi.json"]
     command += ["--header", "Authorization: Bearer initech", "--checks", CHECKS, "--phases", "coverage,fuzzing"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nl2sql_assets import ConfigError, Engine, ResultNotFound, errors
-from nl2sql_assets.service import asking_api
+from nl2sql_assets.service.api import asking as asking_api
 from tests.support.asking import GATED, ORDERS, rows_of, write_shop
 from tests.support.projects import cli, cli_json
 
@@ -38,7 +38,7 @@ def test_an_engine_checks_submits_follows_and_cancels(folder, gate):
             engine.submit(str(folder / "plans" / "orders.yaml"), tenant="acme")
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_program_that_never_closes_its_engine_loses_nothing(folder):
     plan = {**ORDERS, "combine": {"highest": {"sql": "SELECT max(id) AS id FROM rows"}}}
     script = f"""
@@ -63,7 +63,7 @@ import sys
 sys.modules["mcp"] = None
 from pathlib import Path
 from nl2sql_assets.cli.main import main
-from nl2sql_assets.service.server import LiveProject, create_app
+from nl2sql_assets.service.server.listening import LiveProject, create_app
 assert create_app(LiveProject(Path()), loopback_only=True).state.mcp is None
 assert "dagster" not in sys.modules
 main()

@@ -38,7 +38,7 @@ def are_gone(processes):
         return False
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_killed_worker_fails_only_its_own_request(service, gate, postgres_server):
     service.acme.submit(GATED, "doomed")
     gate.wait_for(1)
@@ -59,7 +59,7 @@ def test_a_killed_worker_fails_only_its_own_request(service, gate, postgres_serv
     assert rows_of(service.globex.end_of("bystander")) == [[1]]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_worker_that_does_not_heed_a_cancel_is_killed(service, gate, postgres_server):
     service.acme.submit(GATED, "deaf")
     gate.wait_for(1)
@@ -78,7 +78,7 @@ def test_a_request_ends_at_its_timeout(service, gate):
     gate.wait_for(0)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_kill_a_restart_and_a_clean_stop(tmp_path, shop, gate):
     with ServeCommand(write_shop(tmp_path, shop.url, {"runs": "none"})) as server:
         acme = Asker(Client(server.port), "acme")
@@ -123,7 +123,7 @@ def test_two_services_share_their_requests(service, gate):
         gate.wait_for(0)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_under_celery_the_steps_go_to_its_workers(tmp_path, shop, gate, postgres_server, redis_server, minio):
     redis.Redis.from_url(redis_server.url).flushall()
     execution = {

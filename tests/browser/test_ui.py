@@ -13,7 +13,7 @@ from tests.support.dagster_api import DagsterApi
 from tests.support.projects import cli, cli_json
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.extended
+pytestmark = pytest.mark.slow
 
 LOCATION = "/locations/nl2sql_assets"
 

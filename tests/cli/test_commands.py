@@ -44,7 +44,7 @@ def test_init_writes_a_project_that_runs_and_overwrites_nothing(tmp_path):
         assert (refused.returncode, "already exists" in refused.stderr) == (2, True)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plan", "result", "rows"),
     [("activity", "timeline", 480), ("price_changes", "changes", 7), ("shipping", "by_carrier", 3)],
@@ -108,7 +108,7 @@ def test_paging_imports_neither_dagster_nor_the_query_libraries(demo):
     assert not imported & {"dagster", "polars", "sqlalchemy", "sqlglot"}
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_terminal_sees_progress_and_stdout_only_the_answer(demo):
     ours, theirs = pty.openpty()
     command = [COMMAND, "--project", demo, "run", "revenue", "--tenant", "globex", "--json"]
@@ -124,7 +124,7 @@ def test_a_terminal_sees_progress_and_stdout_only_the_answer(demo):
     assert b"revenue for globex" in shown and b"8 rows" in shown
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
@@ -151,7 +151,7 @@ def test_a_wrong_call_gets_one_line_and_the_right_status(demo, arguments, status
     assert words in failed.stderr
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_database_that_is_down(tmp_path):
     url = f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db"
     write_project(tmp_path, {"p": ODD}, datasources={"shop": {"url": url}})

@@ -79,7 +79,7 @@ def test_what_models_write(shop, tmp_path, query):
         assert bind_combine(plan, schemas, settings)["out"].names == ours.table.column_names
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_tpch_across_three_databases(postgres, mysql, sqlite, tmp_path):
     tpch.load(postgres)
     homes = dict.fromkeys(tpch.SCHEMA, postgres) | dict.fromkeys(IN_MARIADB, mysql) | dict.fromkeys(IN_SQLITE, sqlite)

@@ -59,14 +59,14 @@ def test_what_cannot_spill_fails_at_the_memory_limit(tmp_path, sql):
         combine(tmp_path, {"out": {"sql": sql}}, {"a": MANY}, memory_limit_mb=100)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_what_can_spill_does(tmp_path):
     sql = "SELECT count(*) FROM (SELECT DISTINCT repeat(lpad(range::text, 10, '0'), 30) FROM range(1500000))"
     combined = combine(tmp_path, {"out": {"sql": sql}}, {"a": {"k": [1]}}, memory_limit_mb=250)
     assert result_of(combined).values == [1_500_000]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("joined_by", ["node", "sql"])
 def test_stacked_diamonds_are_worked_out_once_each(tmp_path, joined_by):
     nodes = {}

@@ -45,7 +45,7 @@ def test_the_comparison_notices_a_missing_filter(shop):
     assert not shop.agree(unguarded, shop.expected("SELECT id, note FROM orders"))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_tpch(new_database):
     database = new_database()
     tpch.load(database)

@@ -9,8 +9,8 @@ import pytest
 from nl2sql_assets import ConfigError, Engine, RunFailed, build_definitions
 from nl2sql_assets.demo.project import ensure_demo
 from nl2sql_assets.errors import SourceError
+from nl2sql_assets.orchestration.defs.run_config import request_config
 from nl2sql_assets.orchestration.launcher import reconstructable_job
-from nl2sql_assets.orchestration.run_config import request_config
 from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.loading import parse_plan
@@ -86,7 +86,7 @@ def instance(tmp_path):
 
 @pytest.mark.parametrize(
     ("adhoc", "executor"),
-    [(False, "in_process"), (True, "in_process"), pytest.param(True, "multiprocess", marks=pytest.mark.extended)],
+    [(False, "in_process"), (True, "in_process"), pytest.param(True, "multiprocess", marks=pytest.mark.slow)],
 )
 def test_a_chain_runs_in_order_with_one_slot_of_each_kind(desk, adhoc, executor):
     desk.write(db={"max_concurrent": 1}, execution={"executor": executor, "max_concurrent": 1})

@@ -61,7 +61,7 @@ def test_the_sql_runs_once_over_a_long_list(any_database, ask):
         assert ask(any_database, "SELECT k FROM t WHERE k NOT IN :ids ORDER BY k LIMIT 2", keys).values == [-1, 70_000]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["integer", "varchar(20)", "varchar(20) CHARACTER SET latin1"])
 def test_mysql_reads_by_index_however_long_the_list(any_mysql, ask, kind):
     any_mysql.run(f"CREATE TABLE t (k {kind}, pad char(200) DEFAULT 'x', KEY (k))")

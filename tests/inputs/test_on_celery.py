@@ -15,7 +15,7 @@ CHAIN = {
 }
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_dependent_waits_outside_the_only_worker(tmp_path, postgres, postgres_server, redis_server, minio):
     redis.Redis.from_url(redis_server.url).flushall()
     instance_url = postgres_server.new_database().url

@@ -108,7 +108,7 @@ def test_a_failed_run_moves_nothing_and_its_resume_keeps_its_start(feed):
     assert (feed.read("failed"), feed.mark()) == ([1, 2], 3)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(("when", "next_rows"), [("before", [1, 2, 3]), ("after", [3])])
 def test_a_kill_beside_the_manifest(feed, when, next_rows):
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_MANIFEST, feed.folder, when], check=False, timeout=120)
@@ -229,7 +229,7 @@ def test_a_value_that_fits_no_type_does_not_hide_later_rows(tmp_path, postgres):
     assert "has not moved" in feed.outcome.manifest.warnings[-1].message
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_mysql_reads_on_through_the_hour_that_is_repeated(tmp_path, mysql, mysql_server):
     program = find_program("mariadb-tzinfo-to-sql", "apt-get install mariadb-server")
     script = subprocess.check_output([program, "/usr/share/zoneinfo/Europe/Vienna", "Europe/Vienna"], text=True)

@@ -90,7 +90,7 @@ def test_two_workers_give_the_in_process_result_and_no_secret_travels(cluster, p
     assert postgres_server.password not in events + (cluster.project / ".nl2sql/dagster/dagster.yaml").read_text()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_killed_workers_step_is_sent_again(cluster, postgres):
     victim, _ = cluster.start(2)
     with closing(Gate(postgres)) as gate, start_run(cluster, cluster.project / "plans" / "p.yaml") as running:
@@ -101,7 +101,7 @@ def test_a_killed_workers_step_is_sent_again(cluster, postgres):
         assert "is sent again" in assert_same_as_in_process(running, cluster, postgres)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_worker_refuses_a_plan_that_differs_from_its_copy(cluster):
     [worker] = cluster.start(1)
     saved = worker.folder / "plans" / "p.yaml"
@@ -114,7 +114,7 @@ def test_a_worker_refuses_a_plan_that_differs_from_its_copy(cluster):
     assert cli_json(cluster.project, "resume", "r", "--tenant", "acme", "--json")["manifest"]["results"]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_broker_that_is_down_fails_the_run(cluster):
     cluster.config["execution"]["broker_url"] = f"redis://:hunter2@127.0.0.1:{free_port()}/0"
     write_project(cluster.project, **cluster.config)
@@ -124,7 +124,7 @@ def test_a_broker_that_is_down_fails_the_run(cluster):
         assert "hunter2" not in failed.stderr and "Traceback" not in failed.stderr
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_broker_that_dies_fails_the_run_and_resume_finishes_it(cluster, postgres, redis_server):
     cluster.start(1)
     with closing(Gate(postgres)) as gate, start_run(cluster) as running:
@@ -140,14 +140,14 @@ def test_a_broker_that_dies_fails_the_run_and_resume_finishes_it(cluster, postgr
     assert postgres.run("SELECT order_id FROM late ORDER BY 1") == [(n,) for n in range(201, 401)]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_steps_fail_when_no_worker_comes(cluster, monkeypatch):
     monkeypatch.setattr("nl2sql_assets.orchestration.celery.dispatch._NO_WORKER_SECONDS", 0)
     with pytest.raises(RunFailed, match="Start 'nl2sql-assets worker'"):
         Engine.load(cluster.project).run("p", tenant="acme")
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_runs_from_the_ui_use_the_workers_and_can_finish_a_command_line_run(cluster, postgres):
     postgres.run("CREATE VIEW late AS SELECT 1 AS order_id")
     cluster.start(1, concurrency=2)

@@ -71,7 +71,7 @@ def test_overlapping_requests_never_see_each_others_rows(tmp_path, gate, start):
     assert rows(slow, "both") == [["slow"]] * 2
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_run_stops_its_query_and_can_be_resumed(tmp_path, gate, start, how, status):
     project(tmp_path, gate, {"a": f"SELECT 1 WHERE {Gate.PASSED}"})
@@ -87,7 +87,7 @@ def test_a_stopped_run_stops_its_query_and_can_be_resumed(tmp_path, gate, start,
         assert [run.status.value for run in instance.get_runs()] == ["SUCCESS", "FAILURE"]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_multiprocess_runs_sub_queries_side_by_side_up_to_the_datasources_limit(tmp_path, gate, start):
     queries = {name: f"SELECT '{name}' AS m WHERE {Gate.PASSED}" for name in "abc"}
     execution = {"executor": "multiprocess", "max_concurrent": 3}
@@ -100,7 +100,7 @@ def test_multiprocess_runs_sub_queries_side_by_side_up_to_the_datasources_limit(
     assert rows(running, "all") == [["a"], ["b"], ["c"]]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_tenant_at_its_run_limit_holds_up_only_itself(tmp_path, gate, start):
     query = f"SELECT :tenant_id AS t WHERE CASE WHEN :tenant_id = 'acme' THEN {Gate.PASSED} ELSE true END"
     project(tmp_path, gate, {"a": query}, execution={"max_runs_per_tenant": 1})

@@ -9,11 +9,12 @@ import pytest
 from dagster.components.testing import create_defs_folder_sandbox
 
 from nl2sql_assets import ResultNotFound, build_definitions
-from nl2sql_assets.orchestration.event_log import FoldingLog, events_of, failure_message
+from nl2sql_assets.orchestration.defs.event_log import FoldingLog
+from nl2sql_assets.orchestration.defs.names import Names
+from nl2sql_assets.orchestration.defs.run_config import request_config
+from nl2sql_assets.orchestration.events import events_of, failure_message
 from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.launcher import reconstructable_job
-from nl2sql_assets.orchestration.partitions import register_tenants
-from nl2sql_assets.orchestration.run_config import request_config
 from nl2sql_assets.project.folder import Project
 from tests.support.projects import write_project
 
@@ -25,7 +26,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture
 def instance(shop):
     with open_instance(Project(shop.folder)) as opened:
-        register_tenants(opened, ["acme", "globex", "../x"])
+        Names(None).register_tenants(opened, ["acme", "globex", "../x"])
         yield opened
 
 
@@ -94,7 +95,8 @@ def test_the_schedule_and_the_sensor_follow_the_config(shop, instance):
     assert [request.partition_key for request in requests] == ["acme", "newcomer"]
     assert requests[0].run_config == {}
     definitions.resolve_sensor_def("nl2sql_tenants")(dg.build_sensor_context(instance))
-    assert instance.get_dynamic_partitions("nl2sql_tenants") == ["acme", "newcomer"]
+    # The first was never this project's.
+    assert sorted(instance.get_dynamic_partitions("nl2sql_tenants")) == ["../x", "acme", "newcomer"]
 
 
 def test_a_dg_project_adds_it_as_a_component(shop):
@@ -133,7 +135,8 @@ def test_a_materialization_shows_references_checks_and_lineage(shop, materialize
     assert failed == {("numbers", "not_truncated"), ("result", "not_truncated")}
 
 
-def test_a_check_is_of_its_own_runs_materialization_though_a_later_one_exists(instance, materialize, monkeypatch):
+@pytest.mark.embedded
+def test_a_check_is_of_its_own_runs_materialization_though_a_later_one_exists(shop, instance, monkeypatch):
     store = instance.event_log_storage.store_event
 
     def overtaken(event):
@@ -142,7 +145,8 @@ def test_a_check_is_of_its_own_runs_materialization_though_a_later_one_exists(in
             instance.report_runless_asset_event(dg.AssetMaterialization(["p", "names"], partition="acme"))
 
     monkeypatch.setattr(instance.event_log_storage, "store_event", overtaken)
-    result = materialize("names")
+    job = reconstructable_job(Project(shop.folder), "p", "check").get_definition()
+    result = job.execute_in_process(None, instance, "acme", asset_selection=[dg.AssetKey(["p", "names"])])
     later, own = instance.fetch_materializations(dg.AssetKey(["p", "names"]), 9).records
     assert (later.run_id, own.run_id) == ("", result.run_id)
     targets = [check.target_materialization_data for check in result.get_asset_check_evaluations()]

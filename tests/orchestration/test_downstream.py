@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from nl2sql_assets import build_definitions, tenant_partitions
-from nl2sql_assets.orchestration.event_log import failure_message
+from nl2sql_assets.orchestration.defs.names import Names
+from nl2sql_assets.orchestration.events import failure_message
 from nl2sql_assets.orchestration.home import open_instance
-from nl2sql_assets.orchestration.partitions import register_tenants
 from nl2sql_assets.project.folder import Project
 
 pytestmark = pytest.mark.slow
@@ -33,7 +33,7 @@ def load(shop):
         job = dg.define_asset_job("theirs", [asset])
         definitions = dg.Definitions.merge(build_definitions(shop.folder), dg.Definitions([asset], jobs=[job]))
         with open_instance(Project(shop.folder)) as instance:
-            register_tenants(instance, ["acme", "globex"])
+            Names(None).register_tenants(instance, ["acme", "globex"])
             result = definitions.resolve_job_def("theirs").execute_in_process(
                 instance=instance, partition_key=tenant, raise_on_error=False
             )
@@ -80,7 +80,7 @@ def test_the_same_runs_request_wins_over_a_later_one(shop):
 
     definitions = dg.Definitions.merge(build_definitions(shop.folder), dg.Definitions([overtake, mine]))
     with open_instance(Project(shop.folder)) as instance:
-        register_tenants(instance, ["acme"])
+        Names(None).register_tenants(instance, ["acme"])
         job = definitions.resolve_implicit_global_asset_job_def()
         result = job.execute_in_process(instance=instance, partition_key="acme")
     assert result.output_for_node("mine") == (shop.rows, [[1], [2]])

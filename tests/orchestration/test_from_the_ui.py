@@ -7,11 +7,11 @@ import pytest
 from dagster._core.execution.backfill import PartitionBackfill
 
 from nl2sql_assets import build_definitions, tenant_partitions
-from nl2sql_assets.orchestration import internals
+from nl2sql_assets.orchestration.defs.names import Names
+from nl2sql_assets.orchestration.defs.run_config import request_config
+from nl2sql_assets.orchestration.embedded import internals
 from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.launcher import reconstructable_job
-from nl2sql_assets.orchestration.partitions import register_tenants
-from nl2sql_assets.orchestration.run_config import request_config
 from nl2sql_assets.project.folder import Project
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ TAGS = {"dagster/partition": "acme", "nl2sql/request_id": "r"}
 @pytest.fixture
 def instance(shop):
     with open_instance(Project(shop.folder)) as opened:
-        register_tenants(opened, ["acme", "globex"])
+        Names(None).register_tenants(opened, ["acme", "globex"])
         yield opened
 
 

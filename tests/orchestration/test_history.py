@@ -9,9 +9,9 @@ import dagster as dg
 import pytest
 
 from nl2sql_assets import Engine, build_definitions, tenant_partitions
-from nl2sql_assets.orchestration.asset_status import move_links
+from nl2sql_assets.orchestration.defs.metadata import purge_metadata
+from nl2sql_assets.orchestration.embedded.asset_status import move_links
 from nl2sql_assets.orchestration.home import open_instance
-from nl2sql_assets.orchestration.metadata import purge_metadata
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.storage.retention.purge import PurgeReport
 from tests.support.projects import cli

@@ -8,7 +8,8 @@ import dagster as dg
 import pytest
 import sqlalchemy as sa
 
-from nl2sql_assets.orchestration.home import home_of, open_instance
+from nl2sql_assets.orchestration.defs.storage import home_of
+from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.project.folder import Project
 from tests.support.projects import write_project
 
@@ -47,7 +48,7 @@ def postgres_schema(database):
     )
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("statements", STATEMENTS_DONE)
 def test_an_interrupted_first_start_leaves_no_half_made_sqlite_storage(tmp_path, statements):
     project = Project(write_project(tmp_path / "project"))
@@ -58,7 +59,7 @@ def test_an_interrupted_first_start_leaves_no_half_made_sqlite_storage(tmp_path,
     assert sqlite_schema(home_of(project)) == sqlite_schema(tmp_path / "plain") != set()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("statements", STATEMENTS_DONE)
 def test_an_interrupted_first_start_leaves_no_half_made_postgres_storage(tmp_path, postgres_server, statements):
     ours, plain = postgres_server.new_database(), postgres_server.new_database()

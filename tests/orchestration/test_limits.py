@@ -52,7 +52,7 @@ def gate(postgres):
 
 @pytest.mark.parametrize(
     ("runaway", "executor"),
-    [*((name, "in_process") for name in RUNAWAYS), pytest.param("duckdb", "multiprocess", marks=pytest.mark.extended)],
+    [*((name, "in_process") for name in RUNAWAYS), pytest.param("duckdb", "multiprocess", marks=pytest.mark.slow)],
 )
 def test_a_request_that_writes_too_much_fails_and_leaves_no_file(tmp_path, sqlite, runaway, executor):
     project(tmp_path, sqlite, RUNAWAYS[runaway], limits={"scratch_mb": 5}, execution={"executor": executor})
@@ -69,7 +69,7 @@ def test_files_that_are_each_small_count_together(tmp_path, sqlite):
         engine.run("p", tenant="acme")
 
 
-@pytest.mark.parametrize("executor", ["in_process", pytest.param("multiprocess", marks=pytest.mark.extended)])
+@pytest.mark.parametrize("executor", ["in_process", pytest.param("multiprocess", marks=pytest.mark.slow)])
 def test_a_timeout_stops_the_query_and_a_tenants_own_limit_comes_first(tmp_path, gate, executor):
     tenants = {"acme": {"limits": {"timeout_seconds": 3}}, "globex": {"limits": {"memory_mb": 900}}}
     limits = {"timeout_seconds": 600, "scratch_mb": 7}
@@ -97,7 +97,7 @@ def test_a_timeout_ends_the_wait_for_a_slot(tmp_path, gate):
 
 @pytest.mark.parametrize(
     ("how", "executor"),
-    [pytest.param("cancel", "multiprocess", marks=pytest.mark.extended), ("terminate", "in_process")],
+    [pytest.param("cancel", "multiprocess", marks=pytest.mark.slow), ("terminate", "in_process")],
 )
 def test_a_cancel_or_dagsters_terminate_stops_a_run_that_can_be_resumed(tmp_path, gate, monkeypatch, how, executor):
     # So that a step's own process learns of the cancel before the launcher does.

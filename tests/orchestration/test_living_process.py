@@ -73,7 +73,7 @@ def test_a_request_over_two_databases_equals_one_query_over_both(tmp_path):
     assert len(expected) == 5
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_threads_share_an_engine_and_each_gets_its_own_rows(shop):
     shop.write(numbers={"sql": "SELECT 1 AS n, :tenant_id AS tenant, :least AS mark"})
 
@@ -93,7 +93,7 @@ def test_threads_share_an_engine_and_each_gets_its_own_rows(shop):
                 assert types.count("ASSET_MATERIALIZATION") == 3
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("shared_storage", [False, True])
 def test_the_hosts_logging_signals_and_environment_are_left_alone(request, shop, tmp_path, shared_storage):
     execution = {"instance_url": request.getfixturevalue("postgres").url} if shared_storage else {}

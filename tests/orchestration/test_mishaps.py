@@ -8,11 +8,11 @@ import pytest
 
 from nl2sql_assets import RunFailed, StoreError
 from nl2sql_assets.engine import open_workspace
-from nl2sql_assets.orchestration import internals
+from nl2sql_assets.orchestration.defs.names import Names
+from nl2sql_assets.orchestration.embedded import internals
+from nl2sql_assets.orchestration.embedded.sqlite_storage import EventStorage
 from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.launcher import reconstructable_job
-from nl2sql_assets.orchestration.partitions import register_tenants
-from nl2sql_assets.orchestration.sqlite_storage import EventStorage
 from tests.support.servers import wait_until
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) AS n FROM n"
@@ -41,7 +41,7 @@ def test_terminate_reaches_a_run_that_waits_for_its_tenants_turn(shop):
     job = reconstructable_job(workspace.project, "p", "")
     run_id = "00000000-0000-4000-8000-000000000000"
     with open_instance(workspace.project) as instance, ThreadPoolExecutor(1) as pool:
-        register_tenants(instance, ["acme"])
+        Names(None).register_tenants(instance, ["acme"])
         with workspace.leases.slot("tenant/acme", 1, "another run", lambda: None):
             events = pool.submit(list, internals.execute(job, instance, run_id, {}, {"dagster/partition": "acme"}))
             wait_until(lambda: any("Waiting" in entry.message for entry in instance.all_logs(run_id)), "the wait")

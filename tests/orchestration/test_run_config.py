@@ -7,9 +7,9 @@ import pytest
 from dagster_shared.yaml_utils import load_run_config_yaml
 
 from nl2sql_assets import build_definitions
-from nl2sql_assets.orchestration.event_log import failure_message
+from nl2sql_assets.orchestration.defs.names import Names
+from nl2sql_assets.orchestration.events import failure_message
 from nl2sql_assets.orchestration.home import open_instance
-from nl2sql_assets.orchestration.partitions import register_tenants
 from nl2sql_assets.project.folder import Project
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ def launch(shop):
         return shop.engine.results("acme").manifest(result.run_id).parameters
 
     with open_instance(Project(shop.folder)) as instance:
-        register_tenants(instance, ["acme"])
+        Names(None).register_tenants(instance, ["acme"])
         yield run
 
 

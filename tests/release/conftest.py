@@ -1,4 +1,7 @@
+import json
+import os
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -18,4 +21,9 @@ def project(release, tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "data" / STORED[release], tmp_path / "project")
     config = folder / "nl2sql.yaml"
     config.write_text(config.read_text().replace(*UPGRADES[release]))
+    if release == "0.2.0":
+        # Listings go by the files' times, which git does not keep.
+        for manifest in folder.rglob("manifest.json"):
+            written = datetime.fromisoformat(json.loads(manifest.read_text())["created_at"]).timestamp()
+            os.utime(manifest, (written, written))
     return folder

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nl2sql_assets.service import api, viewer
+from nl2sql_assets.service.api import results as api
+from nl2sql_assets.service.viewer import pages as viewer
 from tests.support.projects import write_project
 from tests.support.service import publish, serving
 

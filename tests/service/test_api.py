@@ -14,7 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 from jsonschema import Draft202012Validator
 
-from nl2sql_assets.service import api, asking_api, viewer
+from nl2sql_assets.service.api import asking as asking_api
+from nl2sql_assets.service.api import results as api
+from nl2sql_assets.service.viewer import pages as viewer
 from nl2sql_assets.storage.artifacts import workbook
 from tests.support.projects import write_project
 from tests.support.service import publish, serving

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from nl2sql_assets.service.charts import charts_of
+from nl2sql_assets.service.viewer.charts import charts_of
 
 
 def test_a_line_runs_by_date_whatever_the_rows_order():

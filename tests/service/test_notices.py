@@ -11,7 +11,7 @@ def test_notices_about_an_api_name_its_cap_and_not_its_address():
     query |= {"truncated": True, "bytes": 1, "content_hash": "", "seconds": 1}
     warnings = [{"node_id": "calls", "message": message} for message in (ended, odd)]
     manifest = Manifest(request_id="r", results=[], sub_queries=[query], warnings=warnings)
-    assert truncation_notices(manifest) == ["“calls” from crm stopped at its cap of 3 pages, with 30 rows read."]
+    assert truncation_notices(manifest) == ["“calls” from crm stopped at its cap on pages, with 30 rows read."]
     [notice] = warning_notices(manifest)
     assert "rows may be missing" in notice.text
     assert "private" not in str(notice)

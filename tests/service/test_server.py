@@ -8,8 +8,8 @@ import pytest
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.service.live import LiveProject
-from nl2sql_assets.service.purging import purging
-from nl2sql_assets.service.server import serve
+from nl2sql_assets.service.server.listening import serve
+from nl2sql_assets.service.server.purging import purging
 from tests.support.projects import cli, write_project
 from tests.support.servers import wait_until
 from tests.support.service import Client, ServeCommand, publish
@@ -46,7 +46,7 @@ def test_the_command_purges_then_serves_and_stops_cleanly(tmp_path):
     assert "Traceback" not in log
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_command_refuses_a_busy_port_in_a_line(tmp_path, busy_port):
     done = cli(write_project(tmp_path), "serve", "--port", busy_port)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)

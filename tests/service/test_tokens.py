@@ -2,8 +2,8 @@ import pytest
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.folder import Project
+from nl2sql_assets.service.auth.tokens import Tokens, check_tokens
 from nl2sql_assets.service.live import LiveProject
-from nl2sql_assets.service.tokens import Tokens, check_tokens
 from tests.support.projects import write_project
 
 

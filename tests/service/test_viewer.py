@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
-from nl2sql_assets.orchestration.links import viewer_url
+from nl2sql_assets.orchestration.defs.links import viewer_url
 from tests.support.browser import new_page
 from tests.support.projects import write_project
 from tests.support.service import publish, serving

@@ -151,7 +151,7 @@ json_numbers = st.one_of(
 )
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(values=st.lists(json_numbers, min_size=1, max_size=4))
 def test_any_numbers_are_stored_exactly_up_to_the_first_refusal(database, write, values):

@@ -12,8 +12,8 @@ import psutil
 import uvicorn
 
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.service.app import create_app
 from nl2sql_assets.service.live import LiveProject
+from nl2sql_assets.service.server.app import create_app
 from nl2sql_assets.storage.artifacts.template import result_metadata
 from nl2sql_assets.storage.workspace import Workspace
 from tests.support.projects import COMMAND

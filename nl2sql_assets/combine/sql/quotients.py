@@ -9,7 +9,15 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import NamedTuple
 
-from nl2sql_assets.combine.sql.editing import arguments_of, function_of, renamed, replace_with, sql_of, substitute, written_size
+from nl2sql_assets.combine.sql.editing import (
+    arguments_of,
+    function_of,
+    renamed,
+    replace_with,
+    sql_of,
+    substitute,
+    written_size,
+)
 from nl2sql_assets.combine.sql.planning import Number, Planner
 from nl2sql_assets.project.type_names import MAX_DIGITS
 from nl2sql_assets.sql.duckdb_tree import Tree, parse, render, walk

@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pymysql
 import sqlalchemy as sa
@@ -12,21 +11,16 @@ from sqlalchemy.util import coerce_kw_type
 from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
 from nl2sql_assets.databases.mysql import tls
 
-if TYPE_CHECKING:
-    from nl2sql_assets.databases.reader import Query, Reader
-
 
 class MySqlBackend(Backend):
+    reader = "mysql.reader:MySqlReader"
+    fast_reader = "mysql.packets:MySqlPacketReader"
+
     def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
         return with_files_in_project(url, tls.FILE_OPTIONS, folder).set(drivername="mysql+pymysql")
 
     def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
         return {"creator": partial(open_connection, url)}
-
-    def reader(self, query: "Query") -> "Reader":
-        from nl2sql_assets.databases.mysql.packets import MySqlPacketReader, MySqlReader
-
-        return MySqlPacketReader(query) if query.datasource.settings.fast_path else MySqlReader(query)
 
 
 def open_connection(url: sa.URL) -> pymysql.Connection:

@@ -93,7 +93,7 @@ class MySqlReader(Reader):
                 "The server raised warnings, as it does when it cuts, coerces or nulls a value. "
                 "Run the SQL in a database client, then SHOW WARNINGS."
             )
-            self.query.report.warnings.append(ColumnWarning(None, message))
+            self.query.report.warnings.append(ColumnWarning("server_warnings", None, message))
 
     def rows(self) -> Iterator[Row]:
         return iter(self.cursor.read_next, None)
@@ -157,7 +157,7 @@ class MySqlReader(Reader):
             instants = arrays[place].drop_null() if arrays[place].type == TIMESTAMPTZ else pa.nulls(0)
             if any(map(self.zone.repeats, instants.to_pylist())):
                 self._computed_instants.remove(place)
-                self.query.report.warnings.append(ColumnWarning(self.fields[place].name, _MAY_BE_EARLY))
+                self.query.report.warnings.append(ColumnWarning("unclear_hour", self.fields[place].name, _MAY_BE_EARLY))
 
     def _with_keys(self) -> str:
         lists = KeyLists(self.query, self.driver, self.zone, self._describe)
@@ -181,7 +181,7 @@ class MySqlReader(Reader):
             mark = parameters.get(name)
             if isinstance(mark, datetime) and mark.tzinfo and self.zone.repeats(mark):
                 parameters[name] = self.zone.before_repeat(mark)
-                self.query.warn([ColumnWarning(None, _READ_AGAIN.format(name))])
+                self.query.warn([ColumnWarning("input_read_again", None, _READ_AGAIN.format(name))])
         return self.query.statement.bind(parameters, literal, written=key_lists)
 
     def _describe(self, sql: str) -> list[FieldDescriptorPacket]:

@@ -67,7 +67,9 @@ def is_instant(field: FieldDescriptorPacket) -> bool:
 
 def warnings_for(fields: list[FieldDescriptorPacket]) -> list[ColumnWarning]:
     message = "The server sends FLOAT values rounded to 6 digits. Select CAST(… AS DOUBLE) to keep them all."
-    return [ColumnWarning(field.name, message) for field in fields if field.type_code == FIELD_TYPE.FLOAT]
+    return [
+        ColumnWarning("float_rounded", field.name, message) for field in fields if field.type_code == FIELD_TYPE.FLOAT
+    ]
 
 
 def _decimals(field: FieldDescriptorPacket, text: pa.Array) -> pa.Array:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from nl2sql_assets.databases.backend import url_option
 from nl2sql_assets.databases.reader import Query, local_time
-from nl2sql_assets.errors import ConfigError, SourceError
+from nl2sql_assets.errors import ConfigError, QueryError
 
 _SET_ZONE = re.compile(r"""\btime_zone\s*:?=\s*['"]?([\w/:+-]+)""", re.IGNORECASE)
 # All that a TIMESTAMP can hold, on either server.
@@ -41,7 +41,7 @@ class SessionZone:
     def parameter(self, instant: datetime) -> datetime:
         """A zoned parameter, as the server must be given it."""
         if self.repeats(instant):
-            raise SourceError(
+            raise QueryError(
                 f"A zoned parameter falls in an hour that {self.name} repeats, and MySQL compares local times. "
                 "Pass seconds since 1970, and compare them with UNIX_TIMESTAMP(column)."
             )

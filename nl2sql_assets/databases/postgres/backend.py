@@ -3,15 +3,11 @@
 import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psycopg2
 import sqlalchemy as sa
 
 from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
-
-if TYPE_CHECKING:
-    from nl2sql_assets.databases.reader import Query, Reader
 
 _DEFAULTS = {
     "connect_timeout": CONNECT_SECONDS,
@@ -24,6 +20,8 @@ _FILE_OPTIONS = ("sslcert", "sslkey", "sslcrl", "passfile")
 
 
 class PostgresBackend(Backend):
+    reader = "postgres.reader:PostgresReader"
+    fast_reader = "postgres.copy:PostgresCopyReader"
     takes_settings = True
 
     def parser_dialect(self, scheme: str) -> str:
@@ -36,11 +34,6 @@ class PostgresBackend(Backend):
 
     def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
         return {"creator": partial(open_connection, url), "use_native_hstore": False}
-
-    def reader(self, query: "Query") -> "Reader":
-        from nl2sql_assets.databases.postgres.copy import PostgresCopyReader, PostgresReader
-
-        return PostgresCopyReader(query) if query.datasource.settings.fast_path else PostgresReader(query)
 
 
 def open_connection(url: sa.URL) -> psycopg2.extensions.connection:

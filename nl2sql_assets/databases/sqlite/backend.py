@@ -3,19 +3,18 @@
 import sqlite3
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from nl2sql_assets.databases.backend import Backend
 
-if TYPE_CHECKING:
-    from nl2sql_assets.databases.reader import Query, Reader
-
 _IN_MEMORY = (None, "", ":memory:")
 
 
 class SqliteBackend(Backend):
+    reader = "sqlite.reader:SqliteReader"
+    fast_reader = "sqlite.reader:SqliteBulkReader"
+
     def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
         url = url.set(drivername="sqlite")
         if url.database in _IN_MEMORY:
@@ -28,11 +27,6 @@ class SqliteBackend(Backend):
 
     def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
         return {"creator": partial(open_connection, url, writable)}
-
-    def reader(self, query: "Query") -> "Reader":
-        from nl2sql_assets.databases.sqlite.reader import SqliteBulkReader, SqliteReader
-
-        return SqliteBulkReader(query) if query.datasource.settings.fast_path else SqliteReader(query)
 
 
 def open_connection(url: sa.URL, writable: bool) -> sqlite3.Connection:

@@ -56,7 +56,7 @@ class SqliteReader(Reader):
         self.declared = list(map(stored_type, declared))
         self.labels = list(zip(self.names, map(declared_origin, declared), strict=True))
         if "'localtime'" in self.query.statement.text.lower():
-            self.query.report.warnings.append(ColumnWarning(None, _MACHINE_ZONE))
+            self.query.report.warnings.append(ColumnWarning("machine_zone", None, _MACHINE_ZONE))
 
     def rows(self) -> Iterator[Row]:
         return self.cursor

@@ -17,12 +17,12 @@ from redis import RedisError
 
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.orchestration.celery.app import QUEUE, WORKER_PREFIX, app_arguments, step_lease
-from nl2sql_assets.orchestration.control import RunControl
-from nl2sql_assets.orchestration.failures import cleanly
-from nl2sql_assets.orchestration.internals import report_event
-from nl2sql_assets.orchestration.names import PLAN_TAG, SUB_QUERY_TAG
-from nl2sql_assets.orchestration.runs import RunRequests
-from nl2sql_assets.orchestration.scheduling import Events, run_steps
+from nl2sql_assets.orchestration.defs.failures import cleanly
+from nl2sql_assets.orchestration.defs.names import PLAN_TAG, SUB_QUERY_TAG
+from nl2sql_assets.orchestration.defs.runs import RunRequests
+from nl2sql_assets.orchestration.embedded.control import RunControl
+from nl2sql_assets.orchestration.embedded.internals import report_event
+from nl2sql_assets.orchestration.embedded.scheduling import Events, run_steps
 from nl2sql_assets.project.loading import MAX_NODES
 from nl2sql_assets.runtime.executors import BROKER_DOWN, check_broker
 from nl2sql_assets.runtime.extraction import datasource_slot

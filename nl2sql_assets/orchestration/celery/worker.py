@@ -9,11 +9,11 @@ from celery import Task
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 
-import nl2sql_assets.orchestration.preload  # noqa: F401
+import nl2sql_assets.orchestration.embedded.preload  # noqa: F401
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.orchestration.celery.app import QUEUE, WORKER_PREFIX, app_arguments, step_lease
+from nl2sql_assets.orchestration.embedded.internals import step_arguments
 from nl2sql_assets.orchestration.home import open_instance
-from nl2sql_assets.orchestration.internals import step_arguments
 from nl2sql_assets.orchestration.launcher import reconstructable_job
 from nl2sql_assets.storage.workspace import Workspace
 

@@ -49,9 +49,11 @@ def typed_table(cells: Cells, options: FileOptions, folder: Path, choice: RowCho
     names, warnings = unique_names([cells.names[place] or f"column{place + 1}" for place in kept])
     for place, name in zip(kept, names, strict=True):
         if not cells.names[place]:
-            warnings.append(ColumnWarning(name, "It has values, but no name in the header. Check that row."))
+            warnings.append(
+                ColumnWarning("file_doubt", name, "It has values, but no name in the header. Check that row.")
+            )
         doubts = [*sorted(doubt for at, doubt in raised if at == place), columns[place].doubt()]
-        warnings += [ColumnWarning(name, doubt) for doubt in doubts if doubt]
+        warnings += [ColumnWarning("file_doubt", name, doubt) for doubt in doubts if doubt]
 
     def converted() -> Iterator[pa.RecordBatch]:
         yield empty_batch(pa.schema((name, pa.null()) for name in names))
@@ -59,7 +61,7 @@ def typed_table(cells: Cells, options: FileOptions, folder: Path, choice: RowCho
             yield pa.record_batch([columns[place].convert(batch[place]) for place in kept], names)
 
     table = stored(converted(), folder)
-    of_file = [ColumnWarning(None, doubt) for doubt in [*cells.doubts, *doubts_about_last_row(last_row)]]
+    of_file = [ColumnWarning("file_doubt", None, doubt) for doubt in [*cells.doubts, *doubts_about_last_row(last_row)]]
     return Table(table.path, table.schema, [*of_file, *warnings, *table.warnings])
 
 
@@ -98,7 +100,7 @@ def jsonl_table(path: Path, options: FileOptions, folder: Path, choice: RowChoic
     warned = {warning.column for warning in warnings}
     for name, column in columns.items():
         if name not in warned and (doubt := column.doubt()):
-            warnings.append(ColumnWarning(name, doubt))
+            warnings.append(ColumnWarning("file_doubt", name, doubt))
     return Table(table.path, table.schema, warnings + table.warnings)
 
 

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.combine.job import Step
-from nl2sql_assets.errors import LimitExceeded, SourceError
+from nl2sql_assets.errors import LimitExceeded, QueryError
 from nl2sql_assets.project.config import TableRule
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.plan import CombineNode
 
 
-class Unreadable(SourceError):
+class Unreadable(QueryError):
     """What is wrong with one file, and the remedy. Whoever catches it adds the file's name."""
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from nl2sql_assets.columns.intake import empty_batch
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.combine.job import Settings
-from nl2sql_assets.errors import CombineError, SourceError
+from nl2sql_assets.errors import CombineError, QueryError
 from nl2sql_assets.sources.files.job import Table
 from nl2sql_assets.sources.files.session import Session, session_for
 from nl2sql_assets.sources.files.tables import Described, Place, Tables
@@ -79,9 +79,9 @@ def _is_quickly_typed(place: Place) -> bool:
 def _warnings_of(tables: Mapping[str, Table | Described]) -> list[ColumnWarning]:
     warnings = []
     for name, table in tables.items():
-        for column, message in table.warnings:
+        for code, column, message in table.warnings:
             subject = f"Table '{name}'" if column is None else f"Column '{column}' of '{name}'"
-            warnings.append(ColumnWarning(column, f"{subject}: {message}"))
+            warnings.append(ColumnWarning(code, column, f"{subject}: {message}"))
     return warnings
 
 
@@ -92,8 +92,8 @@ def _query_errors(warnings: list[ColumnWarning]) -> Iterator[None]:
         yield
     except CombineError as error:
         hints = [warning.message for warning in warnings[:_MOST_HINTS]]
-        raise SourceError(" ".join([f"The query failed: {str(error).rstrip('.')}.", *hints])) from None
+        raise QueryError(" ".join([f"The query failed: {str(error).rstrip('.')}.", *hints])) from None
     except WorkerFailed as failure:
-        raise SourceError(
+        raise QueryError(
             f"The query failed: {failure}. If the machine ran out of memory, set limits.memory_mb."
         ) from None

@@ -11,7 +11,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.errors import ConfigError, SourceError, nearest
+from nl2sql_assets.errors import ConfigError, QueryError, nearest
 from nl2sql_assets.project.config import OTHER_TABLES, TableRule
 from nl2sql_assets.project.datasource import TENANT
 from nl2sql_assets.project.file_options import FileOptions
@@ -84,12 +84,12 @@ class Tables:
         places = [place for place in named if self._entries.entry_for(place.id)]
         if len(places) > 1:
             files = " and ".join(f"'{place.file.name}'" for place in places)
-            raise SourceError(f"The table '{name}' could be any of {files}. Rename one.")
+            raise QueryError(f"The table '{name}' could be any of {files}. Rename one.")
         if places:
             return places[0]
         # The same words for a table that is hidden and for one that is missing.
         offer = nearest(name, [file.stem for file in self._files if self._is_listed(file.stem) and file.stem != name])
-        raise SourceError(f"There is no table '{name}' in datasource '{self._datasource.name}'. {offer}")
+        raise QueryError(f"There is no table '{name}' in datasource '{self._datasource.name}'. {offer}")
 
     def load(self, place: Place) -> Table:
         file = place.file

@@ -34,8 +34,13 @@ def _describe(tables: Tables, name: str) -> TableDescription:
     except ConnectionLost:
         raise
     except (SourceError, ConfigError) as error:
-        return TableDescription(description=str(error), columns=[], primary_key=[], foreign_keys=[])
-    notes = dict(warnings)
+        reason = (
+            str(error)
+            if error.for_tenant
+            else "It cannot be read. The operator finds the cause with `check --connect`."
+        )
+        return TableDescription(description=reason, columns=[], primary_key=[], foreign_keys=[])
+    notes = {each.column: each.message for each in warnings}
     return TableDescription(
         description=tables.rule(place).description,
         columns=[

@@ -1,6 +1,7 @@
 """Walking through an HTTP sub-query: each loop item, and each of its pages."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from nl2sql_assets.columns.names import ColumnWarning
@@ -58,14 +59,14 @@ class Walk:
                 self._path, self._item_number, self._page = self._written_path, index + 1, 0
             yield from self.item_turns(item, sender(index))
             if self._capped:
-                self._truncate(f"reading stopped at max_rows ({self._cap}) with more to come.")
+                self._truncate("max_rows_reached", f"reading stopped at max_rows ({self._cap}) with more to come.")
                 break
         if self._unsunk_pages and any(action.sink for rule in self._query.case for action in rule.then):
             message = (
                 f"{self._unsunk_pages} of {self._pages} pages ({self._unsunk_rows} records) matched no rule with a "
                 "sink, so they are in the artifact but were left out of the table."
             )
-            self._report.warnings.append(ColumnWarning(None, message))
+            self._report.warnings.append(ColumnWarning("pages_not_sunk", None, message))
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -81,14 +82,16 @@ class Walk:
         if self._query.loop:
             scope = {**scope, self._query.loop.iterator: item}
         paginate = self._query.paginate
-        pager = Pager(paginate, self._client.origin, self._warn) if paginate else None
+        pager = Pager(paginate, self._client.origin, partial(self._warn, "api_rows_missing")) if paginate else None
         first = self._first_call(scope)
         call: Call | None = pager.first(first) if pager else first
         self._repeats.start_item()
         self._page_keys = None
         while call is not None:
             if self._page == self._query.max_pages:
-                self._truncate(f"reading stopped at max_pages ({self._page}), and there may be more.")
+                self._truncate(
+                    "max_pages_reached", f"reading stopped at max_pages ({self._page}), and there may be more."
+                )
                 return
             self._page += 1
             at_total = pager is not None and pager.is_at_total
@@ -102,14 +105,14 @@ class Walk:
             if not (at_total and is_blank):
                 turn.records = self._within_cap(turn.records)
                 if self._effects:
-                    turn.records = self._effects.column.added(item, turn.records, self._warn)
+                    turn.records = self._effects.column.added(item, turn.records, partial(self._warn, "api_response"))
                 self._settle(turn, scope)
                 yield turn
             if self._capped:
                 return
             call = pager.following(call, turn.response, received) if pager else turn.retry
         if pager and (shortfall := pager.shortfall()):
-            self._truncate(shortfall)
+            self._truncate("api_ended_early", shortfall)
 
     def _first_call(self, scope: Scope) -> Call:
         http = self._http
@@ -135,7 +138,10 @@ class Walk:
             return None
         turn = self._fetch(call, scope)
         if turn.response.status in _NO_SUCH_PAGE:
-            self._warn(f"the server answered {turn.response.status_line} to its own cursor, so total is taken as all.")
+            self._warn(
+                "api_rows_missing",
+                f"the server answered {turn.response.status_line} to its own cursor, so total is taken as all.",
+            )
             return None
         return None if self._repeats.starts_over(turn.records) else turn
 
@@ -150,7 +156,9 @@ class Walk:
         reports_failure = response.fields.get("error") or response.fields.get("errors")
         if records is None and self._page_keys is not None and not reports_failure:
             if response.fields.keys() - self._page_keys:
-                self._warn("the page has no list, and keys that earlier pages lack. It is taken as empty.")
+                self._warn(
+                    "api_rows_missing", "the page has no list, and keys that earlier pages lack. It is taken as empty."
+                )
             return []
         if planned := self._rules.planned_failure(response, scope):
             raise planned
@@ -174,27 +182,29 @@ class Walk:
                 "Correct the query, or add a case rule that tests response.data.errors."
             )
         if turn.response.is_transient:
-            self._warn(f"a rule accepted the status {turn.response.status}, so records may be missing.")
+            self._warn(
+                "api_rows_missing", f"a rule accepted the status {turn.response.status}, so records may be missing."
+            )
         if turn.response.lists_errors and "errors" not in (self._http.records or ""):
-            self._warn_once("the response lists errors, so records may be missing or incomplete.")
+            self._warn_once("api_rows_missing", "the response lists errors, so records may be missing or incomplete.")
         if turn.response.repeats_a_key:
-            self._warn_once("an object repeats a key, and only its last value is kept.")
+            self._warn_once("api_response", "an object repeats a key, and only its last value is kept.")
         if turn.records and not turn.sunk:
             self._unsunk_pages += 1
             self._unsunk_rows += len(turn.records)
 
-    def _truncate(self, reason: str) -> None:
+    def _truncate(self, code: str, reason: str) -> None:
         self._report.truncated = True
-        self._warn(f"{reason} The artifact is truncated.")
+        self._warn(code, f"{reason} The artifact is truncated.")
 
-    def _warn_once(self, message: str) -> None:
+    def _warn_once(self, code: str, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            self._warn(f"{message} Later pages may be the same.")
+            self._warn(code, f"{message} Later pages may be the same.")
 
-    def _warn(self, message: str) -> None:
+    def _warn(self, code: str, message: str) -> None:
         warnings = self._report.warnings
         if len(warnings) < _MAX_WARNINGS:
-            warnings.append(ColumnWarning(None, f"{self.place}: {message}"))
+            warnings.append(ColumnWarning(code, None, f"{self.place}: {message}"))
         elif len(warnings) == _MAX_WARNINGS:
-            warnings.append(ColumnWarning(None, "Further warnings about paging are left out."))
+            warnings.append(ColumnWarning("api_response", None, "Further warnings about paging are left out."))

@@ -11,7 +11,8 @@ from nl2sql_assets.columns.names import unique_names
 from nl2sql_assets.databases.backend import backend_for
 from nl2sql_assets.databases.connections import datasource_url, opened, parser_dialect
 from nl2sql_assets.databases.reader import Query, Reader
-from nl2sql_assets.errors import ConfigError, Nl2sqlError, SourceError
+from nl2sql_assets.databases.readers import open_reader
+from nl2sql_assets.errors import ConfigError, Nl2sqlError, QueryError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sql.statement import shared_statement
 from nl2sql_assets.streaming.background import DeadlinePassed, produced
@@ -57,7 +58,7 @@ class SqlAlchemyAdapter:
         try:
             [schema] = _on_own_thread(query, describe)
         except DeadlinePassed:
-            raise SourceError(
+            raise QueryError(
                 f"Datasource '{self._datasource.name}' did not describe the query within its timeout_seconds. "
                 "Check the server, and whether a table is locked."
             ) from None
@@ -81,13 +82,12 @@ class SqlAlchemyAdapter:
 
 def _on_own_thread(query: Query, work: Callable[[Reader, Callable[[T], None]], None]) -> Generator[T, None, None]:
     """Connect and work on a thread, so that a stop or the timeout reaches the caller at any point."""
-    backend = backend_for(query.url.get_backend_name())
     reader: Reader | None = None
     caller_left = threading.Event()
 
     def connect_and_work(put: Callable[[T], None]) -> None:
         nonlocal reader
-        reader = opened(query.datasource, query.url, lambda: backend.reader(query))
+        reader = opened(query.datasource, query.url, lambda: open_reader(query))
         try:
             if not caller_left.is_set():
                 work(reader, put)

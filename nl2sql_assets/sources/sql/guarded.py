@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.databases.connections import datasource_url
-from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError, nearest
+from nl2sql_assets.errors import ConfigError, ConnectionLost, PlanError, QueryError, SourceError, nearest
 from nl2sql_assets.project.config import OTHER_TABLES, TableRule
 from nl2sql_assets.project.datasource import Datasource, misplaced_key
 from nl2sql_assets.project.tables import Entries, TableId
@@ -41,7 +41,7 @@ def is_guarded(datasource: Datasource) -> bool:
 
 def dialect_of(datasource: Datasource) -> Dialect:
     if misplaced := misplaced_key(datasource.settings):
-        raise ConfigError(f"On datasource '{datasource.name}', {' '.join(misplaced)}")
+        raise PlanError(f"On datasource '{datasource.name}', {' '.join(misplaced)}")
     return DIALECTS[datasource_url(datasource).get_backend_name()]
 
 
@@ -69,7 +69,7 @@ def guarded(
         return
     # Its value would be replaced, but the readers also go by name in telling a watermark.
     if any(name.startswith(FIXED_PREFIX) for name in parameters):
-        raise ConfigError(f"a parameter's name cannot start with {FIXED_PREFIX} on this datasource. Rename it.")
+        raise PlanError(f"a parameter's name cannot start with {FIXED_PREFIX} on this datasource. Rename it.")
     checked = checked_sql(datasource, sql)
     if datasource.settings.tables is None:
         runnable, probe = _under_settings(datasource, checked, parameters, is_shared), None
@@ -164,7 +164,7 @@ def _no_table(table: Table, rules: Mapping[str, TableRule]) -> ConfigError:
     """The same words for a table that is hidden and for one that is missing."""
     others = [entry for entry in rules if entry not in (OTHER_TABLES, str(table))]
     offer = nearest(str(table), others) if others and OTHER_TABLES not in rules else "The catalog lists the tables."
-    return ConfigError(f"there is no table '{table}' on this datasource. {offer}")
+    return PlanError(f"there is no table '{table}' on this datasource. {offer}")
 
 
 def _check_rules(datasource: Datasource, checked: Checked, probe: Runnable | None) -> None:
@@ -177,7 +177,7 @@ def _check_rules(datasource: Datasource, checked: Checked, probe: Runnable | Non
         raise
     except SourceError:
         tables = " or ".join(sorted({f"'{table}'" for table in checked.tables()}))
-    raise SourceError(
+    raise QueryError(
         f"Datasource '{datasource.name}' cannot read {tables} as its entry in `tables` says. The query is not at "
         "fault: the operator must try the entry's `where` in a database client, with the datasource's account."
     )

@@ -1,7 +1,7 @@
 """What a tenant may see of a SQL datasource, for those who check a plan or describe the tables to its author."""
 
 from nl2sql_assets.columns.keys import Keys
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.project.config import OTHER_TABLES
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
@@ -39,7 +39,7 @@ def check_visibility(datasource: Datasource) -> None:
     elif datasource.settings.tables is None and datasource.has_tenant_settings:
         problems = _bypassed_policies(datasource)
     if problems:
-        raise ConfigError("\n".join(f"On datasource '{datasource.name}', {problem}" for problem in problems))
+        raise PlanError("\n".join(f"On datasource '{datasource.name}', {problem}" for problem in problems))
 
 
 def check_policies(datasource: Datasource, query: SubQuery) -> None:

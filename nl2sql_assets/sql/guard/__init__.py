@@ -3,7 +3,7 @@
 sources/sql/guarded.py takes a statement through four steps:
 
 1. `queries.parse` accepts a closed grammar, and returns the statement as a list of parts (tree.py). The parser is one
-   object, built up in cursor.py, literals.py, expressions.py and queries.py, with special_calls.py beside them.
+   object, built up in cursor.py, literals.py, expressions.py and queries.py.
    dialects.py and functions.py list what it accepts.
 2. `routines.check_routines` refuses the hidden ways to call a function of the database's own.
 3. `fences.fences_for` decides where a table's `where` must be finished before the statement sees a row. It goes by

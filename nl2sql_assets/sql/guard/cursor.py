@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import ConfigError, PlanError
 from nl2sql_assets.sql.guard.dialects import Dialect, Phrases
 from nl2sql_assets.sql.guard.tokens import Token, fold, name_of, tokenize
 from nl2sql_assets.sql.guard.tree import Checked
@@ -98,14 +98,14 @@ class Cursor:
         token = self.peek()
         found = "the end" if token.kind == "end" else repr(self.sql[token.start : token.start + 30])
         line = self.sql.count("\n", 0, token.start) + 1
-        return ConfigError(
+        return PlanError(
             f"expected {expected} on line {line} of the SQL, but found {found}. Correct it, or if it is valid, write "
             "it in plainer SQL: this datasource takes one SELECT statement in the common syntax."
         )
 
 
 def _too_deep() -> ConfigError:
-    return ConfigError(f"the SQL is nested more than {MAX_DEPTH} deep. Move inner queries into a WITH clause.")
+    return PlanError(f"the SQL is nested more than {MAX_DEPTH} deep. Move inner queries into a WITH clause.")
 
 
 @cache

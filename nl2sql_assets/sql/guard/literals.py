@@ -1,6 +1,6 @@
 """The grammar of literals, parameters, types and lists of column names."""
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.guard.cursor import Cursor
 from nl2sql_assets.sql.guard.dialects import POSTGRES_INTERVAL_FIELDS
 from nl2sql_assets.sql.guard.tree import Parameter
@@ -41,7 +41,7 @@ class LiteralParser(Cursor):
     def _listed_type(self) -> None:
         name = self.take_name()
         if not self.is_listed(name):
-            raise ConfigError(
+            raise PlanError(
                 f"a cast to '{name}' is not allowed on this datasource. Leave it out, or cast to one of: "
                 f"{', '.join(sorted(self.dialect.types)).lower()}."
             )

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import lru_cache
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.guard.dialects import Dialect
 from nl2sql_assets.sql.guard.expressions import ExpressionParser
 from nl2sql_assets.sql.guard.grouping import column_at
@@ -101,7 +101,7 @@ class _QueryParser(ExpressionParser):
         self._subquery()
         cte.span = slice(start, len(self.parts))
         if clause.ctes.setdefault(self._cte_key(cte.name), cte) is not cte:
-            raise ConfigError(f"WITH defines '{cte.name}' twice. Rename one.")
+            raise PlanError(f"WITH defines '{cte.name}' twice. Rename one.")
 
     def _cte_key(self, name: str) -> str:
         return name if self.is_postgres else fold(name)
@@ -115,7 +115,7 @@ class _QueryParser(ExpressionParser):
                 continue
             # MySQL and MariaDB disagree on whether these are the same name.
             if self.dialect.name == "mysql" and cte.name != table.name:
-                raise ConfigError(f"'{table.name}' differs from the CTE '{cte.name}' only in case. Spell them alike.")
+                raise PlanError(f"'{table.name}' differs from the CTE '{cte.name}' only in case. Spell them alike.")
             return cte
         return None
 
@@ -216,7 +216,7 @@ class _QueryParser(ExpressionParser):
             return None
         # SQLite would let such a name stand in for TRUE or FALSE in a table's `where`.
         if self.dialect.name == "sqlite" and fold(alias) in ("true", "false"):
-            raise ConfigError(f"'{alias}' cannot be an alias on this datasource. Choose another.")
+            raise PlanError(f"'{alias}' cannot be an alias on this datasource. Choose another.")
         self.parts += ["AS", self.dialect.quoted(alias)]
         return alias
 
@@ -282,7 +282,7 @@ class _QueryParser(ExpressionParser):
         select.sources.append(source)
         self.checked.sources.append(source)
         if len(select.sources) > _MAX_JOINED or len(self.checked.sources) > _MAX_SOURCES:
-            raise ConfigError(
+            raise PlanError(
                 f"the SQL has more than {_MAX_JOINED} tables in one FROM, or {_MAX_SOURCES:,} in all. "
                 "Split it into several sub-queries."
             )
@@ -291,7 +291,7 @@ class _QueryParser(ExpressionParser):
         call = self.call()
         allowed = self.dialect.table_functions
         if allowed is not None and call.name not in allowed:
-            raise ConfigError(f"'{call.name}' cannot stand in FROM on this datasource. Select from a table or a query.")
+            raise PlanError(f"'{call.name}' cannot stand in FROM on this datasource. Select from a table or a query.")
         self.accept("WITH ORDINALITY")
         return Source(self._alias_or(call.name.rpartition(".")[2]), is_function=True)
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.guard.fences import Fence
 from nl2sql_assets.sql.guard.grouping import dependent_columns
 from nl2sql_assets.sql.guard.routines import Routines
@@ -100,7 +100,7 @@ class _Writer:
         sql = "".join(pieces)
         bound_at = [found.start for found in shared_statement(sql, self._dialect.name).placeholders]
         if bound_at != list(accumulate(map(len, pieces[:-1]))):
-            raise ConfigError("the parameters of this SQL cannot be told from its text. Write it more plainly.")
+            raise PlanError("the parameters of this SQL cannot be told from its text. Write it more plainly.")
         return sql
 
     def _definition(self, table: Visible) -> str:
@@ -202,7 +202,7 @@ class _Writer:
         """A CTE is in no schema, so schema.table.column becomes table.column, where that can mean nothing else."""
         tables = [self._visible_of(source) for source in self._sources.get(alias, [])]
         if not tables or any(table is None or (table.schema, table.name) != (schema, alias) for table in tables):
-            raise ConfigError(f"the columns of {schema}.{alias} cannot be named so here. Give the table an alias.")
+            raise PlanError(f"the columns of {schema}.{alias} cannot be named so here. Give the table an alias.")
 
     def _visible_of(self, source: Source) -> Visible | None:
         if self._visible is None or source.table is None:
@@ -226,7 +226,7 @@ class _Writer:
         aliases = {fold(part) for part in self._checked.all(str)}
         for name in {fold(name) for name in self._column_names if name} - real:
             if name in _SQLITE_ROW_IDS and self._dialect.quoted(name) not in aliases:
-                raise ConfigError(f"no such column: {name}. Use the table's own key.")
+                raise PlanError(f"no such column: {name}. Use the table's own key.")
 
 
 def _after_those_they_read(tables: list[Visible]) -> list[Visible]:

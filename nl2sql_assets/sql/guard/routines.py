@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.guard.tokens import fold
 from nl2sql_assets.sql.guard.tree import Call, Checked, Column, Source, Table
 
@@ -45,7 +45,7 @@ def check_routines(
 def _check_stored_functions(checked: Checked, routines: Routines) -> None:
     for call in checked.all(Call):
         if call.is_built_in and call.name in routines.created:
-            raise ConfigError(
+            raise PlanError(
                 f"the function '{call.name}' is not allowed on this datasource. Use another, or ask the operator "
                 "to add it to the datasource's functions."
             )
@@ -55,7 +55,7 @@ def _check_operators(checked: Checked, routines: Routines, allowed: Collection[s
     used = {*checked.all(str), *_IMPLIED_OPERATORS}
     for operator, function in routines.operators:
         if operator in used and fold(function) not in allowed:
-            raise ConfigError(
+            raise PlanError(
                 f"the database has an operator {operator} of its own, which this SQL could call. Ask the operator of "
                 "this project to add the function behind it to the datasource's functions."
             )
@@ -80,7 +80,7 @@ def _check_attributes(
         for source in sources:
             callable_names = routines.taking_a_value if source.is_function else routines.taking_a_row
             if name in callable_names and not has(source, name):
-                raise ConfigError(
+                raise PlanError(
                     f"{alias}.{name} could be read as a call of a function. If it is a column, write it without "
                     f"'{alias}.', or name it in the alias, as in AS {alias} ({name})."
                 )

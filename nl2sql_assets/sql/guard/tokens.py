@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.guard.dialects import Dialect
 
 MAX_CHARACTERS = 100_000
@@ -58,9 +58,9 @@ class Token:
 
 def tokenize(sql: str, dialect: Dialect) -> list[Token]:
     if len(sql) > MAX_CHARACTERS:
-        raise ConfigError(f"the SQL is longer than {MAX_CHARACTERS:,} characters. Pass long lists as parameters.")
+        raise PlanError(f"the SQL is longer than {MAX_CHARACTERS:,} characters. Pass long lists as parameters.")
     if re.search(r"[\x00\ud800-\udfff]", sql):
-        raise ConfigError("the SQL holds a NUL or half of a surrogate pair. Remove it.")
+        raise PlanError("the SQL holds a NUL or half of a surrogate pair. Remove it.")
     return [*_tokens(sql, dialect), Token("end", "", len(sql), len(sql))]
 
 
@@ -88,7 +88,7 @@ def _tokens(sql: str, dialect: Dialect) -> Iterator[Token]:
     while position < len(sql):
         match = pattern.match(sql, position)
         if match is None:
-            raise ConfigError(
+            raise PlanError(
                 f"the SQL cannot be read from {sql[position : position + 20]!r} on. Close its quotes and comments, "
                 "write parameters as :name, and use no variable."
             )

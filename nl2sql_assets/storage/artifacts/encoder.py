@@ -14,7 +14,7 @@ from nl2sql_assets.columns.intake import empty_batch, from_arrow
 from nl2sql_assets.columns.names import ColumnWarning, parse_type, unique_names
 from nl2sql_assets.columns.rule import decide, fits_float
 from nl2sql_assets.columns.variants import is_settled
-from nl2sql_assets.errors import SourceError, nearest
+from nl2sql_assets.errors import QueryError, nearest
 from nl2sql_assets.storage.artifacts.row_groups import RowGroupWriter
 from nl2sql_assets.storage.artifacts.sizes import bounded
 from nl2sql_assets.storage.artifacts.spool import Spool
@@ -60,13 +60,15 @@ class Encoder:
         if self._head is not None:
             self._head.close()
         for name in self._required.keys() - self._seen.keys():
-            raise SourceError(f"types: names '{name}', which is not a column. {nearest(name, self._seen)}")
+            raise QueryError(f"types: names '{name}', which is not a column. {nearest(name, self._seen)}")
         if self._head is not None and not self._spool:
             schema = self._schema(self._head.schema.types)
             if schema.equals(self._head.schema, check_metadata=True):
                 return self._head_path
         if self._rows and not self._seen:
-            self.warnings.append(ColumnWarning(None, f"{self._rows} rows had no columns, so none is stored."))
+            self.warnings.append(
+                ColumnWarning("empty_rows", None, f"{self._rows} rows had no columns, so none is stored.")
+            )
         schema = self._schema([self._decide(name) for name in self._seen])
         path = self._folder / "settled.parquet"
         settled = read_ahead(_conform(batch, schema) for batch in self._batches())
@@ -115,7 +117,7 @@ class Encoder:
         cast = cast_exact(array, parse_type(self._required[name]))
         row = pc.index(misfits(array, cast), True).as_py()
         if row >= 0:
-            raise SourceError(
+            raise QueryError(
                 f"Column '{name}', row {self._rows + row + 1}: the value does not fit "
                 f"{self._required[name]} exactly. Widen its entry in types:, or correct the value."
             )
@@ -127,7 +129,7 @@ class Encoder:
             return seen.pop()
         decision = decide(partial(self._column, name))
         if decision.warning:
-            self.warnings.append(ColumnWarning(name, decision.warning))
+            self.warnings.append(ColumnWarning("stored_as_text", name, decision.warning))
         return decision.type
 
     def _column(self, name: str) -> Iterator[pa.Array]:

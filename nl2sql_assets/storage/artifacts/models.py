@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from nl2sql_assets.project.tables import TableId
+from nl2sql_assets.storage.artifacts.old_warnings import code_of
 
 FORMAT_VERSION = 1
 
@@ -19,9 +20,17 @@ class Record(BaseModel):
 
 
 class ManifestWarning(Record):
+    code: str
     node_id: str | None = None
     column: str | None = None
     message: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_code(cls, stored: Any) -> Any:
+        if isinstance(stored, dict) and "code" not in stored:
+            return stored | {"code": code_of(str(stored.get("message")))}
+        return stored
 
     def __str__(self) -> str:
         return f"{'.'.join(filter(None, (self.node_id, self.column)))}: {self.message}"

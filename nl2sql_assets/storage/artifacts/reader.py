@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from nl2sql_assets.columns.rows import json_rows
-from nl2sql_assets.errors import ConfigError, ResultNotFound
+from nl2sql_assets.errors import PlanError, ResultNotFound
 from nl2sql_assets.project.ids import is_token
 from nl2sql_assets.storage.artifacts.models import Manifest, Page
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader, damaged
@@ -60,7 +60,7 @@ class ResultReader:
     ) -> Page:
         """A page of huge rows ends early, so go on from its `next_offset`."""
         if offset < 0 or limit < 0:
-            raise ConfigError("A page's offset and limit cannot be negative. Use 0 or more.")
+            raise PlanError("A page's offset and limit cannot be negative. Use 0 or more.")
         limit = min(limit, MAX_PAGE_ROWS)
         result = self._locate(request_id, result_id)
         selection = Selection.parse(search, filters, sort, order)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.errors import PlanError
 
 COMPARISONS = {"eq": "=", "ne": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 NULL_TESTS = {"null": "IS NULL", "notnull": "IS NOT NULL"}
@@ -16,7 +16,7 @@ Filters = Mapping[str, str | Sequence[str]]
 """By column: "op:value", or several of those."""
 
 
-class BadSelection(ConfigError):
+class BadSelection(PlanError):
     """Rows were asked for in a way that this result, or the file format, does not allow."""
 
     code = "invalid_call"

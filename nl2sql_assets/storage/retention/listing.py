@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal, NamedTuple, get_args
 
-from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
+from nl2sql_assets.errors import ConfigError, PlanError, ResultNotFound, StoreError
 from nl2sql_assets.project.ids import is_token
 from nl2sql_assets.project.parameters import as_json, decode_parameters
 from nl2sql_assets.storage.artifacts.models import Record, ResultSummary
@@ -61,12 +61,12 @@ class Listing:
 
     def __post_init__(self) -> None:
         if self.state not in get_args(ListedState):
-            raise ConfigError(f"A listing's state must be one of {', '.join(get_args(ListedState))}.")
+            raise PlanError(f"A listing's state must be one of {', '.join(get_args(ListedState))}.")
 
     def page(self, offset: int = 0, limit: int | None = None) -> list[RequestSummary]:
         """Newest first."""
         if offset < 0 or (limit or 0) < 0:
-            raise ConfigError("A listing's offset and limit cannot be negative. Use 0 or more.")
+            raise PlanError("A listing's offset and limit cannot be negative. Use 0 or more.")
         if self.state == "published" and not self._is_narrowed:
             matches = map(_match_of, newest_published(self.workspace, self.tenant_id, offset, limit))
             return self._summaries(matches, limit)
@@ -178,7 +178,7 @@ def parse_since(text: str) -> datetime:
     try:
         return _zoned(datetime.fromisoformat(text))
     except ValueError:
-        raise ConfigError("since must be a date or a time, such as 2025-01-31 or 2025-01-31T09:30:00Z.") from None
+        raise PlanError("since must be a date or a time, such as 2025-01-31 or 2025-01-31T09:30:00Z.") from None
 
 
 def _match_of(entry: Entry) -> _Match:

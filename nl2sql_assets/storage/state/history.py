@@ -6,14 +6,14 @@ import sqlalchemy as sa
 
 from nl2sql_assets.errors import Cancelled
 from nl2sql_assets.storage.state.database import StateDatabase
-from nl2sql_assets.storage.state.requests import RequestRecord, State
+from nl2sql_assets.storage.state.requests import RecordedState, RequestRecord, State
 from nl2sql_assets.storage.state.tables import requests, stored_requests
 
 
 class Unpublished(NamedTuple):
     request_id: str
     plan: str
-    recorded_state: State | None
+    recorded_state: RecordedState | None
     created_at: float
     written_at: float
     bytes: int
@@ -23,7 +23,9 @@ def current_state(record: RequestRecord, is_held: bool) -> State:
     """Of a request with no manifest. The recorded state holds only while its process does, so a kill shows."""
     if is_held and record.state == "queued" and record.stop_requested_at is None:
         return "queued"
-    if is_held and record.state in ("running", None):
+    if is_held and record.state in ("running", "between_steps", None):
+        return "running"
+    if record.state == "between_steps" and not record.errors:
         return "running"
     return "cancelled" if record.has_error(Cancelled.code) else "failed"
 

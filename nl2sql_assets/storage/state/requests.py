@@ -13,6 +13,8 @@ from nl2sql_assets.storage.state.tables import OF_A_REQUEST, artifacts, nodes, r
 
 CLAIM_PREFIX = "request/"
 State = Literal["queued", "running", "published", "failed", "cancelled"]
+# Also recorded: one step of a run has ended, and Dagster has yet to start the next.
+RecordedState = State | Literal["between_steps"]
 NodeState = Literal["waiting", "running", "done", "failed", "stopped", "skipped"]
 _MOST_ERRORS = 20
 
@@ -46,7 +48,7 @@ class RequestRecord:
     run_ids: list[str]
     started_at: float
     # A record of the state database's first version has none of these.
-    state: State | None = None
+    state: RecordedState | None = None
     created_at: float | None = None
     finished_at: float | None = None
     untrusted: bool | None = None
@@ -57,6 +59,11 @@ class RequestRecord:
     @property
     def run_id(self) -> str:
         return self.run_ids[-1]
+
+    @property
+    def is_tenants_own(self) -> bool:
+        """Whether the tenant wrote the plan."""
+        return bool(self.untrusted and self.adhoc_plan)
 
     def has_error(self, code: str) -> bool:
         return any(error.code == code for error in self.errors)
@@ -98,7 +105,7 @@ class Requests:
             if waiting:
                 connection.execute(nodes.insert(), waiting)
 
-    def set_state(self, key: RunKey, state: State, *, finished_at: float | None) -> None:
+    def set_state(self, key: RunKey, state: RecordedState, *, finished_at: float | None) -> None:
         with self._database.transaction() as connection:
             if _locked(connection, key):
                 connection.execute(_update(key), {"state": state, "finished_at": finished_at})
@@ -165,6 +172,24 @@ class Requests:
         """The runs of all of these requests."""
         rows = self._rows(sa.select(requests.c.request_id, requests.c.run_ids).filter_by(tenant_id=tenant_id))
         return [run_id for row in rows if row.request_id in request_ids for run_id in row.run_ids]
+
+    def all_run_ids(self) -> set[str]:
+        return {run_id for row in self._rows(sa.select(requests.c.run_ids)) for run_id in row.run_ids}
+
+    def count_started_before(self, moment: float) -> int:
+        return int(self._rows(sa.select(sa.func.count()).where(requests.c.started_at < moment))[0][0])
+
+    def between_steps(self) -> list[RunKey]:
+        query = sa.select(requests.c.tenant_id, requests.c.request_id, requests.c.run_ids)
+        return [
+            RunKey(row.tenant_id, row.request_id, row.run_ids[-1])
+            for row in self._rows(query.filter_by(state="between_steps"))
+        ]
+
+    def end_between_steps(self, key: RunKey) -> None:
+        with self._database.transaction() as connection:
+            if (record := _locked(connection, key)) and record.state == "between_steps":
+                connection.execute(_update(key), {"state": "failed", "finished_at": time.time()})
 
     def forget(self, owners: Iterable[tuple[str, str]]) -> None:
         """Drop everything about these (tenant, request) pairs, variables included."""

@@ -12,7 +12,7 @@ from nl2sql_assets import Engine, RunFailed
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.combine import workers
 from nl2sql_assets.errors import Cancelled, ConfigError, LimitExceeded, SourceError
-from nl2sql_assets.orchestration.build import build_definitions
+from nl2sql_assets.orchestration.defs.build import build_definitions
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.runtime.health import findings
 from nl2sql_assets.storage.workspace import Workspace

@@ -56,7 +56,7 @@ def assert_no_marker(folder):
     assert [path for path in files if MARKER.encode() in path.read_bytes()] == []
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_manuals_plans_and_queries(manual, postgres):
     run = cli_json(manual, "run", "mirror", "--tenant", "acme", "--request-id", "r1", "--json")
     queries = examples("events.md")
@@ -104,7 +104,7 @@ def test_the_manuals_plans_and_queries(manual, postgres):
     assert_no_marker(manual)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["upsert", "append"])
 def test_each_record_is_in_the_table_once_after_a_failure_on_a_middle_page(api, manual, postgres, mode):
     plan = manual / "plans/mirror.yaml"
@@ -205,7 +205,7 @@ def test_no_failure_puts_a_row_or_the_key_in_dagsters_files(api, postgres, mysql
     assert_no_marker(tmp_path)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_events_stay_small_however_wide_the_records(api, sqlite, tmp_path):
     api.serve([{f"{'é' * 40}{number}": number for number in range(600)}])
     query = {"datasource": "api", "http": {"path": "/"}, "sink": {"datasource": "db", "table": "t"}}

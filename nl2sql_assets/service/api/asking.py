@@ -1,0 +1,101 @@
+"""The routes that run, follow, cancel and check plans."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from nl2sql_assets.engine.asking import CheckReport
+from nl2sql_assets.project.model import Model
+from nl2sql_assets.runtime.catalog import Catalog
+from nl2sql_assets.runtime.status import Status
+from nl2sql_assets.service.auth.access import Caller, Identified
+from nl2sql_assets.service.calls import CancelCall, CheckCall, M, RunCall, StatusCall, parse_call, read_body, read_json
+from nl2sql_assets.service.gateway import Gateway, require_runs
+from nl2sql_assets.service.refusals import WITHHELD, RefusalBody
+
+_MEANINGS = {
+    400: "With no tokens: no tenant is named, the host is not loopback, or the call came through a proxy.",
+    401: "No token, or a wrong one.",
+    403: "service.runs does not allow it.",
+    404: "This tenant has no such request, or ?tenant= is not the token's.",
+    409: "The request id is taken by another plan or other parameters.",
+    410: WITHHELD,
+    413: "The body is too large.",
+    415: "The body is not application/json.",
+    422: "The call or its plan is refused, or the tenant's quota is full.",
+    429: "Too many of the tenant's requests are waiting. Ask again after Retry-After seconds.",
+    503: "The service is shutting down, its storage failed, or it is not set up for this.",
+}
+
+
+def _refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": RefusalBody, "description": _MEANINGS[status]} for status in statuses}
+
+
+def _body(model: type[Model]) -> dict[str, Any]:
+    """The routes read their bodies themselves, as FastAPI would round numbers and take any size."""
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+router = APIRouter(prefix="/api/v1", tags=["asking"], responses=_refusals(400, 401, 404, 410, 422, 429, 503))
+
+
+@router.post(
+    "/query",
+    openapi_extra=_body(RunCall),
+    response_description="The request has ended.",
+    responses={202: {"model": Status, "description": "It is queued or running."}, **_refusals(403, 409, 413, 415)},
+)
+async def run_plan(caller: Identified, request: Request, response: Response) -> Status:
+    """Run a saved or an ad-hoc plan, and wait a while for its end."""
+    status = await _gateway(request).run(caller, await _call(RunCall, caller, request))
+    if not status.has_ended:
+        response.status_code = 202
+    return status
+
+
+@router.get("/query/{request_id}")
+async def get_status(
+    caller: Identified,
+    request: Request,
+    request_id: str,
+    wait_seconds: Annotated[
+        float, Query(ge=0, allow_inf_nan=False, description="How long to wait for the request to end, cut to 60.")
+    ] = 0,
+) -> Status:
+    """What has become of a request, however it was started."""
+    return await _gateway(request).status(caller, StatusCall(request_id=request_id, wait_seconds=wait_seconds))
+
+
+@router.post(
+    "/query/{request_id}/cancel",
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}},
+    responses=_refusals(403, 413, 415),
+)
+async def cancel_request(caller: Identified, request: Request, request_id: str) -> Status:
+    """Stop a request. One that has ended stays as it is. The body is ignored, but its type must be JSON."""
+    require_runs(caller)
+    await read_body(request)
+    return await _gateway(request).cancel(caller, CancelCall(request_id=request_id))
+
+
+@router.post("/check", openapi_extra=_body(CheckCall), responses=_refusals(403, 413, 415))
+async def check_plan(caller: Identified, request: Request) -> CheckReport:
+    """Whether a plan would be taken, and its nodes' columns. No row is read."""
+    return await _gateway(request).check(caller, await _call(CheckCall, caller, request))
+
+
+@router.get("/catalog", responses=_refusals(403))
+async def get_catalog(caller: Identified, request: Request) -> Catalog:
+    """The tables and saved plans that this tenant may use."""
+    return await _gateway(request).catalog(caller)
+
+
+def _gateway(request: Request) -> Gateway:
+    return request.app.state.gateway
+
+
+async def _call(model: type[M], caller: Caller, request: Request) -> M:
+    require_runs(caller)
+    body = await read_body(request)
+    return await _gateway(request).read(caller, lambda: parse_call(model, read_json(body)))

@@ -1,0 +1,63 @@
+"""The viewer's templates, as responses that can load and run nothing."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from functools import partial
+from importlib.resources import files
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from nl2sql_assets.service.auth.access import Caller
+from nl2sql_assets.service.viewer import formatting
+from nl2sql_assets.service.viewer.plan_graph import BOX_HEIGHT, BOX_WIDTH
+from nl2sql_assets.storage.artifacts.workbook import MAX_SHEET_ROWS
+
+_STYLE = (files(__package__) / "templates" / "viewer.css").read_text(encoding="utf-8")
+_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(
+    cell=formatting.cell,
+    counted=formatting.counted,
+    in_words=formatting.in_words,
+    is_numeric=formatting.is_numeric,
+    moment=formatting.moment,
+    number=formatting.number,
+    seconds=formatting.seconds,
+    shortened=formatting.shortened,
+    time_left=formatting.time_left,
+)
+_templates.globals.update(max_sheet_rows=MAX_SHEET_ROWS, box_width=BOX_WIDTH, box_height=BOX_HEIGHT)
+
+
+def link_to(request: Request, caller: Caller | None, path: str = "", query: Iterable[tuple[str, object]] = ()) -> str:
+    """It names the tenant, so that it never leads to another tenant's request of the same id."""
+    pairs = [("tenant", caller.tenant_id), *query] if caller else list(query)
+    return _root(request) + path + (f"?{urlencode(pairs, safe=':')}" if pairs else "")
+
+
+def render(request: Request, template: str, caller: Caller | None, status: int = 200, **values: object) -> HTMLResponse:
+    link = partial(link_to, request, caller)
+    page = _templates.get_template(template).render(
+        style=_STYLE, root=_root(request), link=link, caller=caller, **values
+    )
+    return HTMLResponse(page, status, {"Content-Security-Policy": _POLICY})
+
+
+def _root(request: Request) -> str:
+    """Links are relative, so that they hold behind a proxy that adds a path prefix."""
+    return "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
