@@ -182,11 +182,11 @@ JOINED = {"name": "l.name", "n": "l.n", "name_right": "r.name", "m": "r.m"}
         ),
         (
             {"sql": "SELECT * FROM l JOIN r ON l.id = r.key"},
-            {"id": "l.id", "name": "l.name", "n": "l.n", "key": "r.key", "name:r": "r.name", "m": "r.m"},
+            {"id": "l.id", "name": "l.name", "n": "l.n", "key": "r.key", "name_2": "r.name", "m": "r.m"},
         ),
         ({"union": ["l", "r"]}, {"id": "l.id", "name": "l.name r.name", "n": "l.n", "key": "r.key", "m": "r.m"}),
         ({"sql": "SELECT n * m AS p, r.name FROM l JOIN r ON id = key"}, {"p": "l.n r.m", "name": "r.name"}),
-        ({"sql": "SELECT sum(n), count(*) FROM l WHERE n > :least"}, {"n": "l.n", "len": ""}),
+        ({"sql": "SELECT sum(n), count(*) FROM l WHERE n > :least"}, {"sum(n)": "l.n", "count_star()": ""}),
         ({"sql": "SELECT * EXCLUDE (id) RENAME (n AS k) FROM l"}, {"name": "l.name", "k": "l.n"}),
         ({"sql": "SELECT * REPLACE (id + 1 AS n) FROM l"}, {"id": "l.id", "name": "l.name", "n": "l.id"}),
         ({"sql": "SELECT n FROM l UNION ALL BY NAME SELECT m FROM r"}, {"n": "l.n", "m": ""}),

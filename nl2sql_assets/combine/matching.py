@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nl2sql_assets.columns.casts import cast_exact
-from nl2sql_assets.columns.meeting import as_keys_of, usual_uuids
+from nl2sql_assets.columns.key_casts import as_keys_of, usual_uuids
 from nl2sql_assets.columns.names import TIMESTAMP, ColumnWarning, type_name
 from nl2sql_assets.columns.origins import UUID_TEXT, Origin
 from nl2sql_assets.columns.rule import Decision, decide

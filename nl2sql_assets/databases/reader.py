@@ -12,8 +12,8 @@ from typing import TypeAlias
 import pyarrow as pa
 import sqlalchemy as sa
 
+from nl2sql_assets.columns.key_casts import cast_keys, in_zone_of
 from nl2sql_assets.columns.keys import Keys
-from nl2sql_assets.columns.meeting import in_zone_of, meet
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.errors import ConnectionLost, QueryError, SourceError
@@ -71,11 +71,11 @@ class Query:
         """The parameters with each input empty, for a statement whose errors and column names may be shown."""
         return {name: [] if isinstance(value, Keys) else value for name, value in self.parameters.items()}
 
-    def meet(self, keys: Keys, column: pa.Field) -> pa.Array:
+    def cast_keys(self, keys: Keys, column: pa.Field) -> pa.Array:
         """The values to look for in a column of this database."""
         datasource = self.datasource
         keys = in_zone_of(keys, column, datasource.settings.stored_time_zone, datasource.time_zone)
-        values, warnings = meet(keys, column)
+        values, warnings = cast_keys(keys, column)
         self.warn(warnings)
         return values
 

@@ -2,7 +2,7 @@
 
 
 class Progress:
-    """Hears nothing. Override what you want to show. A step is named by its sub-query, or `result`."""
+    """Override the methods that you want to show. A step is named by its sub-query, or `result`."""
 
     def waiting(self, reason: str) -> None:
         pass

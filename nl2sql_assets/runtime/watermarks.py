@@ -166,7 +166,7 @@ def _current(workspace: Workspace, plan: Plan, tenant_id: str) -> dict[str, Wate
 
 def _catch_up(workspace: Workspace, plan: Plan, tenant_id: str) -> None:
     watermarks = Watermarks(workspace.state, tenant_id)
-    for advance in watermarks.untold(plan.name):
+    for advance in watermarks.reached_advances(plan.name):
         if workspace.is_published(tenant_id, advance.request_id):
             _move(watermarks, advance)
             watermarks.set_reached(advance.request_id, {advance.parameter: None})

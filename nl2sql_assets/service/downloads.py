@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from nl2sql_assets.errors import Nl2sqlError
 from nl2sql_assets.service.finding import refused_as_422
-from nl2sql_assets.service.places import Places, places_for
+from nl2sql_assets.service.slots import Slots, slots_for
 from nl2sql_assets.storage.artifacts.reader import Download
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class DownloadResponse(StreamingResponse):
             await self._close()
 
     async def stream_response(self, send: Send) -> None:
-        async with _places().taken(self._tenant_id):
+        async with _slots().taken(self._tenant_id):
             try:
                 await self._stream(send)
             finally:
@@ -76,7 +76,7 @@ class DownloadResponse(StreamingResponse):
             with anyio.move_on_after(STALL_SECONDS_WHEN_BUSY):
                 await send(message)
                 return
-            if _places().are_wanted(self._tenant_id) or anyio.current_time() >= give_up:
+            if _slots().are_wanted(self._tenant_id) or anyio.current_time() >= give_up:
                 raise _Stalled
 
     async def _next_chunk(self) -> bytes | None:
@@ -87,5 +87,5 @@ class DownloadResponse(StreamingResponse):
             await anyio.to_thread.run_sync(self._chunks.close)
 
 
-def _places() -> Places:
-    return places_for("downloads", AT_ONCE, AT_ONCE_PER_TENANT)
+def _slots() -> Slots:
+    return slots_for("downloads", AT_ONCE, AT_ONCE_PER_TENANT)

@@ -9,7 +9,7 @@ import anyio
 from fastapi import Depends, HTTPException, Query, Request
 
 from nl2sql_assets.service.auth.access import Caller
-from nl2sql_assets.service.places import places_for
+from nl2sql_assets.service.slots import slots_for
 from nl2sql_assets.storage.artifacts.files import FINDING_AT_ONCE
 from nl2sql_assets.storage.artifacts.models import Page
 from nl2sql_assets.storage.artifacts.selection import OPERATORS, BadSelection
@@ -54,7 +54,7 @@ async def find_page(caller: Caller, request_id: str, result_id: str, offset: int
     if not wanted["search"] and not wanted["filters"] and wanted["sort"] is None:
         return await anyio.to_thread.run_sync(read)
     # Waiting here leaves the threads to plain pages.
-    async with places_for("finding", FINDING_AT_ONCE, FINDING_AT_ONCE).taken(caller.tenant_id):
+    async with slots_for("finding", FINDING_AT_ONCE, FINDING_AT_ONCE).taken(caller.tenant_id):
         return await anyio.to_thread.run_sync(read)
 
 

@@ -13,7 +13,7 @@ from anyio import CancelScope, CapacityLimiter, create_task_group, to_thread
 from nl2sql_assets.engine.asking import CANCEL_SECONDS, POLL_SECONDS, SLOW_POLL_SECONDS, Asking, CheckReport
 from nl2sql_assets.engine.plans import Plans
 from nl2sql_assets.engine.queue import RequestQueue, worker_count
-from nl2sql_assets.errors import Stopped, TooManyWaiting
+from nl2sql_assets.errors import SourceError, Stopped, TooManyWaiting
 from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
 from nl2sql_assets.service.auth.access import Caller
@@ -99,7 +99,12 @@ class Gateway:
         check = partial(self._asking(caller).check, call.plan, caller.tenant_id, call.parameters)
         report = await self._ask_datasources(caller, check)
         subject = f"A check by tenant {caller.tenant_id}"
-        report.errors = [for_tenant(error, subject) for error in report.errors]
+        # A saved plan's parameters are the tenant's, but its SQL is not.
+        is_saved = isinstance(call.plan, str)
+        report.errors = [
+            for_tenant(error, subject, is_operators=is_saved and error.code == SourceError.code)
+            for error in report.errors
+        ]
         return report
 
     async def catalog(self, caller: Caller) -> Catalog:

@@ -83,8 +83,7 @@ def catalog_error(message: str, subject: str) -> str:
 def _reworded(error: ErrorDetail, is_operators: bool) -> ErrorDetail:
     if error.code in _GENERIC_WORDS:
         return replace(error, message=_GENERIC_WORDS[error.code])
-    if not (error.for_tenant or error.code in _FIT_FOR_TENANTS):
-        return ErrorDetail(Nl2sqlError.code, error.node_id, _GENERIC_WORDS[Nl2sqlError.code])
-    if is_operators and error.code in (errors.SourceError.code, errors.ConfigError.code):
+    is_fit = error.for_tenant or error.code in _FIT_FOR_TENANTS
+    if is_operators and (error.code == errors.SourceError.code or (is_fit and error.code == errors.ConfigError.code)):
         return replace(error, message=f"A step of the operator's plan failed. {_IN_THE_LOG}")
-    return error
+    return error if is_fit else ErrorDetail(Nl2sqlError.code, error.node_id, _GENERIC_WORDS[Nl2sqlError.code])

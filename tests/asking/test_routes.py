@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.api import Api, Reply
 from tests.support.asking import GATED, ORDERS, TENANTS, Asker, codes, plan_of, rows_of
 from tests.support.projects import cli, cli_json
 from tests.support.servers import free_port
@@ -240,6 +241,28 @@ def test_only_its_own_requests_tell_a_tenant_what_the_database_said(service):
     status = service.acme.status("theirs")
     assert (status["state"], codes(status), "secret_table" in str(status)) == ("failed", ["source_error"], False)
     assert "secret_table" in cli(service.folder, "status", "theirs", "--tenant", "acme").stdout
+
+
+def test_a_saved_plans_api_is_not_named_in_errors_or_warnings(service):
+    file = service.folder / "plans" / "calls.json"
+    query = {"datasource": "api", "http": {"path": "/private/v1"}, "max_rows": 1}
+    with Api() as api:
+        service.configure(datasources={"api": {"base_url": api.url, "shared": True}})
+        file.write_text(json.dumps({"sub_queries": {"rows": query}}))
+        api.serve(Reply({}, status=403), Reply([{"id": 1}, {"id": 2}]))
+        refused, cut = service.acme.submit("calls", wait_seconds=60).json(), service.acme.run("calls")
+    file.unlink()
+    manifest = service.acme.get(f"query/{cut['request_id']}/results").json()
+    assert codes(refused) == ["source_error"]
+    assert [warning["code"] for each in (cut, manifest) for warning in each["warnings"]] == ["max_rows_reached"] * 2
+    assert "private" not in str([refused, cut, manifest])
+    assert "/private/v1" in service.server.log()
+
+
+@pytest.mark.parametrize("plan", [plan_of("SELECT id FROM orders WHERE 'The file of x' 'a' 1"), "../nl2sql.yaml: x"])
+def test_a_tenants_mistake_is_its_own_whatever_words_it_holds(service, plan):
+    answer = service.acme.submit(plan)
+    assert (answer.status, codes(answer.json())) == (422, ["invalid_plan"])
 
 
 def test_a_full_quota_is_said_plainly(service):

@@ -39,7 +39,7 @@ def project_of(folder, text):
         (QUERY + "  b-c: {datasource: db, sql: x}", "not a valid node name"),
         (QUERY + "  Result_x: {datasource: db, sql: x}", "reserved"),
         (QUERY + "combine:\n  c: {union: [a, aa]}", r"line 4: combine.c.union.1: .*'aa'. Did you mean 'a'"),
-        (QUERY + "combine:\n  c: {sql: SELECT * FROM A}", "no node 'A'. Did you mean 'a'"),
+        (QUERY + "combine:\n  c: {sql: SELECT * FROM aa}", "no node 'aa'. Did you mean 'a'"),
         (QUERY + "combine:\n  c: {union: [d]}\n  d: {sql: SELECT * FROM c}", "cycle: c -> d -> c"),
         (QUERY + "combine:\n  c: {union: [a], sql: x}", "exactly one of"),
         (QUERY + "combine:\n  c: {join: {left: a, right: a, keys: [k], how: lfet}}", "Did you mean 'left'"),

@@ -33,7 +33,7 @@ def service(tmp_path_factory):
     folder = write_project(tmp_path_factory.mktemp("viewer"), tenants=tenants)
     warnings = [
         {"node_id": "sales", "column": MARKUP, "message": MARKUP},
-        {"node_id": "long", "message": "Only about long."},
+        {"code": "file_doubt", "node_id": "long", "message": "Only about long."},
     ]
     results = {"odd": ODD, "long": pa.table({"n": range(1, 1235)}), "wordy": pa.table({"text": ["x" * 1600]})}
     results["phones"] = pa.table({"phone": ["+44 20", None, "-5"]})

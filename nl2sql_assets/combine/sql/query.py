@@ -8,13 +8,13 @@ import duckdb
 from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.columns.zones import is_utc
 from nl2sql_assets.combine.job import Settings
+from nl2sql_assets.combine.sql.decimal_places import ROUNDED, keep_places, make_room, roundings
 from nl2sql_assets.combine.sql.editing import literal_kind
 from nl2sql_assets.combine.sql.failures import FAILURES, in_duckdbs_words
 from nl2sql_assets.combine.sql.marks import Marks, local_times, marks_handed_on
-from nl2sql_assets.combine.sql.mending import is_same_refusal, mend_refusal, read_quoted_numbers, widen_products
+from nl2sql_assets.combine.sql.narrow_types import is_same_refusal, mend_refusal, read_quoted_numbers, widen_products
 from nl2sql_assets.combine.sql.numerics import Numerics, is_bare_numeric
 from nl2sql_assets.combine.sql.pivots import with_listed_values
-from nl2sql_assets.combine.sql.places import ROUNDED, keep_places, make_room, roundings
 from nl2sql_assets.combine.sql.planning import Planner, set_variables
 from nl2sql_assets.combine.sql.quantiles import exact_quantiles, is_quantile
 from nl2sql_assets.combine.sql.quotients import exact_roundings, rounds

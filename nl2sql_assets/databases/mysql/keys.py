@@ -70,7 +70,7 @@ class KeyLists:
         if len(keys.values) == 0:
             return []
         probe, column = self._operand(placeholder)
-        values = self._query.meet(keys, column)
+        values = self._query.cast_keys(keys, column)
         if values.type == pa.string() and len(values) and column != _UUID_COLUMN:
             return self._texts(values.to_pylist(), probe)
         if getattr(values.type, "unit", None) == "ns":

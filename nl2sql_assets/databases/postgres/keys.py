@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg2.extensions import encodings
 
+from nl2sql_assets.columns.key_casts import ANY_NUMBER, without_trailing_zeros
 from nl2sql_assets.columns.keys import Keys
-from nl2sql_assets.columns.meeting import ANY_NUMBER, without_trailing_zeros
 from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.databases.postgres.types import field_of
@@ -77,7 +77,7 @@ class KeyArrays:
 
     def _spelled(self, keys: Keys, oid: int, labels: list[str]) -> pa.Array:
         column = field_of(oid, ANY_NUMBER)
-        values = self._query.meet(keys, column)
+        values = self._query.cast_keys(keys, column)
         if oid in _RANGES and len(values):
             low, high = _RANGES[oid]
             values = values.filter(pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high)))

@@ -8,8 +8,8 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.key_casts import ANY_NUMBER, cast_keys, text_spellings, uuid_spellings
 from nl2sql_assets.columns.keys import Keys
-from nl2sql_assets.columns.meeting import ANY_NUMBER, meet, text_spellings, uuid_spellings
 from nl2sql_assets.columns.origins import Origin, marked, origin_of
 from nl2sql_assets.databases.reader import Query
 from nl2sql_assets.databases.sqlite.declarations import declarations, declared_origin, stored_type
@@ -56,7 +56,7 @@ def _sought(query: Query, keys: Keys, column: pa.Field) -> list[pa.Array]:
         return []
     if pa.types.is_null(column.type):
         return _in_every_kind(keys)
-    values = query.meet(keys, column)
+    values = query.cast_keys(keys, column)
     return [uuid_spellings(values) if origin_of(column) == Origin.UUID else values]
 
 
@@ -69,7 +69,7 @@ def _in_every_kind(keys: Keys) -> list[pa.Array]:
     other = ANY_NUMBER
     if kind == pa.string():
         other = pa.binary() if keys.origin == Origin.UUID else pa.int64()
-    return [text_spellings(keys), meet(keys, pa.field("operand", other)).values]
+    return [text_spellings(keys), cast_keys(keys, pa.field("operand", other)).values]
 
 
 def _storable(arrays: list[pa.Array]) -> Iterator[object]:

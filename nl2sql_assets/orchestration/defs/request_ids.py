@@ -7,7 +7,15 @@ import dagster as dg
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.orchestration.defs.launchpad import read_parameters
-from nl2sql_assets.orchestration.defs.names import PARTITION_TAG, PLAN_TAG, REQUEST_TAG, RESULT, UNTRUSTED_TAG, Names
+from nl2sql_assets.orchestration.defs.names import (
+    HOLDER_TAG,
+    PARTITION_TAG,
+    PLAN_TAG,
+    REQUEST_TAG,
+    RESULT,
+    UNTRUSTED_TAG,
+    Names,
+)
 from nl2sql_assets.orchestration.defs.run_config import config_of
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.admission import Ask
@@ -48,7 +56,8 @@ class RunAsks:
         request_id = f"{self.tagged_id}-{plan.name}" if len(self._plan_names) > 1 else self.tagged_id
         ask = Ask(plan, self._tenant_id, request_id, self._run.run_id, untrusted=self._untrusted)
         makes_result = plan.is_adhoc or Names(self._workspace.project.config.name).op(plan.name, RESULT) in self._ops
-        ask = replace(ask, step_by_step=makes_result and not spans_the_run)
+        is_held = spans_the_run or self._run.tags.get(HOLDER_TAG) == self._run.run_id
+        ask = replace(ask, step_by_step=makes_result and not is_held)
         if unfinished_id := self._id_to_resume(plan):
             return replace(ask, request_id=unfinished_id, resuming=True)
         return replace(ask, parameters=read_parameters(config_of(self._workspace.project, self._run.run_config), plan))

@@ -19,7 +19,7 @@ from nl2sql_assets.orchestration.defs.failures import in_our_words
 from nl2sql_assets.orchestration.defs.storage import storage_errors
 from nl2sql_assets.orchestration.embedded.control import POLL_SECONDS, RunControl
 from nl2sql_assets.orchestration.embedded.internals import RETRIES, is_complete, step_failure
-from nl2sql_assets.orchestration.embedded.lineup import Lineup
+from nl2sql_assets.orchestration.embedded.step_order import StepOrder
 
 Events = Iterator[dg.DagsterEvent]
 # Runs one step, here or elsewhere, and yields its events once they are logged.
@@ -97,10 +97,10 @@ class _StepThreads:
 def _schedule(
     context: Context, active: ActiveExecution, threads: _StepThreads, at_once: int, control: RunControl
 ) -> Events:
-    lineup = Lineup(context, active, control.project)
+    order = StepOrder(context, active, control.project)
     while not is_complete(active) or threads.under_way:
         if not control.is_stopped():
-            for step in lineup.take(at_once - threads.under_way):
+            for step in order.take(at_once - threads.under_way):
                 if reason := control.reason_to_skip(step):
                     yield from _skip(context, active, step, reason)
                 else:
@@ -114,7 +114,7 @@ def _schedule(
                 raise arrival.error
             yield from active.plan_events_iterator(context)
         elif arrival is not None:
-            lineup.note(arrival)
+            order.note(arrival)
             yield arrival
 
 

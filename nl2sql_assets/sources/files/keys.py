@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from nl2sql_assets.columns.intake import from_arrow
+from nl2sql_assets.columns.key_casts import cast_keys, in_zone_of
 from nl2sql_assets.columns.keys import Keys, with_keys_as_lists
-from nl2sql_assets.columns.meeting import in_zone_of, meet
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.combine.job import Settings
@@ -40,9 +40,9 @@ def with_keys_met(sql: str, schemas: Mapping[str, pa.Schema], settings: Settings
     for name, keys in compared.items():
         column = _other_side(sql, schemas, replace(settings, parameters=without_keys | {name: _PROBE}))
         if column is not None:
-            met = meet(in_zone_of(keys, column, None, settings.time_zone), column)
-            parameters[name] = Keys(keys.source, met.values)
-            warnings += met.warnings
+            cast = cast_keys(in_zone_of(keys, column, None, settings.time_zone), column)
+            parameters[name] = Keys(keys.source, cast.values)
+            warnings += cast.warnings
     return Bound(sql, replace(settings, parameters=with_keys_as_lists(parameters)), warnings)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from nl2sql_assets.columns.meeting import ANY_NUMBER, meet_values
+from nl2sql_assets.columns.key_casts import ANY_NUMBER, cast_values
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.sql.binding import bind
 from nl2sql_assets.project.tables import folded
@@ -122,11 +122,11 @@ def _met(value: object, operand: pa.Field, use: _Use) -> object:
     if not (is_number or kind in (pa.string(), pa.bool_())):
         return value
     target = operand.with_type(ANY_NUMBER) if is_number and not pa.types.is_integer(kind) else operand
-    met = meet_values([item for item in _listed(value) if item is not None], target)
+    cast = cast_values([item for item in _listed(value) if item is not None], target)
     if isinstance(value, list | tuple):
-        return met
+        return cast
     # The largest float equals no id and, unlike NULL, differs from each.
-    return met[0] if met else sys.float_info.max if is_number and not use.is_cast else None
+    return cast[0] if cast else sys.float_info.max if is_number and not use.is_cast else None
 
 
 def _cell_pattern(value: Any) -> str:

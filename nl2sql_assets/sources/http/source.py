@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from nl2sql_assets.columns.keys import with_keys_as_lists
-from nl2sql_assets.errors import ConnectionLost, QueryError
+from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.sources.http.access import api_of
 from nl2sql_assets.sources.http.client import Client, Send
 from nl2sql_assets.sources.http.items import ItemColumn, loop_items
@@ -65,10 +65,10 @@ class HttpSource:
         try:
             yield
         except Problem as problem:
-            error = ConnectionLost if isinstance(problem, Unreachable) else QueryError
+            error = ConnectionLost if isinstance(problem, Unreachable) else SourceError
             raise error(f"Datasource '{name}', {place()}: {problem}") from None
         except RecursionError:
-            raise QueryError(f"Datasource '{name}', {place()}: {_TOO_DEEP}") from None
+            raise SourceError(f"Datasource '{name}', {place()}: {_TOO_DEEP}") from None
 
     @contextmanager
     def _sender(self, client: Client, scope: Scope, items: list[Any]) -> Iterator[Callable[[int], Send]]:

@@ -14,7 +14,7 @@ from itertools import chain
 
 import pyarrow as pa
 
-from nl2sql_assets.columns.meeting import ANY_NUMBER, meet_values
+from nl2sql_assets.columns.key_casts import ANY_NUMBER, cast_values
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.sql.guard.leakproof import COMPARISONS
@@ -189,8 +189,8 @@ class _Rewriter:
         kind = column.kind if column else None
         stored: list[object] = []
         for value in values:
-            numbers = [] if kind == "text" else meet_values([value], _FIELDS["number"])
-            stored += numbers if numbers and kind else [*numbers, *meet_values([value], _TEXT)]
+            numbers = [] if kind == "text" else cast_values([value], _FIELDS["number"])
+            stored += numbers if numbers and kind else [*numbers, *cast_values([value], _TEXT)]
         tests = [self._among(written, stored)]
         if any(isinstance(value, str) for value in stored) and not (column and column.is_exact and kind == "text"):
             tests.append(self._among(self._as_exact_text(written), stored))
@@ -203,7 +203,7 @@ class _Rewriter:
         if len(texts) == len(values):
             # It may be a uuid, or text inside JSON.
             quoted = [json.dumps(value, ensure_ascii=False) for value in texts]
-            exact = self._among(text, [*texts, *quoted, *meet_values(texts, _FIELDS["uuid"])])
+            exact = self._among(text, [*texts, *quoted, *cast_values(texts, _FIELDS["uuid"])])
         elif self._dialect == "mysql" and not any(isinstance(value, date) for value in values):
             exact = [*text, "REGEXP", _NUMBER_SPELLING]
         else:
@@ -259,7 +259,7 @@ def _met(values: Sequence[object], column: ColumnType) -> list[object]:
     if column.kind not in _FIELDS:
         return list(values)
     is_unsigned = column.kind == "integer" and "unsigned" in column.name
-    return meet_values(values, _UNSIGNED if is_unsigned else _FIELDS[column.kind])
+    return cast_values(values, _UNSIGNED if is_unsigned else _FIELDS[column.kind])
 
 
 def _members(operator: str, right: list[Term]) -> Operand | None:

@@ -8,6 +8,7 @@ _CODES = {
     r"The artifact is truncated\.$": "api_ended_early",
     r"records may be missing|is absent from the first page|Link header|taken as (all|empty)": "api_rows_missing",
     r"^[A-Z]{3,7} \S": "api_response",
+    r"^(Table|Column) '": "file_doubt",
     r"^Stored as text": "stored_as_text",
     r"^The name '.*' is (repeated|taken)": "renamed",
     r"so matched nothing": "keys_unmatched",

@@ -80,7 +80,7 @@ class Watermarks:
             for parameter, value in values.items():
                 connection.execute(of_request.filter_by(parameter=parameter).values(reached=value))
 
-    def untold(self, plan: str) -> list[Advance]:
+    def reached_advances(self, plan: str) -> list[Advance]:
         """Those that have reached a value of which the watermark may not know."""
         query = advances.select().filter_by(tenant_id=self._tenant_id, plan=plan).where(advances.c.reached.is_not(None))
         with self._database.reading() as connection:

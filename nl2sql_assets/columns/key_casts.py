@@ -25,21 +25,21 @@ _PLAIN_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?$"
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 
 
-class Met(NamedTuple):
+class CastKeys(NamedTuple):
     values: pa.Array
     warnings: list[ColumnWarning]
 
 
-def meet(keys: Keys, column: pa.Field) -> Met:
+def cast_keys(keys: Keys, column: pa.Field) -> CastKeys:
     """The values to look for in the column. Keys that cannot equal any of its values are left out."""
     values, target = keys.plain(), column.type
     if len(values) == 0 or pa.types.is_null(target):
-        return Met(values, [])
+        return CastKeys(values, [])
     wanted = type_name(target)
     if origin_of(column) == Origin.UUID:
         fitted, wanted = usual_uuids(values), "uuid"
     elif target == pa.string() and values.type != pa.binary():
-        return Met(text_spellings(keys), [])
+        return CastKeys(text_spellings(keys), [])
     elif target == pa.binary() and keys.origin == Origin.UUID:
         fitted = _uuid_bytes(usual_uuids(values))
     elif target == pa.string():
@@ -48,7 +48,7 @@ def meet(keys: Keys, column: pa.Field) -> Met:
         fitted = _fitted(values, target)
     if target == ANY_NUMBER:
         wanted = "a number"
-    return Met(fitted.drop_null(), _warnings(keys, target, wanted, fitted.null_count))
+    return CastKeys(fitted.drop_null(), _warnings(keys, target, wanted, fitted.null_count))
 
 
 def in_zone_of(keys: Keys, column: pa.Field, stored_zone: str | None, request_zone: str | None) -> Keys:
@@ -68,17 +68,17 @@ def in_zone_of(keys: Keys, column: pa.Field, stored_zone: str | None, request_zo
     raise QueryError(str(zone_not_known(what, str(request_zone))))
 
 
-def meet_values(values: Iterable[object], column: pa.Field) -> list[object]:
+def cast_values(values: Iterable[object], column: pa.Field) -> list[object]:
     """As `meet`, for a few values of any types. A number comes back in its shortest form."""
-    met: list[object] = []
+    cast: list[object] = []
     for kind, alike in groupby(values, type):
         if kind is str and column.type == pa.string() and origin_of(column) is None:
-            met += alike
+            cast += alike
             continue
         # Arrow has no integer past 64 bits.
         array = pa.array([Decimal(value) if type(value) is int else value for value in alike])
-        met += meet(Keys("", array), column).values.to_pylist()
-    return [_shortest(value) if isinstance(value, Decimal) else value for value in dict.fromkeys(met)]
+        cast += cast_keys(Keys("", array), column).values.to_pylist()
+    return [_shortest(value) if isinstance(value, Decimal) else value for value in dict.fromkeys(cast)]
 
 
 def as_keys_of(values: pa.Array, target: pa.DataType) -> pa.Array:

@@ -19,7 +19,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import ADHOC, Plan
 
 
-class Lineup:
+class StepOrder:
     def __init__(
         self, context: PlanOrchestrationContext | PlanExecutionContext, active: ActiveExecution, project: Project
     ) -> None:

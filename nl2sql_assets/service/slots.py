@@ -1,4 +1,4 @@
-"""Places for work of which only so much may run at once. A call waits for one without holding a thread."""
+"""Slots for work of which only so much may run at once. A call waits for one without holding a thread."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -8,7 +8,7 @@ import anyio
 from anyio.lowlevel import RunVar
 
 
-class Places:
+class Slots:
     def __init__(self, in_all: int, per_tenant: int) -> None:
         self._all = anyio.Semaphore(in_all)
         self._by_tenant: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(per_tenant))
@@ -20,16 +20,16 @@ class Places:
             yield
 
     def are_wanted(self, tenant_id: str) -> bool:
-        return any(places.statistics().tasks_waiting for places in (self._by_tenant[tenant_id], self._all))
+        return any(slots.statistics().tasks_waiting for slots in (self._by_tenant[tenant_id], self._all))
 
 
 # One set for each event loop, and so for each server.
-_by_purpose: RunVar[dict[str, Places]] = RunVar("places")
+_by_purpose: RunVar[dict[str, Slots]] = RunVar("slots")
 
 
-def places_for(purpose: str, in_all: int, per_tenant: int) -> Places:
+def slots_for(purpose: str, in_all: int, per_tenant: int) -> Slots:
     known = _by_purpose.get({})
     _by_purpose.set(known)
     if purpose not in known:
-        known[purpose] = Places(in_all, per_tenant)
+        known[purpose] = Slots(in_all, per_tenant)
     return known[purpose]
