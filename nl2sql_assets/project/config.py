@@ -168,7 +168,7 @@ class ResultsConfig(Model):
     """Rows fetched from a database at a time."""
     preview_rows: Count = 20
     """Rows of each result that a run returns."""
-    memory_budget_mb: Positive | None = None
+    memory_budget_mb: Positive | None = 2000
     """A combine that needs more than this spills to the scratch folder."""
     service_url: str | None = None
     """The results service as browsers reach it, for links from Dagster."""

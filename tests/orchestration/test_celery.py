@@ -17,6 +17,8 @@ from tests.support.gate import Gate
 from tests.support.projects import COMMAND, cli, cli_json, write_project
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.embedded
+
 PLAN = {
     "sub_queries": {
         "early": {"datasource": "db", "sql": f"SELECT generate_series(1, 200) AS order_id WHERE {Gate.PASSED}"},

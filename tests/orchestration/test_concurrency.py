@@ -88,6 +88,7 @@ def test_a_stopped_run_stops_its_query_and_can_be_resumed(tmp_path, gate, start,
 
 
 @pytest.mark.slow
+@pytest.mark.embedded
 def test_multiprocess_runs_sub_queries_side_by_side_up_to_the_datasources_limit(tmp_path, gate, start):
     queries = {name: f"SELECT '{name}' AS m WHERE {Gate.PASSED}" for name in "abc"}
     execution = {"executor": "multiprocess", "max_concurrent": 3}

@@ -14,7 +14,7 @@ from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.launcher import reconstructable_job
 from nl2sql_assets.project.folder import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.embedded]
 
 TAGS = {"dagster/partition": "acme", "nl2sql/request_id": "r"}
 

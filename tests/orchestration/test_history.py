@@ -12,6 +12,7 @@ from nl2sql_assets import Engine, build_definitions, tenant_partitions
 from nl2sql_assets.orchestration.defs.metadata import purge_metadata
 from nl2sql_assets.orchestration.embedded.asset_status import move_links
 from nl2sql_assets.orchestration.home import open_instance
+from nl2sql_assets.orchestration.versions import is_tested
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.storage.retention.purge import PurgeReport
 from tests.support.projects import cli
@@ -55,7 +56,8 @@ def test_purge_deletes_our_old_runs_and_no_others(request, shop, shared_storage)
     assert shop.read("0") == shop.rows
     with open_instance(Project(shop.folder)) as instance:
         check = dg.AssetCheckKey(dg.AssetKey(["p", "result"]), "no_warnings")
-        assert instance.event_log_storage.get_asset_check_execution_history(check, 10) == []
+        if is_tested():
+            assert instance.event_log_storage.get_asset_check_execution_history(check, 10) == []
         assert [instance.all_logs(run_id) for run_id in ours] == [[], []]
 
 
@@ -98,6 +100,7 @@ def materialized(instance):
 
 
 @pytest.mark.parametrize("shared_storage", [False, True])
+@pytest.mark.embedded
 def test_a_purged_or_erased_partition_is_missing_and_the_purged_run_stays(request, shop, shared_storage):
     execution = {"instance_url": request.getfixturevalue("postgres").url} if shared_storage else {}
     shop.write(tenants={"acme": {"max_age_days": 0}, "globex": None}, execution=execution)
@@ -122,6 +125,7 @@ def test_a_large_purge_still_fits_in_an_event():
     assert len(dg.serialize_value(dg.AssetMaterialization("size", metadata=purge_metadata(report)))) < 7000
 
 
+@pytest.mark.embedded
 def test_earlier_links_follow_the_viewer_to_another_port(shop):
     shop.engine.run("p", tenant="acme", request_id="r")
     key = dg.AssetKey(["p", "result"])

@@ -13,7 +13,7 @@ from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.project.folder import Project
 from tests.support.projects import write_project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.embedded]
 
 STATEMENTS_DONE = [1, 15, 30, 45]
 
@@ -48,7 +48,6 @@ def postgres_schema(database):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("statements", STATEMENTS_DONE)
 def test_an_interrupted_first_start_leaves_no_half_made_sqlite_storage(tmp_path, statements):
     project = Project(write_project(tmp_path / "project"))
@@ -59,7 +58,6 @@ def test_an_interrupted_first_start_leaves_no_half_made_sqlite_storage(tmp_path,
     assert sqlite_schema(home_of(project)) == sqlite_schema(tmp_path / "plain") != set()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("statements", STATEMENTS_DONE)
 def test_an_interrupted_first_start_leaves_no_half_made_postgres_storage(tmp_path, postgres_server, statements):
     ours, plain = postgres_server.new_database(), postgres_server.new_database()

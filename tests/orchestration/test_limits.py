@@ -52,7 +52,7 @@ def gate(postgres):
 
 @pytest.mark.parametrize(
     ("runaway", "executor"),
-    [*((name, "in_process") for name in RUNAWAYS), pytest.param("duckdb", "multiprocess", marks=pytest.mark.slow)],
+    [*((name, "in_process") for name in RUNAWAYS), pytest.param("sql", "multiprocess", marks=pytest.mark.slow)],
 )
 def test_a_request_that_writes_too_much_fails_and_leaves_no_file(tmp_path, sqlite, runaway, executor):
     project(tmp_path, sqlite, RUNAWAYS[runaway], limits={"scratch_mb": 5}, execution={"executor": executor})
@@ -99,6 +99,7 @@ def test_a_timeout_ends_the_wait_for_a_slot(tmp_path, gate):
     ("how", "executor"),
     [pytest.param("cancel", "multiprocess", marks=pytest.mark.slow), ("terminate", "in_process")],
 )
+@pytest.mark.embedded
 def test_a_cancel_or_dagsters_terminate_stops_a_run_that_can_be_resumed(tmp_path, gate, monkeypatch, how, executor):
     # So that a step's own process learns of the cancel before the launcher does.
     monkeypatch.setattr("nl2sql_assets.runtime.supervision._WATCH_SECONDS", 600)

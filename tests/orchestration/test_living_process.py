@@ -105,6 +105,7 @@ def test_the_hosts_logging_signals_and_environment_are_left_alone(request, shop,
 
 
 @pytest.mark.parametrize(("execution", "at_once"), [({}, 4), ({"max_concurrent": 2}, 2)])
+@pytest.mark.embedded
 def test_sub_queries_run_side_by_side(tmp_path, postgres, execution, at_once):
     queries = {name: {"datasource": "db", "sql": f"SELECT '{name}' WHERE {Gate.PASSED}"} for name in "abcde"}
     folder = write_project(tmp_path, datasources={"db": {"url": postgres.url}}, execution=execution)

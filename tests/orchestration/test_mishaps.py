@@ -15,6 +15,8 @@ from nl2sql_assets.orchestration.home import open_instance
 from nl2sql_assets.orchestration.launcher import reconstructable_job
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.embedded
+
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) AS n FROM n"
 
 

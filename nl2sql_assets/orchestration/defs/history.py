@@ -10,7 +10,7 @@ import dagster as dg
 
 from nl2sql_assets.orchestration.defs.names import HOLDER_TAG, PARTITION_TAG, REQUEST_TAG
 from nl2sql_assets.orchestration.defs.ownership import Ownership
-from nl2sql_assets.orchestration.defs.storage import storage_errors
+from nl2sql_assets.orchestration.defs.storage import home_of, storage_errors
 from nl2sql_assets.orchestration.versions import is_tested
 from nl2sql_assets.storage.state.requests import RunKey, claim_name
 from nl2sql_assets.storage.workspace import Workspace
@@ -87,6 +87,9 @@ class RunHistory:
             for run_id in going:
                 # The events first: those of a run whose record is gone could not be found again.
                 self._instance.event_log_storage.delete_events(run_id)
+                # 0.1.0 kept a database for each run, which the stock storage in our home does not know of.
+                for suffix in ("", "-wal", "-shm"):
+                    (home_of(self._workspace.project) / f"history/runs/{run_id}.db{suffix}").unlink(missing_ok=True)
                 self._instance.delete_run(run_id)
             # Our own SQLite storage then leaves nothing in its write-ahead logs.
             getattr(self._instance, "settle", lambda: None)()
