@@ -45,11 +45,15 @@ def open_instance(project: Project) -> dg.DagsterInstance:
             with FileLock(home / "creating.lock"):
                 # Passed on, as Dagster takes the file's path for a glob pattern and misses it under `data [2025]`.
                 settings = _write_settings(project, home / "dagster.yaml")
-                return _open_on_sqlite(home, settings) if url is None else _open_on_postgres(home, settings, url)
+                instance = _open_on_sqlite(home, settings) if url is None else _open_on_postgres(home, settings, url)
     except (YAMLError, dg.DagsterError):
         raise ConfigError(
             f"Dagster refuses {home / 'dagster.yaml'}. Correct it, or delete it for a fresh one."
         ) from None
+    if not is_tested() and "dagster_handler_config" not in (settings.get("python_logs") or {}):
+        # With nothing to configure, this still closes the host's log handlers for each run, and can deadlock threads.
+        instance.get_yaml_python_handlers = list  # type: ignore[method-assign]
+    return instance
 
 
 def _open_on_sqlite(home: Path, settings: dict[str, Any]) -> dg.DagsterInstance:

@@ -80,7 +80,8 @@ def binding_meanwhile(supervisor: Supervisor) -> Iterator[None]:
     plan = supervisor.request.plan
     timer = threading.Timer(_PATIENCE_SECONDS, _bind_once, [supervisor])
     timer.daemon = True
-    if plan.combine:
+    # A resumed request leaves the sources of its finished sub-queries alone.
+    if plan.combine and not supervisor.request.is_resumed:
         timer.start()
     try:
         yield

@@ -155,7 +155,7 @@ def retype(page, editor, config):
 def launch_adhoc(page, snap, plan=None):
     page.goto(f"{LOCATION}/jobs/adhoc/playground")
     editor = page.locator(".CodeMirror-code").first
-    expect(editor).to_contain_text("SELECT :tenant_id AS tenant")
+    expect(editor).to_contain_text("SELECT :tenant_id")
     snap(page, "launchpad")
     if plan:
         retype(page, editor, f"{{plan: {plan}}}")

@@ -83,7 +83,9 @@ def test_an_asset_backfill_gets_an_answer_for_a_tenant_that_the_plan_is_not_for(
         )
     )
     run = execute(
-        definitions.resolve_job_def("p"), instance, {"dagster/partition": "globex", "dagster/backfill": "all"}
+        reconstructable_job(Project(shop.folder), "p", "backfill"),
+        instance,
+        {"dagster/partition": "globex", "dagster/backfill": "all"},
     )
     assert run.is_success
     for key in keys:

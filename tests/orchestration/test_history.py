@@ -88,7 +88,7 @@ def test_runs_with_a_database_of_their_own_are_deleted_with_it(tmp_path):
     Engine.load(project).storage.erase("globex")
     left = run_ids(project)
     assert len(left) == 2
-    assert {path.stem for path in databases.glob("*.db")} == {"index", *left}
+    assert {path.stem for path in databases.glob("*.db") if not path.is_symlink()} == {"index", *left}
 
 
 def materialized(instance):

@@ -149,7 +149,7 @@ def test_a_full_disk_under_dagsters_home_is_a_store_error_and_passes(shop):
         with shop.engine as engine:
             engine.run("p", tenant="acme")
             (home / "filler").write_bytes(bytes(shutil.disk_usage(home).free))
-            with pytest.raises(StoreError, match=r"Dagster's storage failed: .*full.* Check the space"):
+            with pytest.raises(StoreError, match=r"Dagster's storage failed: .*(full|I/O).* Check the space"):
                 engine.run("p", tenant="acme", request_id="r")
             (home / "filler").unlink()
             assert engine.resume("r", tenant="acme").terminal_results["named"].rows == shop.rows

@@ -22,8 +22,8 @@ def project(release, tmp_path):
     config = folder / "nl2sql.yaml"
     config.write_text(config.read_text().replace(*UPGRADES[release]))
     if release == "0.2.0":
-        # Listings go by the files' times, which git does not keep.
+        # Listings go by the files' times, which git does not keep. The pinned ones came from a later copy.
         for manifest in folder.rglob("manifest.json"):
-            written = datetime.fromisoformat(json.loads(manifest.read_text())["created_at"]).timestamp()
+            written = datetime.fromisoformat(json.loads(manifest.read_text())["created_at"]).timestamp() + 60
             os.utime(manifest, (written, written))
     return folder

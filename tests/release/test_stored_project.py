@@ -56,6 +56,7 @@ def test_its_results_are_served_whatever_the_rules_are_now(project):
         assert client.get("/api/v1/query/published/results/named?tenant=acme").json()["rows"] == ROWS
 
 
+@pytest.mark.embedded
 def test_its_history_stays_whole_beside_new_runs(project, release):
     before = history(project)
     assert Counter(status for status, _ in before.values()) == RUNS[release]

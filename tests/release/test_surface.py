@@ -32,6 +32,7 @@ def test_names(released, part):
     assert_kept(getattr(surface, part)(), released[part])
 
 
+@pytest.mark.embedded
 def test_command_output(project, released):
     for command, output in released["commands"].items():
         copy = shutil.copytree(project, project.with_name(command))
