@@ -21,7 +21,8 @@ test-stock-dagster: .venv/installed-dev
 # Laid over the pinned one, as Dagster's web server and Celery packages are released later and pin an older core.
 test-newest-dagster: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .tools/newest dagster dagster-shared dagster-pipes
-	PYTHONPATH=$(CURDIR)/.tools/newest:$(CURDIR) $(BIN)/pytest -n 2 --dist loadfile $(DAGSTER_TESTS) $(ARGS)
+	PYTHONPATH=$(CURDIR)/.tools/newest:$(CURDIR) PYTHONWARNINGS='ignore:Found version mismatch' \
+		$(BIN)/pytest -n 2 --dist loadfile $(DAGSTER_TESTS) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
