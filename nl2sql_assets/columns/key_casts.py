@@ -69,7 +69,7 @@ def in_zone_of(keys: Keys, column: pa.Field, stored_zone: str | None, request_zo
 
 
 def cast_values(values: Iterable[object], column: pa.Field) -> list[object]:
-    """As `meet`, for a few values of any types. A number comes back in its shortest form."""
+    """As `cast_keys`, for a few values of any types. A number comes back in its shortest form."""
     cast: list[object] = []
     for kind, alike in groupby(values, type):
         if kind is str and column.type == pa.string() and origin_of(column) is None:
@@ -83,7 +83,7 @@ def cast_values(values: Iterable[object], column: pa.Field) -> list[object]:
 
 def as_keys_of(values: pa.Array, target: pa.DataType) -> pa.Array:
     """NULL where a value does not fit exactly. '007' and '7' are two keys, so only the second is the number."""
-    if values.type == pa.string() and _is_number(target):
+    if values.type == pa.string() and is_number(target):
         spelling = _PLAIN_NUMBER if pa.types.is_floating(target) or getattr(target, "scale", 0) else _PLAIN_INTEGER
         values = pc.if_else(pc.match_substring_regex(values, spelling), values, None)
     return cast_exact(values, target)
@@ -124,7 +124,7 @@ def without_trailing_zeros(numbers: pa.Array) -> pa.Array:
 
 def _fitted(values: pa.Array, target: pa.DataType) -> pa.Array:
     """NULL where a value does not fit exactly."""
-    if target == ANY_NUMBER and _is_number(values.type):
+    if target == ANY_NUMBER and is_number(values.type):
         return values
     if target == pa.float32():
         wide = cast_exact(values, pa.float64())
@@ -164,7 +164,7 @@ def _warnings(keys: Keys, target: pa.DataType, wanted: str, left_out: int) -> li
         message = f"The input {keys.source} meets a column of {wanted}. The side with no time zone was taken as UTC."
         return [ColumnWarning("taken_as_utc", None, message)]
     # 1.5 is simply not among the integers, as a join would find without a word.
-    if not left_out or both_temporal or (_is_number(source) and _is_number(target)):
+    if not left_out or both_temporal or (is_number(source) and is_number(target)):
         return []
     count = "1 value" if left_out == 1 else f"{left_out} values"
     return [
@@ -174,5 +174,5 @@ def _warnings(keys: Keys, target: pa.DataType, wanted: str, left_out: int) -> li
     ]
 
 
-def _is_number(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))

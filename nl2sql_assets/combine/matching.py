@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nl2sql_assets.columns.casts import cast_exact
-from nl2sql_assets.columns.key_casts import as_keys_of, usual_uuids
+from nl2sql_assets.columns.key_casts import as_keys_of, is_number, usual_uuids
 from nl2sql_assets.columns.names import TIMESTAMP, ColumnWarning, type_name
 from nl2sql_assets.columns.origins import UUID_TEXT, Origin
 from nl2sql_assets.columns.rule import Decision, decide
@@ -117,7 +117,7 @@ class Matching:
 
 def with_booleans_alike(columns: Sequence[Column]) -> list[Column]:
     """Beside booleans, numbers that are all 0 or 1 become booleans. Beside other numbers, booleans become 0 and 1."""
-    numbers = [each for each in columns if _is_number(each.type)]
+    numbers = [each for each in columns if is_number(each.type)]
     if not numbers or not any(each.type == pa.bool_() for each in columns) or not columns[0].has_rows:
         return list(columns)
     if any(each.count(_is_neither_0_nor_1) for each in numbers):
@@ -193,7 +193,3 @@ def _is_time_without_zone(texts: pa.Array) -> pa.Array:
 def _is_neither_0_nor_1(numbers: pa.Array) -> pa.Array:
     floats = numbers.cast(pa.float64(), safe=False)
     return pc.and_(pc.not_equal(floats, 0), pc.not_equal(floats, 1))
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))

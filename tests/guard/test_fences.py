@@ -126,14 +126,19 @@ def test_only_a_statement_that_can_fail_is_fenced(database, sql, is_fenced):
         assert ("OFFSET 0)" in query.sql or "18446744073709551615)" in query.sql) == is_fenced
 
 
-def test_generated_sql_on_twins(new_database, server):
-    twins, generator = TwinDatabases(new_database(), new_database()), RiskySql(random.Random(19), server)
+def same_outcomes(twins, generator, count):
+    """The kind of each statement's outcome, which must be the same on both twins."""
     kinds = []
-    for sql in (generator.statement() for _ in range(80)):
+    for sql in (generator.statement() for _ in range(count)):
         mild, harsh = twins.outcomes(sql)
         assert mild == harsh, sql
         kinds.append(mild[0])
-    assert kinds.count("answered") >= 60
+    return kinds
+
+
+def test_generated_sql_on_twins(new_database, server):
+    twins, generator = TwinDatabases(new_database(), new_database()), RiskySql(random.Random(19), server)
+    assert same_outcomes(twins, generator, 80).count("answered") >= 60
 
 
 def test_the_twins_differ_without_fences(new_database, server, monkeypatch):
@@ -145,9 +150,4 @@ def test_the_twins_differ_without_fences(new_database, server, monkeypatch):
 @pytest.mark.slow
 def test_generated_sql_on_twin_folders(tmp_path):
     twins, generator = TwinFolders(tmp_path), RiskySql(random.Random(19), "files")
-    kinds = []
-    for sql in (generator.statement() for _ in range(30)):
-        mild, harsh = twins.outcomes(sql)
-        assert mild == harsh, sql
-        kinds.append(mild[0])
-    assert kinds.count("answered") >= 15
+    assert same_outcomes(twins, generator, 30).count("answered") >= 15

@@ -15,6 +15,7 @@ from nl2sql_assets.combine.sql.editing import (
     BoundCast,
     arguments_of,
     bound_casts,
+    function_of,
     literal_kind,
     shape,
     substitute,
@@ -114,7 +115,7 @@ def make_room(text: str, types: Sequence[DuckDBPyType], rounding: list[BoundCast
 
 
 def _if_widening(node: Tree) -> list[Tree]:
-    return [node] if node.get("class") == "CAST" or node.get("function_name", "").lower() in _WIDENING else []
+    return [node] if node.get("class") == "CAST" or function_of(node) in _WIDENING else []
 
 
 def _number(kind: DuckDBPyType) -> Number:

@@ -4,7 +4,15 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
-from nl2sql_assets.combine.sql.editing import arguments_of, bound_casts, literal_kind, replace_with, shape, substitute
+from nl2sql_assets.combine.sql.editing import (
+    arguments_of,
+    bound_casts,
+    function_of,
+    literal_kind,
+    replace_with,
+    shape,
+    substitute,
+)
 from nl2sql_assets.combine.sql.planning import Planner
 from nl2sql_assets.project.type_names import MAX_DIGITS
 from nl2sql_assets.sql.duckdb_tree import Tree, parse, render, walk
@@ -33,7 +41,7 @@ def is_same_refusal(first: Exception, second: Exception) -> bool:
 
 def _narrow_integers(tree: Tree, here: list[Tree], name: str, types: list[str]) -> bool:
     """Every stored integer has 64 bits, but `date + days` and round(x, places) take only 32."""
-    calls = [node for node in walk(tree) if node.get("function_name", "").lower() == name]
+    calls = [node for node in walk(tree) if function_of(node) == name]
     refused = [shape([node]) for node in here if node in calls and len(node["arguments"]) == len(types)]
     wide = [place for place, kind in enumerate(types) if kind in ("BIGINT", "HUGEINT") and (place or name == "+")]
     alike = [call for call in calls if shape([call]) in refused]

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from nl2sql_assets.columns.key_casts import ANY_NUMBER, cast_values
+from nl2sql_assets.columns.key_casts import ANY_NUMBER, cast_values, is_number
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.sql.binding import bind
+from nl2sql_assets.combine.sql.editing import arguments_of
 from nl2sql_assets.project.tables import folded
 from nl2sql_assets.sources.files.job import step_of
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
@@ -103,7 +104,7 @@ def _parameter(node: Tree) -> str | None:
 
 
 def _arguments(node: Tree, function: str) -> list[Tree]:
-    return [argument["expression"] for argument in node["arguments"]] if node.get("function_name") == function else []
+    return arguments_of(node) if node.get("function_name") == function else []
 
 
 def _selecting(operands: list[Tree], schema: pa.Schema) -> str:
@@ -118,15 +119,14 @@ def _selecting(operands: list[Tree], schema: pa.Schema) -> str:
 
 def _met(value: object, operand: pa.Field, use: _Use) -> object:
     kind = operand.type
-    is_number = pa.types.is_decimal(kind) or pa.types.is_floating(kind) or pa.types.is_integer(kind)
-    if not (is_number or kind in (pa.string(), pa.bool_())):
+    if not (is_number(kind) or kind in (pa.string(), pa.bool_())):
         return value
-    target = operand.with_type(ANY_NUMBER) if is_number and not pa.types.is_integer(kind) else operand
+    target = operand.with_type(ANY_NUMBER) if is_number(kind) and not pa.types.is_integer(kind) else operand
     cast = cast_values([item for item in _listed(value) if item is not None], target)
     if isinstance(value, list | tuple):
         return cast
     # The largest float equals no id and, unlike NULL, differs from each.
-    return cast[0] if cast else sys.float_info.max if is_number and not use.is_cast else None
+    return cast[0] if cast else sys.float_info.max if is_number(kind) and not use.is_cast else None
 
 
 def _cell_pattern(value: Any) -> str:
