@@ -63,7 +63,10 @@ def work_alone(folder: Path, count: int) -> list[float]:
     plan, events, seconds = workspace.project.plan("revenue"), _NoEvents(), []
     for _ in range(count + 1):
         started, run_id = time.perf_counter(), str(uuid.uuid4())
-        with admit(workspace, Ask(plan, "acme", run_id, run_id)) as request, Supervisor(request) as supervisor:
+        with (
+            admit(workspace, Ask(plan, workspace.project.caller("acme"), run_id, run_id)) as request,
+            Supervisor(request) as supervisor,
+        ):
             for node_id in plan.sub_queries:
                 store_extracted(supervisor, node_id, extract(supervisor, node_id, {}, events, print))
             publish(supervisor, make_results(supervisor, events, None), events)

@@ -57,7 +57,8 @@ def seconds_to_stop(project: Path, name: str, how: signal.Signals | None, neighb
             process.send_signal(how)
         else:
             due = (
-                workspace.requests.get(tenant, request_id).started_at + workspace.project.limits(tenant).timeout_seconds
+                workspace.requests.get(tenant, request_id).started_at
+                + workspace.project.caller(tenant).limits.timeout_seconds
             )
         wait_until(lambda: status().has_ended and not list(project.parent.glob("*/.nl2sql/scratch/*")), "the end")
         seconds = time.time() - due

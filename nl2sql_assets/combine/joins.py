@@ -1,12 +1,13 @@
 """`join` and `compare` as SQL, and `union`. Values that must first be converted are, exactly, on their way in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nl2sql_assets.columns.casts import cast_exact
@@ -61,7 +62,8 @@ class Joined:
     how: str
     # Whether NULL keys match each other.
     nulls_match: bool = False
-    columns: list[tuple[str, pa.Field]] = field(default_factory=list)
+    # With no SQL, it is the left side's column of that name.
+    columns: list[tuple[str | None, pa.Field]] = field(default_factory=list)
     condition: str = "true"
     # The sides whose keys must not repeat, each with a sentence that has {} for what was found.
     unique: list[tuple[_Side, str]] = field(default_factory=list)
@@ -85,17 +87,25 @@ class Joined:
             f"{ours} {equals} {theirs}" for ours, theirs in zip(self.left.keys, self.right.keys, strict=True)
         )
         order = "l.number" if self.how in ("semi", "anti") else "l.number NULLS LAST, r.number"
-        selected = ", ".join(f"{sql} AS c{number}" for number, (sql, _) in enumerate(self.columns))
+        selected = ", ".join(["l.number", *(f"{sql} AS c{at}" for at, (sql, _) in enumerate(self.columns) if sql)])
         joined = f"{tables[self.left]} {self.how.upper()} JOIN {tables[self.right]} ON {on}"
         return f"SELECT {selected} FROM {joined} WHERE {self.condition} ORDER BY {order}"
 
     def batches(self, relation: duckdb.DuckDBPyRelation, rows: int) -> Iterator[pa.RecordBatch]:
+        """The left rows come in their own order, so their columns are read beside the result and never sorted."""
         schema = self.schema
         yield empty_batch(schema)
+        unsorted = [self.left.source.column(field.name) for sql, field in self.columns if sql is None]
         with relation.to_arrow_reader(rows) as reader:
-            for batch in reader:
-                columns = zip(batch.columns, schema.types, strict=True)
-                yield pa.record_batch([cast_exact(from_arrow(values), kind) for values, kind in columns], schema)
+            for batch, lefts in _with_rows(reader, self.left.source, unsorted):
+                selected, read = iter(batch.columns[1:]), iter(lefts)
+                yield pa.record_batch(
+                    [
+                        cast_exact(from_arrow(next(selected)), field.type) if sql else next(read)
+                        for sql, field in self.columns
+                    ],
+                    schema,
+                )
 
     def _refuse_repeated_keys(
         self, connection: duckdb.DuckDBPyConnection, side: _Side, table: str, reason: str
@@ -106,6 +116,24 @@ class Joined:
         if count:
             found = f"'{side.source.name}' has {count} duplicate key(s)"
             raise CombineError(f"{reason.format(found)} Add a key column, or remove the duplicates first.")
+
+
+def _with_rows(
+    batches: Iterable[pa.RecordBatch], source: Input, columns: Sequence[Column]
+) -> Iterator[tuple[pa.RecordBatch, list[pa.Array]]]:
+    """Each batch with the rows of `source` that its first column numbers. The numbers ascend, and NULLs come last."""
+    reading = source.rows(columns)
+    arrays, start, end = [pa.nulls(0, column.type) for column in columns], 0, 0
+    for batch in batches:
+        while batch.num_rows:
+            first = batch[0][0].as_py() if columns else None
+            while first is not None and first >= end:
+                arrays = next(reading)
+                start, end = end, end + len(arrays[0])
+            count = batch.num_rows if first is None else pc.less(batch[0], end).true_count
+            places = pc.subtract(batch[0][:count], start)
+            yield batch[:count], [array.take(places) for array in arrays]
+            batch = batch[count:]
 
 
 def join(spec: Join, left: Input, right: Input, matching: Matching) -> Joined:
@@ -122,7 +150,7 @@ def join(spec: Join, left: Input, right: Input, matching: Matching) -> Joined:
                 (f"coalesce({joined.left.bring(ours)}, {joined.right.bring(theirs)})", ours.field(name))
             )
         else:
-            joined.columns.append((joined.left.bring(left.column(name)), left.schema.field(name)))
+            joined.columns.append((None, left.schema.field(name)))
     for name, renamed in right_names.items():
         joined.columns.append((joined.right.bring(right.column(name)), right.column(name).field(renamed)))
     for side, most in zip((joined.left, joined.right), (spec.cardinality or "m:m").split(":"), strict=True):

@@ -3,7 +3,6 @@
 Both happen in a worker process, as DuckDB cannot always be interrupted or held to a memory limit.
 """
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,16 +12,17 @@ import pyarrow as pa
 
 from nl2sql_assets.combine import workers
 from nl2sql_assets.combine.job import Combined, Settings, Step, past_memory_limit
-from nl2sql_assets.errors import CombineError
+from nl2sql_assets.errors import CombineError, LimitExceeded
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.storage.artifacts.files import StoredFiles
 from nl2sql_assets.storage.artifacts.models import ArtifactRef
 from nl2sql_assets.storage.artifacts.parquet import damaged
 from nl2sql_assets.stores.guard import store_errors
 from nl2sql_assets.streaming.processes import Worker, WorkerFailed
-from nl2sql_assets.streaming.stopping import raise_if_stopped
+from nl2sql_assets.streaming.stopping import raise_if_stopped, time_limit
 
 _GRAPH = "nl2sql_assets.combine.graph"
+_PREPARE = (f"{_GRAPH}:prepare",)
 # With no rows to read, only SQL that was made to be slow takes this long.
 _MOST_BINDING_SECONDS = 30
 
@@ -50,15 +50,15 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
     known = {name: schema for name, schema in schemas.items() if schema is not None}
     if not any(known.keys() >= set(step.inputs) for step in steps):
         return {}
-    with _prepared_worker() as worker:
-        watch = _watcher(worker, settings, _MOST_BINDING_SECONDS)
-        return dict(worker.call(f"{_GRAPH}:bind", steps, settings, known, watch=watch))
+    too_slow = LimitExceeded(f"The combine's SQL took over {_MOST_BINDING_SECONDS} seconds to check. Simplify it.")
+    with _prepared_worker() as worker, time_limit(_MOST_BINDING_SECONDS, too_slow):
+        return dict(worker.call(f"{_GRAPH}:bind", steps, settings, known, watch=_watcher(worker, settings)))
 
 
 def warm_up(plan: Plan) -> None:
     """Starts what the plan's combine will need, and returns at once."""
     if plan.combine:
-        workers.warm_up(f"{_GRAPH}:prepare")
+        workers.pool.warm_up(_PREPARE)
 
 
 def _steps_of(plan: Plan) -> list[Step]:
@@ -68,10 +68,10 @@ def _steps_of(plan: Plan) -> list[Step]:
 @contextmanager
 def _prepared_worker() -> Iterator[Worker]:
     try:
-        with workers.worker() as worker:
-            worker.prepare(f"{_GRAPH}:prepare")
-            # Waits for that, so that the libraries' own memory is not counted against the request.
-            worker.call("os:getpid")
+        with workers.pool.worker() as worker:
+            worker.prepare(_PREPARE)
+            # So that the libraries' own memory is not counted against the request.
+            worker.wait_until_prepared()
             yield worker
     except WorkerFailed as failure:
         raise CombineError(
@@ -79,15 +79,13 @@ def _prepared_worker() -> Iterator[Worker]:
         ) from None
 
 
-def _watcher(worker: Worker, settings: Settings, most_seconds: float | None = None) -> Callable[[], None]:
+def _watcher(worker: Worker, settings: Settings) -> Callable[[], None]:
     most_mb = settings.memory_limit_mb
-    held_before, started = worker.held_bytes(), time.monotonic()
+    held_before = worker.held_bytes()
 
     def watch() -> None:
         if most_mb and worker.held_bytes() - held_before > most_mb * 10**6:
             raise past_memory_limit(most_mb)
-        if most_seconds and time.monotonic() - started > most_seconds:
-            raise CombineError(f"The combine's SQL took over {most_seconds} seconds to check. Simplify it.")
 
     return watch
 

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 from nl2sql_assets.engine.outcome import RunOutcome
@@ -74,23 +75,23 @@ class Engine:
         request_id: str | None = None,
     ) -> "Status":
         """Queue a plan that is not trusted, a saved one's name or a dict, and return at once."""
-        return self._asking().submit(plan, tenant, parameters, request_id)
+        return self._asking(tenant).submit(plan, parameters, request_id)
 
     def status(self, request_id: str, *, tenant: str, wait_seconds: float = 0) -> "Status":
         """What has become of a request, however it was started. Waits up to this long for it to end."""
-        return self._asking().status(tenant, request_id, wait_seconds)
+        return self._asking(tenant).status(request_id, wait_seconds)
 
     def cancel(self, request_id: str, *, tenant: str) -> "Status":
         """Stop a request, in whichever process it runs."""
-        return self._asking().cancel(tenant, request_id)
+        return self._asking(tenant).cancel(request_id)
 
     def check(self, plan: "AskedPlan", *, tenant: str, parameters: Mapping[str, Any] | None = None) -> "CheckReport":
         """Whether `submit` would take the plan, and its nodes' columns. No row is read."""
-        return self._asking().check(plan, tenant, parameters)
+        return self._asking(tenant).check(plan, parameters)
 
     def catalog(self, tenant: str) -> "Catalog":
         """The tables and saved plans that this tenant's submitted plans may use."""
-        return self._asking().catalog(tenant)
+        return self._asking(tenant).catalog()
 
     def results(self, tenant: str) -> ResultReader:
         return self._runner.workspace.reader(tenant)
@@ -99,15 +100,17 @@ class Engine:
     def storage(self) -> Storage:
         return self._runner.storage
 
-    def _asking(self) -> "Asking":
+    def _asking(self, tenant_id: str) -> "Asking":
         from nl2sql_assets.engine.asking import Asking
-        from nl2sql_assets.engine.queue import RequestQueue, ThreadWorker, worker_count
+        from nl2sql_assets.engine.queue import RequestQueue, worker_count
 
         workspace = self._runner.workspace
         with self._lock:
             if self._queue is None:
-                self._queue = RequestQueue(lambda: ThreadWorker(self._runner.execute), worker_count(workspace.project))
-            return Asking(workspace, self._runner.plans, self._queue)
+                self._queue = RequestQueue(lambda: nullcontext(self._runner.execute), worker_count(workspace.project))
+            return Asking(
+                workspace, self._runner.plans, self._queue, workspace.project.caller(tenant_id, untrusted=True)
+            )
 
 
 def open_workspace(project_dir: str | os.PathLike[str] | None, results: ResultStore | None = None) -> Workspace:

@@ -4,12 +4,11 @@
 """
 
 import json
-import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 import pyarrow as pa
 
@@ -17,6 +16,7 @@ from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.engine.plans import Plans
 from nl2sql_assets.engine.queue import RequestQueue
 from nl2sql_assets.errors import ConfigError, ErrorDetail, LimitExceeded, PlanError, RequestRefused, nearest
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import as_json, decode_parameters, encode_parameters
 from nl2sql_assets.project.plan import Plan
@@ -31,7 +31,7 @@ from nl2sql_assets.runtime.watermarks import parameters_as_asked
 from nl2sql_assets.storage.artifacts.models import Record
 from nl2sql_assets.storage.state.requests import RequestRecord
 from nl2sql_assets.storage.workspace import Workspace
-from nl2sql_assets.streaming.stopping import Stop, stoppable
+from nl2sql_assets.streaming.stopping import time_limit
 
 # A saved plan's name, or a plan. Never a path.
 AskedPlan = str | Mapping[str, object]
@@ -58,33 +58,33 @@ class CheckReport(Record):
 
 
 class Asking:
-    def __init__(self, workspace: Workspace, plans: Plans, queue: RequestQueue) -> None:
+    def __init__(self, workspace: Workspace, plans: Plans, queue: RequestQueue, caller: Caller) -> None:
+        self._caller = caller
+        self._tenant_id = caller.tenant_id
         self._workspace = workspace
         self._project = workspace.project
         self._plans = plans
         self._queue = queue
 
-    def submit(
-        self, plan: AskedPlan, tenant_id: str, parameters: Mapping[str, object] | None, request_id: str | None
-    ) -> Status:
+    def submit(self, plan: AskedPlan, parameters: Mapping[str, object] | None, request_id: str | None) -> Status:
         """Admit the request and queue it. Asking the same again under its id only gives its status."""
-        ask = self._ask(plan, tenant_id, parameters, request_id)
+        ask = self._ask(plan, parameters, request_id)
         check_execution(self._workspace)
         if request_id is None:
             self._enqueue(ask)
         else:
             self._enqueue_once(ask)
-        return status_of(self._workspace, tenant_id, ask.request_id)
+        return status_of(self._workspace, self._tenant_id, ask.request_id)
 
-    def status(self, tenant_id: str, request_id: str, wait_seconds: float = 0) -> Status:
+    def status(self, request_id: str, wait_seconds: float = 0) -> Status:
         """Waits up to this long for the request to end."""
         give_up = time.monotonic() + wait_seconds
         while True:
-            ended = self._queue.end_of(tenant_id, request_id)
-            status = status_of(self._workspace, tenant_id, request_id)
+            ended = self._queue.end_of(self._tenant_id, request_id)
+            status = status_of(self._workspace, self._tenant_id, request_id)
             if status.has_ended:
                 # Another process may have cancelled it while it waited here.
-                self._queue.drop(tenant_id, request_id)
+                self._queue.drop(self._tenant_id, request_id)
                 return status
             left = give_up - time.monotonic()
             if left <= 0:
@@ -94,57 +94,58 @@ class Asking:
             else:
                 time.sleep(min(left, POLL_SECONDS))
 
-    def cancel(self, tenant_id: str, request_id: str, wait_seconds: float = CANCEL_SECONDS) -> Status:
-        ask_to_cancel(self._workspace, tenant_id, request_id)
-        return self.status(tenant_id, request_id, wait_seconds)
+    def cancel(self, request_id: str, wait_seconds: float = CANCEL_SECONDS) -> Status:
+        ask_to_cancel(self._workspace, self._tenant_id, request_id)
+        return self.status(request_id, wait_seconds)
 
-    def check(self, plan: AskedPlan, tenant_id: str, parameters: Mapping[str, object] | None) -> CheckReport:
-        self._project.tenant(tenant_id)
+    def check(self, plan: AskedPlan, parameters: Mapping[str, object] | None) -> CheckReport:
         try:
-            with _in_time(f"The check took longer than {_CHECK_SECONDS} seconds. Simplify the plan."):
-                schemas, errors = known_columns(self._unclaimed(self._ask(plan, tenant_id, parameters, None)))
+            with time_limit(
+                _CHECK_SECONDS,
+                LimitExceeded(f"The check took longer than {_CHECK_SECONDS} seconds. Simplify the plan."),
+            ):
+                schemas, errors = known_columns(self._unclaimed(self._ask(plan, parameters, None)))
         except (ConfigError, LimitExceeded) as error:
             return CheckReport(ok=False, errors=[error.detail()])
         columns = {node_id: [_column(field) for field in schema] for node_id, schema in schemas.items()}
         return CheckReport(ok=not errors, errors=[error.detail() for error in errors], columns=columns)
 
-    def catalog(self, tenant_id: str, *, with_datasources: bool = True) -> Catalog:
-        self._project.tenant(tenant_id)
-        plans = self._saved_plans(tenant_id)
-        with _in_time(f"The tables were not listed within {_CHECK_SECONDS} seconds. Check the server."):
-            datasources = describe_datasources(self._workspace, tenant_id) if with_datasources else {}
+    def catalog(self, *, with_datasources: bool = True) -> Catalog:
+        plans = self._saved_plans()
+        with time_limit(
+            _CHECK_SECONDS,
+            LimitExceeded(f"The tables were not listed within {_CHECK_SECONDS} seconds. Check the server."),
+        ):
+            datasources = describe_datasources(self._workspace, self._caller) if with_datasources else {}
         return Catalog(
             datasources=datasources,
-            plans={name: describe_plan(self._project, plan, tenant_id) for name, plan in plans.items()},
+            plans={name: describe_plan(plan, self._caller) for name, plan in plans.items()},
         )
 
-    def _ask(
-        self, plan: AskedPlan, tenant_id: str, parameters: Mapping[str, object] | None, request_id: str | None
-    ) -> Ask:
-        self._project.tenant(tenant_id)
+    def _ask(self, plan: AskedPlan, parameters: Mapping[str, object] | None, request_id: str | None) -> Ask:
         run_id = str(uuid.uuid4())
         request_id = run_id if request_id is None else check_token(request_id, "request id")
-        found = self._find(plan, tenant_id)
-        return Ask(found, tenant_id, request_id, run_id, parameters or {}, untrusted=True, queued=True)
+        found = self._find(plan)
+        return Ask(found, self._caller, request_id, run_id, parameters or {}, queued=True)
 
-    def _find(self, plan: AskedPlan, tenant_id: str) -> Plan:
+    def _find(self, plan: AskedPlan) -> Plan:
         if isinstance(plan, Mapping):
             return self._plans.find(plan)
         if not isinstance(plan, str):
             raise PlanError("A plan is a saved plan's name, or an object with sub_queries.")
         with suppress(ConfigError):
             saved = self._plans.saved(plan)
-            if may_run(self._project, saved, tenant_id):
+            if may_run(self._project, saved, self._tenant_id):
                 return saved
         # The same words for a plan that is missing, broken or another tenant's.
-        raise PlanError(f"There is no saved plan {plan!r:.140}. {nearest(plan[:140], self._saved_plans(tenant_id))}")
+        raise PlanError(f"There is no saved plan {plan!r:.140}. {nearest(plan[:140], self._saved_plans())}")
 
-    def _saved_plans(self, tenant_id: str) -> dict[str, Plan]:
+    def _saved_plans(self) -> dict[str, Plan]:
         plans = {}
         for name in self._project.plan_files():
             with suppress(ConfigError):
                 plans[name] = self._plans.saved(name)
-        return {name: plan for name, plan in plans.items() if may_run(self._project, plan, tenant_id)}
+        return {name: plan for name, plan in plans.items() if may_run(self._project, plan, self._tenant_id)}
 
     def _enqueue(self, ask: Ask) -> None:
         with self._queue.place_for(ask.tenant_id, self._project.config.service.max_waiting_per_tenant):
@@ -187,20 +188,7 @@ class Asking:
         check_ask(self._project, ask)
         # As they would read from its record.
         parameters = decode_parameters(encode_parameters(bind_parameters(self._project, ask)))
-        return Request(self._workspace, ask.plan, *ask.key, parameters, time.time(), untrusted=True)
-
-
-@contextmanager
-def _in_time(complaint: str) -> Iterator[None]:
-    stop = Stop()
-    timer = threading.Timer(_CHECK_SECONDS, stop.set, [LimitExceeded(complaint)])
-    timer.daemon = True
-    timer.start()
-    try:
-        with stoppable(stop):
-            yield
-    finally:
-        timer.cancel()
+        return Request(self._workspace, ask.plan, ask.caller, ask.request_id, ask.run_id, parameters, time.time())
 
 
 def _are_equal(first: object, second: object) -> bool:

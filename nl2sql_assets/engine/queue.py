@@ -9,43 +9,16 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from nl2sql_assets.errors import Nl2sqlError, Stopped, StoreError, TooManyWaiting
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.runtime.request import Request
 
 log = logging.getLogger(__name__)
-# How often a worker with nothing to do is looked after.
-_IDLE_SECONDS = 0.5
-
-
-class QueueWorker(Protocol):
-    def get_ready(self) -> None:
-        """Called before each request and while idle, so that no request's time goes on starting a worker."""
-
-    def run(self, request: Request) -> None:
-        """Returns when the request has ended. If it raises, that is why the request failed."""
-
-    def close(self) -> None: ...
-
-
-class ThreadWorker:
-    """Runs requests in this process."""
-
-    def __init__(self, execute: Callable[[Request], None]) -> None:
-        self._execute = execute
-
-    def get_ready(self) -> None:
-        pass
-
-    def run(self, request: Request) -> None:
-        self._execute(request)
-
-    def close(self) -> None:
-        pass
+# Gives a worker, which returns when its request has ended. If it raises, that is why the request failed.
+Workers = Callable[[], AbstractContextManager[Callable[[Request], None]]]
 
 
 def worker_count(project: Project) -> int:
@@ -61,10 +34,10 @@ class _Entry:
 
 
 class RequestQueue:
-    """Each worker has a thread. They start with the first request, or with `resize`."""
+    """Each running request has a thread."""
 
-    def __init__(self, new_worker: Callable[[], QueueWorker], size: int, *, has_one_tenant: bool = False) -> None:
-        self._new_worker = new_worker
+    def __init__(self, workers: Workers, size: int, *, has_one_tenant: bool = False) -> None:
+        self._workers = workers
         self._size = size
         self._has_one_tenant = has_one_tenant
         self._waiting: dict[str, deque[_Entry]] = {}
@@ -75,16 +48,15 @@ class RequestQueue:
         self._is_closed = False
         self._stop_reason: Stopped | None = None
         self._changed = threading.Condition()
-        self._threads: list[threading.Thread] = []
         # A program that ends without closing us still sees its requests through. `atexit` would come too late:
         # by then Python has shut down the thread pools that stores use.
         threading._register_atexit(self.close)  # type: ignore[attr-defined]
 
     def resize(self, size: int) -> None:
-        """Workers beyond this many end when they are idle, but the last one stays until no request waits."""
+        """With a size of 0, the requests that wait still run, one at a time."""
         with self._changed:
             self._size = size
-            self._start_threads()
+            self._start_next()
 
     @contextmanager
     def place_for(self, tenant_id: str, most_waiting: int) -> Iterator[None]:
@@ -110,8 +82,7 @@ class RequestQueue:
         with self._changed:
             self._entries[request.tenant_id, request.request_id] = entry
             self._waiting.setdefault(request.tenant_id, deque()).append(entry)
-            self._start_threads()
-            self._changed.notify_all()
+            self._start_next()
 
     def end_of(self, tenant_id: str, request_id: str) -> Future[None] | None:
         """Done when the request has ended. None unless it is waiting or running here."""
@@ -142,49 +113,15 @@ class RequestQueue:
         """Take no more, and wait for those that were taken."""
         with self._changed:
             self._is_closed = True
-            self._changed.notify_all()
             self._changed.wait_for(lambda: not self._arriving.total() and not self._entries)
-            threads = list(self._threads)
-        for thread in threads:
-            thread.join()
 
-    def _threads_wanted(self) -> int:
-        if self._waiting:
-            return max(self._size, 1)
-        return 0 if self._is_closed else self._size
-
-    def _start_threads(self) -> None:
-        while len(self._threads) < self._threads_wanted():
-            self._threads.append(threading.Thread(target=self._serve, name="nl2sql-queue", daemon=True))
-            self._threads[-1].start()
-
-    def _serve(self) -> None:
-        with closing(self._new_worker()) as worker:
-            while not self._retires():
-                worker.get_ready()
-                if entry := self._take():
-                    self._see_through(worker, entry)
-
-    def _retires(self) -> bool:
-        with self._changed:
-            if len(self._threads) <= self._threads_wanted():
-                return False
-            self._threads.remove(threading.current_thread())
-            return True
-
-    def _take(self) -> _Entry | None:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._whose_turn() or len(self._threads) > self._threads_wanted(), _IDLE_SECONDS
-            )
-            tenant_id = self._whose_turn()
-            if tenant_id is None:
-                return None
+    def _start_next(self) -> None:
+        while self._running.total() < max(self._size, 1) and (tenant_id := self._whose_turn()):
             entry = self._waiting[tenant_id][0]
             self._leave_the_line(entry)
             self._running[tenant_id] += 1
             self._last_turn[tenant_id] = time.monotonic()
-            return entry
+            threading.Thread(target=self._see_through, args=[entry], name="nl2sql-queue", daemon=True).start()
 
     def _leave_the_line(self, entry: _Entry) -> None:
         tenant_id = entry.request.tenant_id
@@ -199,34 +136,33 @@ class RequestQueue:
 
     def _share(self, entry: _Entry) -> int:
         """How many workers one tenant may hold. One is kept free for the others."""
-        config = entry.request.project.config
+        project = entry.request.project
         share = max(self._size, 1)
-        if share > 1 and len(config.tenants) > 1 and not self._has_one_tenant:
+        if share > 1 and len(project.tenant_ids) > 1 and not self._has_one_tenant:
             share -= 1
-        return min(share, config.execution.max_runs_per_tenant or share)
+        return min(share, project.config.execution.max_runs_per_tenant or share)
 
-    def _see_through(self, worker: QueueWorker, entry: _Entry) -> None:
+    def _see_through(self, entry: _Entry) -> None:
         request = entry.request
         try:
-            self._run(worker, request)
+            self._run(request)
         except Exception:
             log.exception("Request %s of tenant %s could not be run.", request.request_id, request.tenant_id)
         finally:
             with self._changed:
                 self._running[request.tenant_id] -= 1
+                self._start_next()
             self._end(entry)
 
-    def _run(self, worker: QueueWorker, request: Request) -> None:
+    def _run(self, request: Request) -> None:
         requests = request.workspace.requests
         if self._stop_reason:
             # It was still being admitted when the others were told.
             requests.ask_to_stop(request.key, self._stop_reason.detail())
-        worker.get_ready()
-        started_at = requests.start(request.key)
-        if started_at is None:
-            return
         try:
-            worker.run(replace(request, started_at=started_at))
+            with self._workers() as run:
+                if started_at := requests.start(request.key):
+                    run(replace(request, started_at=started_at))
         except Nl2sqlError as error:
             requests.add_error(request.key, error.detail())
 

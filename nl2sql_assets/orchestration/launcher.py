@@ -48,7 +48,7 @@ class Launcher:
             if self._instance is None or not (home_of(project) / "dagster.yaml").exists():
                 self._instance = open_instance(project)
                 with storage_errors(project):
-                    self._names.register_tenants(self._instance, project.config.tenants)
+                    self._names.register_tenants(self._instance, project.tenant_ids)
             return self._instance
 
     @property
@@ -160,7 +160,7 @@ def _off_this_thread(work: Callable[[], None], interrupt: Callable[[], None]) ->
 
 def _tags(request: Request) -> dict[str, str]:
     tags = {PARTITION_TAG: request.tenant_id, REQUEST_TAG: request.request_id, HOLDER_TAG: request.run_id}
-    if request.untrusted:
+    if request.caller.untrusted:
         tags[UNTRUSTED_TAG] = "true"
     return tags
 

@@ -37,7 +37,7 @@ def run_ui(workspace: Workspace, port: int, service_port: int, tell: Callable[[s
             raise ConfigError(f"Port {number} is in use. Choose another with {option}.")
     address = project.config.results.service_url or f"http://{_HOST}:{service_port}"
     with open_instance(project) as instance:
-        Names(project.config.name).register_tenants(instance, project.config.tenants)
+        Names(project.config.name).register_tenants(instance, project.tenant_ids)
         if address != last_service_url(project) and is_tested():
             from nl2sql_assets.orchestration.embedded.asset_status import move_links
 

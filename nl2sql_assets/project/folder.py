@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, OAuth2Config, TenantConfig
 from nl2sql_assets.project.datasource import (
     LOCATION_KEYS,
@@ -45,6 +47,19 @@ _NEEDS_LOCATION = {
 }
 
 
+_UNTRUSTED_LIMITS = Limits(timeout_seconds=300, memory_mb=2000, scratch_mb=10_000)
+
+
+def config_version(folder: Path) -> list[tuple[int, ...]]:
+    """Differs once the config or the .env file has changed."""
+    versions: list[tuple[int, ...]] = []
+    for name in (CONFIG_FILE, ".env"):
+        with suppress(OSError):
+            status = (folder / name).stat()
+            versions.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return versions
+
+
 class Project:
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = Path(folder or os.environ.get("NL2SQL_PROJECT") or ".").expanduser().resolve()
@@ -53,6 +68,7 @@ class Project:
                 f"There is no {CONFIG_FILE} in {self.folder}. "
                 "Name the project with --project DIR, or create one with 'nl2sql-assets init'."
             )
+        self.version = config_version(self.folder)
         self.document = read_document(self.folder / CONFIG_FILE, CONFIG_FILE, _MAX_CONFIG_BYTES)
         refuse_bare_references(self.document)
         self.environment = Environment(self.folder, self.document)
@@ -63,6 +79,10 @@ class Project:
         self._check_names()
         self._check_datasources()
 
+    @property
+    def tenant_ids(self) -> Collection[str]:
+        return self.config.tenants.keys()
+
     def tenant(self, tenant_id: str) -> TenantConfig:
         check_token(tenant_id, "tenant id")
         if tenant_id not in self.config.tenants:
@@ -71,9 +91,16 @@ class Project:
             )
         return self.config.tenants[tenant_id]
 
-    def tenant_parameters(self, tenant_id: str) -> dict[str, Any]:
-        at = ("tenants", tenant_id, "parameters")
-        return dict(self.environment.resolve(self.tenant(tenant_id).parameters, at))
+    def caller(self, tenant_id: str, *, untrusted: bool = False) -> Caller:
+        tenant = self.tenant(tenant_id)
+        limits = _UNTRUSTED_LIMITS if untrusted else Limits()
+        for given in (self.config.limits, tenant.limits):
+            limits = limits.model_copy(update=given.model_dump(exclude_unset=True))
+        return Caller(tenant_id, tenant.parameters, tenant.time_zone or self.config.time_zone, limits, untrusted)
+
+    def fixed_parameters(self, caller: Caller) -> dict[str, Any]:
+        """With references filled in."""
+        return dict(self.environment.resolve(caller.parameters, ("tenants", caller.tenant_id, "parameters")))
 
     def datasource_settings(self, tenant_id: str, name: str) -> DatasourceConfig | None:
         """The tenant's settings with references unfilled, or None if it is not given this datasource."""
@@ -93,28 +120,28 @@ class Project:
         """Empty if there is none."""
         return next(iter(self.users_of(name)), "")
 
-    def written_datasource(self, tenant_id: str, name: str) -> Datasource:
+    def written_datasource(self, caller: Caller, name: str) -> Datasource:
         """With references unfilled, for the checks that a machine without the secrets can make too."""
+        tenant_id = caller.tenant_id
         settings = self.datasource_settings(tenant_id, name)
         if settings is None:
             raise ConfigError(f"Tenant '{tenant_id}' is not given datasource '{name}'. See {CONFIG_FILE}.")
-        tenant = self.tenant(tenant_id)
-        own = tenant.datasources.get(name) or DatasourceConfig()
+        own = self.tenant(tenant_id).datasources.get(name) or DatasourceConfig()
         return Datasource(
             name,
             self.folder,
             settings,
             tenant_id,
-            tenant.parameters,
-            self.time_zone(tenant_id),
+            caller.parameters,
+            caller.time_zone,
             is_common=self._is_common(tenant_id, name, settings),
             own_entries=frozenset(own.tables or ()),
             own_settings=frozenset(own.settings),
         )
 
-    def datasource(self, tenant_id: str, name: str) -> Datasource:
-        written = self.written_datasource(tenant_id, name)
-        settings = written.settings
+    def datasource(self, caller: Caller, name: str) -> Datasource:
+        written = self.written_datasource(caller, name)
+        tenant_id, settings = caller.tenant_id, written.settings
         resolved = {
             key: self.environment.resolve(getattr(settings, key), self.setting_path(tenant_id, name, key))
             for key in settings.model_fields_set & _RESOLVED_ON_USE
@@ -128,19 +155,12 @@ class Project:
         return replace(
             written,
             settings=settings,
-            tenant_parameters=self.tenant_parameters(tenant_id),
+            tenant_parameters=self.fixed_parameters(caller),
             s3_access=self._s3_access() if (settings.files or "").startswith(S3_SCHEME) else {},
         )
 
-    def time_zone(self, tenant_id: str) -> str | None:
-        return self.tenant(tenant_id).time_zone or self.config.time_zone
-
     def store_type(self) -> str:
         return str(self.environment.resolve(self.config.storage.results.type, ("storage", "results", "type")))
-
-    def limits(self, tenant_id: str) -> Limits:
-        own = self.tenant(tenant_id).limits.model_dump(exclude_unset=True)
-        return self.config.limits.model_copy(update=own)
 
     def setting_path(self, tenant_id: str, name: str, key: str) -> KeyPath:
         """Where the tenant's value for one key of a datasource is written."""

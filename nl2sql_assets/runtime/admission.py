@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 
 from nl2sql_assets.databases.connections import create_engine, datasource_url
 from nl2sql_assets.errors import Cancelled, RequestRefused, StoreError
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters, resolve_parameters
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.fingerprints import plan_fingerprint, ran_with
 from nl2sql_assets.runtime.isolation import check_isolation
-from nl2sql_assets.runtime.request import Request, refusal, refuse_if_published, unknown_request
+from nl2sql_assets.runtime.request import Request, caller_now, refusal, refuse_if_published, unknown_request
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
 from nl2sql_assets.runtime.watermarks import start_from_watermarks
 from nl2sql_assets.storage.retention.index import note_request
@@ -31,16 +32,19 @@ class Ask:
     """A request as its caller puts it. Nothing in it is checked yet."""
 
     plan: Plan
-    tenant_id: str
+    caller: Caller
     request_id: str
     run_id: str
     parameters: Mapping[str, object] = field(default_factory=dict)
     resuming: bool = False
-    untrusted: bool = False
     # Whether it waits for a worker before it starts.
     queued: bool = False
     # Whether each of its steps may hold it in a process of its own, as under Dagster's executors.
     step_by_step: bool = False
+
+    @property
+    def tenant_id(self) -> str:
+        return self.caller.tenant_id
 
     @property
     def key(self) -> RunKey:
@@ -89,26 +93,24 @@ def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
             "Give every worker the same project files, and leave a plan alone while it runs"
         )
         raise refusal(key.tenant_id, key.request_id, reason)
+    request = Request.from_record(workspace, plan, record)
     # This process may have another config than the one that admitted the request.
-    if record.untrusted:
-        check_untrusted(workspace.project, plan, key.tenant_id)
-    check_isolation(workspace.project, plan, key.tenant_id)
-    return Request.from_record(workspace, plan, record)
+    check_untrusted(workspace.project, plan, request.caller)
+    check_isolation(workspace.project, plan, request.caller)
+    return request
 
 
 def check_ask(project: Project, ask: Ask) -> None:
     """What must hold whatever the parameters are."""
-    project.tenant(ask.tenant_id)
     check_token(ask.request_id, "request id")
     # First, because the other checks name datasources and tenants that this one must not learn of.
-    if ask.untrusted:
-        check_untrusted(project, ask.plan, ask.tenant_id)
+    check_untrusted(project, ask.plan, ask.caller)
     check_plan(project, ask.plan)
 
 
 def bind_parameters(project: Project, ask: Ask) -> dict[str, object]:
     """The parameters that the request would run with, if this tenant may run the plan with them."""
-    parameters = resolve_parameters(ask.plan, ask.parameters, project.tenant_parameters(ask.tenant_id))
+    parameters = resolve_parameters(ask.plan, ask.parameters, project.fixed_parameters(ask.caller))
     _check_runnable(project, ask, parameters)
     return parameters
 
@@ -133,20 +135,21 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
     if earlier:
         workspace.requests.forget([(ask.tenant_id, ask.request_id)])
         discard_request(workspace, ask.tenant_id, ask.request_id)
-    parameters |= start_from_watermarks(workspace, ask.plan, ask.key, given=ask.parameters)
+    parameters |= start_from_watermarks(workspace, ask.plan, ask.caller, ask.request_id, given=ask.parameters)
     now = time.time()
     return RequestRecord(
         tenant_id=ask.tenant_id,
         request_id=ask.request_id,
         plan=ask.plan.name,
         adhoc_plan=ask.plan.document.text if ask.plan.is_adhoc else None,
-        fingerprint=plan_fingerprint(workspace.project, ask.plan, ask.tenant_id),
+        fingerprint=plan_fingerprint(workspace.project, ask.plan, ask.caller),
         parameters=encode_parameters(parameters),
         run_ids=[ask.run_id],
         started_at=now,
         created_at=now,
         state="queued" if ask.queued else "running",
-        untrusted=ask.untrusted,
+        untrusted=ask.caller.untrusted,
+        caller=ask.caller.encoded(),
     )
 
 
@@ -155,15 +158,16 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
         raise unknown_request(ask.tenant_id, ask.request_id)
     if earlier.plan != ask.plan.name:
         raise ask.refusal(f"is one of plan '{earlier.plan}'. Choose another request id")
-    if earlier.untrusted:
-        check_untrusted(workspace.project, ask.plan, ask.tenant_id)
+    # A tenant's request stays a tenant's, whoever resumes it.
+    ask = replace(ask, caller=caller_now(workspace.project, earlier))
+    check_untrusted(workspace.project, ask.plan, ask.caller)
     # The plan may have been corrected since. Each sub-query's step finds out whether its artifact still holds.
-    fixed = workspace.project.tenant_parameters(ask.tenant_id)
+    fixed = workspace.project.fixed_parameters(ask.caller)
     parameters = {**ask.plan.parameters, **decode_parameters(earlier.parameters), **fixed}
     _check_runnable(workspace.project, ask, parameters)
     return replace(
         earlier,
-        fingerprint=plan_fingerprint(workspace.project, ask.plan, ask.tenant_id),
+        fingerprint=plan_fingerprint(workspace.project, ask.plan, ask.caller),
         parameters=encode_parameters(parameters),
         run_ids=[*earlier.run_ids, ask.run_id],
         started_at=time.time(),
@@ -171,18 +175,19 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
         finished_at=None,
         stop_requested_at=None,
         errors=[],
+        caller=ask.caller.encoded(),
     )
 
 
 def _check_runnable(project: Project, ask: Ask, parameters: Mapping[str, object]) -> None:
-    check_plan_for(project, ask.plan, ask.tenant_id, parameters)
-    check_isolation(project, ask.plan, ask.tenant_id)
+    check_plan_for(project, ask.plan, ask.caller, parameters)
+    check_isolation(project, ask.plan, ask.caller)
     if project.config.execution.executor == "celery":
         # Only the workers need the datasources' secrets.
         return
     # A missing variable or driver is a config error, best reported before anything runs.
     for name in ask.plan.datasources():
-        datasource = project.datasource(ask.tenant_id, name)
+        datasource = project.datasource(ask.caller, name)
         if datasource.settings.url is not None:
             create_engine(datasource_url(datasource), writable=False)
 

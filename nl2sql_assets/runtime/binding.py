@@ -30,14 +30,14 @@ def reading_of(request: Request, node_id: str, inputs: Mapping[str, Keys]) -> Re
     return Reading(
         node_id=node_id,
         query=query,
-        datasource=request.project.datasource(request.tenant_id, query.datasource),
+        datasource=request.datasource(query.datasource),
         tenant_id=request.tenant_id,
         request_id=request.request_id,
         parameters=request.sql_parameters,
         batch_size=request.project.config.results.fetch_batch_size,
         scratch=request.workspace.scratch,
         memory_budget_mb=request.project.config.results.memory_budget_mb,
-        memory_limit_mb=request.limits.memory_mb,
+        memory_limit_mb=request.caller.limits.memory_mb,
         inputs=inputs,
         watermarks={incremental.parameter for incremental in request.plan.incrementals().values()},
     )
@@ -46,9 +46,9 @@ def reading_of(request: Request, node_id: str, inputs: Mapping[str, Keys]) -> Re
 def combine_settings(request: Request) -> Settings:
     return Settings(
         parameters=request.sql_parameters,
-        time_zone=request.project.time_zone(request.tenant_id) or "UTC",
+        time_zone=request.caller.time_zone or "UTC",
         memory_budget_mb=request.project.config.results.memory_budget_mb,
-        memory_limit_mb=request.limits.memory_mb,
+        memory_limit_mb=request.caller.limits.memory_mb,
     )
 
 

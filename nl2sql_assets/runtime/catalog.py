@@ -3,12 +3,11 @@
 from typing import Any
 
 from nl2sql_assets.errors import Nl2sqlError
-from nl2sql_assets.project.folder import Project
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.parameters import as_json
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.dialects import backend_of
 from nl2sql_assets.runtime.isolation import check_tables
-from nl2sql_assets.runtime.request import limits_for
 from nl2sql_assets.runtime.validation import datasources_for_asking
 from nl2sql_assets.sources.descriptions import TableDescription
 from nl2sql_assets.sources.sql.visibility import visible_tables
@@ -35,31 +34,29 @@ class Catalog(Record):
     plans: dict[str, PlanDescription]
 
 
-def describe_datasources(workspace: Workspace, tenant_id: str) -> dict[str, DatasourceDescription]:
+def describe_datasources(workspace: Workspace, caller: Caller) -> dict[str, DatasourceDescription]:
     project = workspace.project
     described = {}
-    for name in datasources_for_asking(project, tenant_id):
-        described[name] = DatasourceDescription(dialect=backend_of(project, tenant_id, name))
+    for name in datasources_for_asking(project, caller):
+        described[name] = DatasourceDescription(dialect=backend_of(project, caller.tenant_id, name))
         try:
-            described[name].tables = _tables_of(workspace, tenant_id, name)
+            described[name].tables = _tables_of(workspace, caller, name)
         except Nl2sqlError as error:
             # One server that is down must not hide the others.
             described[name].error = str(error)
     return described
 
 
-def _tables_of(workspace: Workspace, tenant_id: str, name: str) -> dict[str, TableDescription]:
-    check_tables(workspace.project, tenant_id, name)
-    datasource = workspace.project.datasource(tenant_id, name)
+def _tables_of(workspace: Workspace, caller: Caller, name: str) -> dict[str, TableDescription]:
+    check_tables(workspace.project, caller, name)
+    datasource = workspace.project.datasource(caller, name)
     if datasource.settings.files is None:
         return visible_tables(datasource)
     from nl2sql_assets.sources.files.visibility import visible_files
 
-    limits = limits_for(workspace.project, tenant_id, untrusted=True)
-    return visible_files(datasource, workspace.scratch, limits.memory_mb)
+    return visible_files(datasource, workspace.scratch, caller.limits.memory_mb)
 
 
-def describe_plan(project: Project, plan: Plan, tenant_id: str) -> PlanDescription:
-    fixed = project.tenant(tenant_id).parameters
-    defaults = {name: value for name, value in plan.parameters.items() if name not in fixed}
+def describe_plan(plan: Plan, caller: Caller) -> PlanDescription:
+    defaults = {name: value for name, value in plan.parameters.items() if name not in caller.parameters}
     return PlanDescription(description=plan.description, parameters=as_json(defaults))

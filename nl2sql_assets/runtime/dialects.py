@@ -23,7 +23,7 @@ def backend_of(project: Project, tenant_id: str | None, name: str) -> str | None
     if _is_files(project, tenant_id, name):
         return "duckdb"
     try:
-        return datasource_url(project.datasource(tenant_id, name)).get_backend_name()
+        return datasource_url(project.datasource(project.caller(tenant_id), name)).get_backend_name()
     except ConfigError:
         return None
 

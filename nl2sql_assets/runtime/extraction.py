@@ -139,14 +139,14 @@ def _read(supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference
 
 def _tables_read(request: Request, node_id: str, report: SourceReport) -> list[TableRead]:
     query = request.plan.sub_queries[node_id]
-    settings = request.project.written_datasource(request.tenant_id, query.datasource).settings
+    settings = request.project.written_datasource(request.caller, query.datasource).settings
     tables = report.tables
     if settings.url is not None and settings.tables is None:
         # The operator may list them later. SQL that the parser does not know reads one that is never listed.
         statement = statement_for(request.project, request.tenant_id, query.datasource, query.sql or "")
         named = {(table.name, f"{table.db}.{table.name}".removeprefix(".")) for table in statement.tables()}
         tables = [TableId(names) for names in sorted(named)] if statement.tree else [TableId((), False)]
-    rules = Rules(request.project, request.tenant_id, query.datasource)
+    rules = Rules(request.project, request.caller, query.datasource)
     return [*rules.record(tables), *rules.record(report.tables_of_rules, by_rule=True)]
 
 

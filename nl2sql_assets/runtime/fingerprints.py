@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nl2sql_assets.databases.connections import parse_url
 from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.dialects import dialect_of, statement_of
@@ -26,56 +27,56 @@ def combine_version(plan: Plan) -> str:
     return _digest(versions, *_if_set(dialect=plan.dialect))
 
 
-def plan_fingerprint(project: Project, plan: Plan, tenant_id: str) -> str:
+def plan_fingerprint(project: Project, plan: Plan, caller: Caller) -> str:
     nodes = {node_id: node_version(plan, node_id) for node_id in plan.node_ids()}
     return _digest(
         plan.name,
         nodes,
         project.config.results.path_template,
-        project.tenant(tenant_id).parameters,
-        *_if_set(dialect=plan.dialect, time_zone=project.time_zone(tenant_id)),
+        caller.parameters,
+        *_if_set(dialect=plan.dialect, time_zone=caller.time_zone),
     )
 
 
 def ran_with(record: RequestRecord, project: Project, plan: Plan) -> bool:
     # The first release recorded a second hash after the plan's.
-    return record.fingerprint.startswith(plan_fingerprint(project, plan, record.tenant_id))
+    return record.fingerprint.startswith(plan_fingerprint(project, plan, project.caller(record.tenant_id)))
 
 
 def sub_query_fingerprint(
     project: Project,
     plan: Plan,
     node_id: str,
-    tenant_id: str,
+    caller: Caller,
     parameters: Mapping[str, object],
     upstream: Mapping[str, object],
 ) -> str:
     """`upstream` tells the rows of each sub-query that this one takes inputs from."""
     query = plan.sub_queries[node_id]
-    settings = project.datasource(tenant_id, query.datasource).settings
+    settings = project.datasource(caller, query.datasource).settings
     if query.sql is not None and settings.url is not None:
-        used = statement_of(query.sql, dialect_of(project, tenant_id, query.datasource)).parameter_names
+        used = statement_of(query.sql, dialect_of(project, caller.tenant_id, query.datasource)).parameter_names
         parameters = {name: value for name, value in parameters.items() if name in used}
     reading = query.model_dump(
         exclude={*_INCIDENTAL, "datasource", "max_rows", "schema_version", "sink"}, exclude_defaults=True
     )
     cap = lowest_cap(query.max_rows, settings.max_rows)
-    connection = _connection(project, tenant_id, query.datasource)
-    return _digest(tenant_id, connection, reading, cap, dict(parameters), *_if_set(upstream=upstream))
+    connection = _connection(project, caller, query.datasource)
+    return _digest(caller.tenant_id, connection, reading, cap, dict(parameters), *_if_set(upstream=upstream))
 
 
-def sinks_fingerprint(project: Project, plan: Plan, node_id: str, tenant_id: str) -> str | None:
+def sinks_fingerprint(project: Project, plan: Plan, node_id: str, caller: Caller) -> str | None:
     """The tables that a sub-query writes to, if any."""
     sinks = plan.sinks_of(node_id)
     if not sinks:
         return None
-    return _digest([(sink.model_dump(), _connection(project, tenant_id, sink.datasource)) for sink in sinks])
+    return _digest([(sink.model_dump(), _connection(project, caller, sink.datasource)) for sink in sinks])
 
 
-def _connection(project: Project, tenant_id: str, name: str) -> tuple[object, ...] | None:
+def _connection(project: Project, caller: Caller, name: str) -> tuple[object, ...] | None:
     """Where a datasource points, and what it shows. Passwords and headers are left out, so they can be rotated."""
     try:
-        datasource = project.datasource(tenant_id, name)
+        datasource = project.datasource(caller, name)
         settings = datasource.settings
         # SQLite paths stay relative, so that a project can move.
         url = settings.url and parse_url(settings.url, Path(), name)._replace(password=None).render_as_string()

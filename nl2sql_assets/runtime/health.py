@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nl2sql_assets.databases.connections import connect, create_engine, datasource_url
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
@@ -34,7 +35,7 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
         yield finding(f"plan {name}", partial(_check_saved_plan, project, name, files, connecting))
     for name in project.config.datasources:
         for subject, tenant_id in _versions_of(project, name).items():
-            yield finding(subject, partial(_check_datasource, project, tenant_id, name, connecting))
+            yield finding(subject, partial(_check_datasource, project, project.caller(tenant_id), name, connecting))
     if connecting:
         yield finding("result store", partial(probe_store, workspace))
         if project.config.execution.executor == "celery":
@@ -66,11 +67,12 @@ def _check_saved_plan(project: Project, name: str, files: dict[str, list[Path]],
     plan = project.plan(name, files)
     check_plan(project, plan)
     for tenant_id in _tenants_to_check(project, plan):
-        check_plan_for(project, plan, tenant_id, {*plan.parameters, *project.tenant(tenant_id).parameters})
-        check_sub_queries(project, plan, tenant_id)
+        caller = project.caller(tenant_id)
+        check_plan_for(project, plan, caller, {*plan.parameters, *caller.parameters})
+        check_sub_queries(project, plan, caller)
         for query in plan.sub_queries.values() if connecting else ():
-            if project.written_datasource(tenant_id, query.datasource).has_tenant_settings:
-                check_policies(project.datasource(tenant_id, query.datasource), query)
+            if project.written_datasource(caller, query.datasource).has_tenant_settings:
+                check_policies(project.datasource(caller, query.datasource), query)
 
 
 def _tenants_to_check(project: Project, plan: Plan) -> list[str]:
@@ -82,13 +84,13 @@ def _tenants_to_check(project: Project, plan: Plan) -> list[str]:
         tenant = project.tenant(tenant_id)
         by_setup[frozenset(tenant.parameters), repr(tenant.datasources)] = tenant_id
     # A plan that no tenant can run is checked for the first one, whose error says why.
-    return list(by_setup.values()) or list(project.config.tenants)[:1]
+    return list(by_setup.values()) or list(project.tenant_ids)[:1]
 
 
-def _check_datasource(project: Project, tenant_id: str, name: str, connecting: bool) -> None:
-    check_tables(project, tenant_id, name)
+def _check_datasource(project: Project, caller: Caller, name: str, connecting: bool) -> None:
+    check_tables(project, caller, name)
     try:
-        datasource = project.datasource(tenant_id, name)
+        datasource = project.datasource(caller, name)
     except ConfigError:
         # References are filled in when they are used, and only --connect uses them.
         if connecting:

@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from nl2sql_assets.errors import ConfigError
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.config import OTHER_TABLES
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
@@ -23,29 +24,29 @@ class _Condition(NamedTuple):
     tables: list[str]
 
 
-def check_isolation(project: Project, plan: Plan, tenant_id: str) -> None:
+def check_isolation(project: Project, plan: Plan, caller: Caller) -> None:
     for name in dict.fromkeys(query.datasource for query in plan.sub_queries.values()):
-        check_tables(project, tenant_id, name)
-    check_sub_queries(project, plan, tenant_id)
+        check_tables(project, caller, name)
+    check_sub_queries(project, plan, caller)
 
 
-def check_tables(project: Project, tenant_id: str, name: str) -> None:
+def check_tables(project: Project, caller: Caller, name: str) -> None:
     """The error names every entry that is at fault."""
-    datasource = project.written_datasource(tenant_id, name)
+    datasource = project.written_datasource(caller, name)
     if not datasource.settings.tables:
         return
     errors = []
-    for entry, problem in _faulty_entries(datasource, backend_of(project, tenant_id, name)):
-        owner = ("tenants", tenant_id) if entry in datasource.own_entries else ()
+    for entry, problem in _faulty_entries(datasource, backend_of(project, caller.tenant_id, name)):
+        owner = ("tenants", caller.tenant_id) if entry in datasource.own_entries else ()
         errors.append(project.document.error((*owner, "datasources", name, "tables", entry), problem))
     _raise_all(errors)
 
 
-def check_sub_queries(project: Project, plan: Plan, tenant_id: str) -> None:
+def check_sub_queries(project: Project, plan: Plan, caller: Caller) -> None:
     """The error names every sub-query that would give each tenant the same rows."""
     errors = []
     for node_id, query in plan.sub_queries.items():
-        datasource = project.written_datasource(tenant_id, query.datasource)
+        datasource = project.written_datasource(caller, query.datasource)
         if query.shared or _keeps_tenants_apart(datasource) or _uses_a_tenants_value(project, datasource, query):
             continue
         line = "WHERE tenant = :tenant_id" if query.sql is not None else 'params: {tenant: "{{ tenant_id }}"}'

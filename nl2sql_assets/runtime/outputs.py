@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nl2sql_assets.columns.intake import empty_batch
@@ -30,7 +29,7 @@ def table_sinks(
 
     return TableSinks(
         sinks,
-        partial(request.project.datasource, request.tenant_id),
+        request.datasource,
         tenant_id=request.tenant_id,
         request_id=request.request_id,
         node_id=node_id,

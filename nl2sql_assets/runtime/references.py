@@ -38,7 +38,7 @@ def save_reference(request: Request, node_id: str, reference: Reference) -> None
             reference={
                 **reference.model_dump(mode="json"),
                 "run_id": request.run_id,
-                "sinks": sinks_fingerprint(request.project, request.plan, node_id, request.tenant_id),
+                "sinks": sinks_fingerprint(request.project, request.plan, node_id, request.caller),
             },
         )
     )
@@ -164,7 +164,7 @@ def _has_changed(request: Request, found: ArtifactRecord) -> bool:
     return (
         found.fingerprint != _fingerprint(request, node_id)
         or found.reference["artifact"]["uri"] != request.workspace.artifacts.template.render(metadata)
-        or found.reference.get("sinks") != sinks_fingerprint(request.project, request.plan, node_id, request.tenant_id)
+        or found.reference.get("sinks") != sinks_fingerprint(request.project, request.plan, node_id, request.caller)
     )
 
 
@@ -175,4 +175,4 @@ def _fingerprint(request: Request, node_id: str) -> str:
             artifact = Reference.model_validate(found.reference).artifact
             upstream[name] = artifact.content_hash, artifact.truncated
     project, plan = request.project, request.plan
-    return sub_query_fingerprint(project, plan, node_id, request.tenant_id, request.parameters, upstream)
+    return sub_query_fingerprint(project, plan, node_id, request.caller, request.parameters, upstream)

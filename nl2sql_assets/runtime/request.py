@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from nl2sql_assets.errors import RequestRefused, ResultNotFound
-from nl2sql_assets.project.config import Limits
+from nl2sql_assets.project.caller import Caller
+from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import RESERVED, decode_parameters
 from nl2sql_assets.project.plan import Plan
@@ -14,20 +15,16 @@ from nl2sql_assets.storage.retention.scratch import scratch_folders_of
 from nl2sql_assets.storage.state.requests import RequestRecord, RunKey
 from nl2sql_assets.storage.workspace import Workspace
 
-_UNTRUSTED_LIMITS = Limits(timeout_seconds=300, memory_mb=2000, scratch_mb=10_000)
-
 
 @dataclass(frozen=True)
 class Request:
     workspace: Workspace
     plan: Plan
-    tenant_id: str
+    caller: Caller
     request_id: str
     run_id: str
     parameters: Mapping[str, object]
     started_at: float
-    # Whether it was asked for a tenant, over HTTP, MCP or `submit`, and not run by an operator.
-    untrusted: bool
     is_resumed: bool = False
 
     @classmethod
@@ -35,18 +32,21 @@ class Request:
         return cls(
             workspace=workspace,
             plan=plan,
-            tenant_id=record.tenant_id,
+            caller=Caller.decoded(record.caller) if record.caller else caller_now(workspace.project, record),
             request_id=record.request_id,
             run_id=record.run_id,
             parameters=decode_parameters(record.parameters),
             started_at=record.started_at,
-            untrusted=bool(record.untrusted),
             is_resumed=len(record.run_ids) > 1,
         )
 
     @property
     def project(self) -> Project:
         return self.workspace.project
+
+    @property
+    def tenant_id(self) -> str:
+        return self.caller.tenant_id
 
     @property
     def key(self) -> RunKey:
@@ -56,9 +56,8 @@ class Request:
     def sql_parameters(self) -> dict[str, object]:
         return {**self.parameters, RESERVED: self.tenant_id}
 
-    @property
-    def limits(self) -> Limits:
-        return limits_for(self.project, self.tenant_id, untrusted=self.untrusted)
+    def datasource(self, name: str) -> Datasource:
+        return self.project.datasource(self.caller, name)
 
     def ensure_still_ours(self) -> None:
         """Before a write: a process that outlived its run must not touch what another has done since."""
@@ -75,11 +74,9 @@ class Request:
         return self.workspace.is_published(self.tenant_id, self.request_id)
 
 
-def limits_for(project: Project, tenant_id: str, *, untrusted: bool) -> Limits:
-    configured = project.limits(tenant_id)
-    if not untrusted:
-        return configured
-    return _UNTRUSTED_LIMITS.model_copy(update=configured.model_dump(exclude_unset=True))
+def caller_now(project: Project, record: RequestRecord) -> Caller:
+    """Whoever asked for the request, as the config has them now."""
+    return project.caller(record.tenant_id, untrusted=bool(record.untrusted))
 
 
 def refuse_if_published(workspace: Workspace, tenant_id: str, request_id: str) -> None:

@@ -29,7 +29,7 @@ class Supervisor:
         self.request = request
         self.progress = progress or Progress()
         self.stop = Stop()
-        self._limits = request.limits
+        self._limits = request.caller.limits
         self._requests = request.workspace.requests
         self._noted: dict[str, NodeProgress] = {}
         self._saved: dict[str, NodeProgress] = {}
@@ -61,7 +61,7 @@ class Supervisor:
     def fail(self, error: Nl2sqlError) -> None:
         """Record why a step failed."""
         # Somebody waits for an untrusted request, and its other sub-queries can no longer change the answer.
-        if isinstance(error, Stopped) or self.request.untrusted:
+        if isinstance(error, Stopped) or self.request.caller.untrusted:
             self.halt(error)
             return
         with suppress(StoreError):

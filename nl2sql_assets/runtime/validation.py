@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from nl2sql_assets.errors import ConfigError, PlanError, nearest
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import allows_adhoc, kind_of
 from nl2sql_assets.project.document import Document, KeyPath
@@ -19,9 +20,13 @@ from nl2sql_assets.storage.artifacts.template import PathTemplate, sub_query_met
 
 def eligible_tenants(project: Project, plan: Plan) -> list[str]:
     """The tenants that the plan lists, or else those that are given every datasource that it uses."""
+    return plan.tenants or [tenant_id for tenant_id in project.tenant_ids if is_for(project, plan, tenant_id)]
+
+
+def is_for(project: Project, plan: Plan, tenant_id: str) -> bool:
     if plan.tenants is not None:
-        return plan.tenants
-    return [tenant_id for tenant_id in project.config.tenants if may_run(project, plan, tenant_id)]
+        return tenant_id in plan.tenants
+    return tenant_id in project.tenant_ids and may_run(project, plan, tenant_id)
 
 
 def may_run(project: Project, plan: Plan, tenant_id: str) -> bool:
@@ -34,8 +39,8 @@ def check_plan(project: Project, plan: Plan) -> None:
     """What must hold whoever runs the plan."""
     error = plan.document.error
     for index, tenant_id in enumerate(plan.tenants or []):
-        if tenant_id not in project.config.tenants:
-            offer = nearest(tenant_id, project.config.tenants)
+        if tenant_id not in project.tenant_ids:
+            offer = nearest(tenant_id, project.tenant_ids)
             raise error(("tenants", index), f"there is no tenant '{tenant_id}'. {offer}", operators_only=True)
     for at, name in _datasource_uses(plan):
         if name not in project.config.datasources:
@@ -52,9 +57,9 @@ def check_plan(project: Project, plan: Plan) -> None:
             raise error(("sub_queries", name), f"results.path_template gives it the key of '{keys[key]}'. Rename one.")
 
 
-def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Collection[str]) -> None:
+def check_plan_for(project: Project, plan: Plan, caller: Caller, parameters: Collection[str]) -> None:
     """What must hold for this tenant to run the plan with parameters of these names."""
-    error = plan.document.error
+    tenant_id, error = caller.tenant_id, plan.document.error
     if plan.tenants is not None and tenant_id not in plan.tenants:
         raise error(("tenants",), f"the plan is not for tenant '{tenant_id}'. Add it here, or choose one of these.")
     known = {*parameters, RESERVED}
@@ -68,7 +73,7 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
             with _placed(plan.document, (*at, "sql")):
                 statement = statement_for(project, tenant_id, query.datasource, query.sql)
                 _check_parameters(statement, {*known, *query.inputs})
-                _check_visibility(project, tenant_id, query.datasource, query.sql)
+                _check_visibility(project, caller, query.datasource, query.sql)
         else:
             from nl2sql_assets.sources.http.checks import check_http
 
@@ -94,30 +99,30 @@ def check_plan_for(project: Project, plan: Plan, tenant_id: str, parameters: Col
             )
 
 
-def check_untrusted(project: Project, plan: Plan, tenant_id: str) -> None:
+def check_untrusted(project: Project, plan: Plan, caller: Caller) -> None:
     """What must hold for a plan that a tenant sends. A saved plan is the operator's, whoever asks for it."""
-    if not plan.is_adhoc:
+    if not (caller.untrusted and plan.is_adhoc):
         return
     error = plan.document.error
     if plan.schedule is not None:
         raise error(("schedule",), "a plan that is sent here cannot have a schedule. Remove it.")
     for at, _ in plan.sinks():
         raise error(at, "a plan that is sent here cannot write to a table. Remove the sink.")
-    usable = datasources_for_asking(project, tenant_id)
+    usable = datasources_for_asking(project, caller)
     for node_id, query in plan.sub_queries.items():
         # The same words whether or not it exists, as a tenant must not learn of the others.
         if query.datasource not in usable:
             offer = nearest(query.datasource, usable)
             raise error(("sub_queries", node_id, "datasource"), f"there is no datasource '{query.datasource}'. {offer}")
-    if plan.tenants not in (None, [tenant_id]):
+    if plan.tenants not in (None, [caller.tenant_id]):
         raise error(("tenants",), "a plan that is sent here is for its sender. Remove this key.")
 
 
-def datasources_for_asking(project: Project, tenant_id: str) -> list[str]:
+def datasources_for_asking(project: Project, caller: Caller) -> list[str]:
     """Those that a plan from this tenant may read: they say what it sees, and allow ad-hoc plans."""
     names = []
     for name in project.config.datasources:
-        settings = project.datasource_settings(tenant_id, name)
+        settings = project.datasource_settings(caller.tenant_id, name)
         if settings is not None and settings.tables is not None and allows_adhoc(settings):
             names.append(name)
     return names
@@ -129,9 +134,9 @@ def _check_parameters(statement: Statement, known: Collection[str]) -> None:
             raise PlanError(f":{name} has no value. Give it a default under parameters. {nearest(name, known)}")
 
 
-def _check_visibility(project: Project, tenant_id: str, name: str, sql: str) -> None:
+def _check_visibility(project: Project, caller: Caller, name: str, sql: str) -> None:
     try:
-        datasource = project.datasource(tenant_id, name)
+        datasource = project.datasource(caller, name)
     except ConfigError:
         # Its secrets may be known only to the worker, which checks the SQL before it runs it.
         return
@@ -155,7 +160,7 @@ def _usable(project: Project, plan: Plan, tenant_id: str, name: str, at: KeyPath
 
 def _sharer(project: Project, tenant_id: str, name: str) -> str | None:
     """Another tenant whose datasource of this name is the same database."""
-    urls = {each: getattr(project.datasource_settings(each, name), "url", None) for each in project.config.tenants}
+    urls = {each: getattr(project.datasource_settings(each, name), "url", None) for each in project.tenant_ids}
     return next((other for other, url in urls.items() if other != tenant_id and url == urls[tenant_id]), None)
 
 

@@ -16,11 +16,11 @@ from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.origins import Origin, origin_of
 from nl2sql_assets.columns.zones import as_clock_times
 from nl2sql_assets.errors import QueryError, StoreError, nearest
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.storage.artifacts.models import ArtifactRef, ManifestWarning
-from nl2sql_assets.storage.state.requests import RunKey
 from nl2sql_assets.storage.state.watermarks import Advance, Watermark, Watermarks
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.streaming.stopping import raise_if_stopped
@@ -43,19 +43,21 @@ def current_watermarks(workspace: Workspace, plan: Plan, tenant_id: str) -> dict
     return {name: _decoded(mark.value) for name, mark in _current(workspace, plan, tenant_id).items()}
 
 
-def start_from_watermarks(workspace: Workspace, plan: Plan, key: RunKey, given: Collection[str]) -> dict[str, object]:
+def start_from_watermarks(
+    workspace: Workspace, plan: Plan, caller: Caller, request_id: str, given: Collection[str]
+) -> dict[str, object]:
     """Note where a new request starts, and return the values that take the place of its defaults."""
     if not plan.incrementals():
         return {}
-    left_alone = {*given, *workspace.project.tenant(key.tenant_id).parameters}
-    marks = _current(workspace, plan, key.tenant_id)
+    left_alone = {*given, *caller.parameters}
+    marks = _current(workspace, plan, caller.tenant_id)
     begun = []
     for incremental in plan.incrementals().values():
         name = incremental.parameter
         if name not in left_alone:
             start = marks[name].value if name in marks else None
-            begun.append(Advance(key.tenant_id, key.request_id, plan.name, name, incremental.column, start))
-    Watermarks(workspace.state, key.tenant_id).begin(key.request_id, begun)
+            begun.append(Advance(caller.tenant_id, request_id, plan.name, name, incremental.column, start))
+    Watermarks(workspace.state, caller.tenant_id).begin(request_id, begun)
     return {advance.parameter: _decoded(advance.start) for advance in begun if advance.start is not None}
 
 
@@ -126,7 +128,7 @@ def _reached(request: Request, node_id: str, advance: Advance, artifacts: Mappin
         return None
     if any(warning.column == column and warning.code == "stored_as_text" for warning in artifact.warnings):
         raise _Stays("the column's values are not of one type. Leave the odd ones out in the query")
-    datasource = request.project.written_datasource(request.tenant_id, request.plan.sub_queries[node_id].datasource)
+    datasource = request.project.written_datasource(request.caller, request.plan.sub_queries[node_id].datasource)
     highest = _highest(request, artifact, column, datasource.settings.stored_time_zone)
     if highest is None:
         return None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypedDict
 import anyio
 from fastapi import Depends, HTTPException, Query, Request
 
-from nl2sql_assets.service.auth.access import Caller
+from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.slots import slots_for
 from nl2sql_assets.storage.artifacts.files import FINDING_AT_ONCE
 from nl2sql_assets.storage.artifacts.models import Page
@@ -49,12 +49,12 @@ async def _wanted(
 WantedRows = Annotated[Wanted, Depends(_wanted)]
 
 
-async def find_page(caller: Caller, request_id: str, result_id: str, offset: int, limit: int, wanted: Wanted) -> Page:
-    read = partial(caller.reader.page, request_id, result_id, offset, limit, **wanted)
+async def find_page(access: Access, request_id: str, result_id: str, offset: int, limit: int, wanted: Wanted) -> Page:
+    read = partial(access.reader.page, request_id, result_id, offset, limit, **wanted)
     if not wanted["search"] and not wanted["filters"] and wanted["sort"] is None:
         return await anyio.to_thread.run_sync(read)
     # Waiting here leaves the threads to plain pages.
-    async with slots_for("finding", FINDING_AT_ONCE, FINDING_AT_ONCE).taken(caller.tenant_id):
+    async with slots_for("finding", FINDING_AT_ONCE, FINDING_AT_ONCE).taken(access.tenant_id):
         return await anyio.to_thread.run_sync(read)
 
 

@@ -16,12 +16,12 @@ from nl2sql_assets.engine.queue import RequestQueue, worker_count
 from nl2sql_assets.errors import SourceError, Stopped, TooManyWaiting
 from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
-from nl2sql_assets.service.auth.access import Caller
+from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.calls import CancelCall, CheckCall, PageCall, RunCall, StatusCall
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.notices import for_tenants
 from nl2sql_assets.service.refusals import Refusal, catalog_error, for_tenant, refusal_for
-from nl2sql_assets.service.workers import ProcessWorker
+from nl2sql_assets.service.workers import RequestWorkers
 from nl2sql_assets.storage.artifacts.models import Page
 from nl2sql_assets.streaming.stopping import Stop
 
@@ -48,8 +48,8 @@ class Gateway:
         self._project = project
         self._has_one_tenant = has_one_tenant
         self._shutdown = Stop()
-        new_worker = partial(ProcessWorker, project.folder, self._shutdown)
-        self._queue = RequestQueue(new_worker, 0, has_one_tenant=has_one_tenant)
+        self._workers = RequestWorkers(project.folder, self._shutdown)
+        self._queue = RequestQueue(self._workers.worker, 0, has_one_tenant=has_one_tenant)
         self._threads: defaultdict[str, _Threads] = defaultdict(_Threads)
         self._all_checks = CapacityLimiter(_MOST_CHECKS)
         # A changed config is a new project, whose plans are parsed anew.
@@ -67,38 +67,39 @@ class Gateway:
             with CancelScope(shield=True):
                 await to_thread.run_sync(self.stop)
                 await to_thread.run_sync(self._queue.close)
+                await to_thread.run_sync(self._workers.pool.keep, 0)
 
     def stop(self) -> None:
         reason = Stopped(_SHUT_DOWN)
         self._queue.stop_all(reason)
         self._shutdown.set(reason)
 
-    async def run(self, caller: Caller, call: RunCall) -> Status:
-        require_runs(caller, call.plan)
+    async def run(self, access: Access, call: RunCall) -> Status:
+        require_runs(access, call.plan)
 
         def submit() -> Status:
-            status = self._asking(caller).submit(call.plan, caller.tenant_id, call.parameters, call.request_id)
-            return _worded(caller, status)
+            status = self._asking(access).submit(call.plan, call.parameters, call.request_id)
+            return _worded(access, status)
 
-        status = await self._on_thread(caller, self._threads[caller.tenant_id].admitting, submit)
-        return await self._follow(caller, status, call.wait_seconds)
+        status = await self._on_thread(access, self._threads[access.tenant_id].admitting, submit)
+        return await self._follow(access, status, call.wait_seconds)
 
-    async def status(self, caller: Caller, call: StatusCall) -> Status:
-        return await self._follow(caller, await self._status_now(caller, call.request_id), call.wait_seconds)
+    async def status(self, access: Access, call: StatusCall) -> Status:
+        return await self._follow(access, await self._status_now(access, call.request_id), call.wait_seconds)
 
-    async def cancel(self, caller: Caller, call: CancelCall) -> Status:
-        require_runs(caller)
+    async def cancel(self, access: Access, call: CancelCall) -> Status:
+        require_runs(access)
 
         def cancel() -> Status:
-            return _worded(caller, self._asking(caller).cancel(caller.tenant_id, call.request_id, wait_seconds=0))
+            return _worded(access, self._asking(access).cancel(call.request_id, wait_seconds=0))
 
-        return await self._follow(caller, await self.read(caller, cancel), CANCEL_SECONDS)
+        return await self._follow(access, await self.read(access, cancel), CANCEL_SECONDS)
 
-    async def check(self, caller: Caller, call: CheckCall) -> CheckReport:
-        require_runs(caller, call.plan)
-        check = partial(self._asking(caller).check, call.plan, caller.tenant_id, call.parameters)
-        report = await self._ask_datasources(caller, check)
-        subject = f"A check by tenant {caller.tenant_id}"
+    async def check(self, access: Access, call: CheckCall) -> CheckReport:
+        require_runs(access, call.plan)
+        check = partial(self._asking(access).check, call.plan, call.parameters)
+        report = await self._ask_datasources(access, check)
+        subject = f"A check by tenant {access.tenant_id}"
         # A saved plan's parameters are the tenant's, but its SQL is not.
         is_saved = isinstance(call.plan, str)
         report.errors = [
@@ -107,29 +108,29 @@ class Gateway:
         ]
         return report
 
-    async def catalog(self, caller: Caller) -> Catalog:
-        require_runs(caller)
-        takes_adhoc = caller.workspace.project.config.service.runs == "adhoc"
-        describe = partial(self._asking(caller).catalog, caller.tenant_id, with_datasources=takes_adhoc)
-        catalog = await self._ask_datasources(caller, describe)
+    async def catalog(self, access: Access) -> Catalog:
+        require_runs(access)
+        takes_adhoc = access.workspace.project.config.service.runs == "adhoc"
+        describe = partial(self._asking(access).catalog, with_datasources=takes_adhoc)
+        catalog = await self._ask_datasources(access, describe)
         for datasource in catalog.datasources.values():
             if datasource.error:
-                datasource.error = catalog_error(datasource.error, f"The catalog of tenant {caller.tenant_id}")
+                datasource.error = catalog_error(datasource.error, f"The catalog of tenant {access.tenant_id}")
         return catalog
 
-    async def page(self, caller: Caller, call: PageCall) -> Page:
-        page = partial(caller.reader.page, **call.model_dump())
-        return await self.read(caller, page)
+    async def page(self, access: Access, call: PageCall) -> Page:
+        page = partial(access.reader.page, **call.model_dump())
+        return await self.read(access, page)
 
-    async def read(self, caller: Caller, work: Callable[[], T]) -> T:
+    async def read(self, access: Access, work: Callable[[], T]) -> T:
         """Do something quick on one of the tenant's threads."""
-        return await self._on_thread(caller, self._threads[caller.tenant_id].reading, work)
+        return await self._on_thread(access, self._threads[access.tenant_id].reading, work)
 
-    async def _follow(self, caller: Caller, status: Status, wait_seconds: float) -> Status:
+    async def _follow(self, access: Access, status: Status, wait_seconds: float) -> Status:
         """Holds no thread while it waits."""
         give_up = time.monotonic() + wait_seconds
         while not status.has_ended and (left := give_up - time.monotonic()) > 0:
-            if ended := self._queue.end_of(caller.tenant_id, status.request_id):
+            if ended := self._queue.end_of(access.tenant_id, status.request_id):
                 waiter = asyncio.wrap_future(ended)
                 try:
                     await asyncio.wait([waiter], timeout=min(left, SLOW_POLL_SECONDS))
@@ -137,36 +138,38 @@ class Gateway:
                     waiter.cancel()
             else:
                 await asyncio.sleep(min(left, POLL_SECONDS))
-            status = await self._status_now(caller, status.request_id)
+            status = await self._status_now(access, status.request_id)
         return status
 
-    async def _status_now(self, caller: Caller, request_id: str) -> Status:
+    async def _status_now(self, access: Access, request_id: str) -> Status:
         def status() -> Status:
-            return _worded(caller, self._asking(caller).status(caller.tenant_id, request_id))
+            return _worded(access, self._asking(access).status(request_id))
 
-        return await self.read(caller, status)
+        return await self.read(access, status)
 
-    async def _ask_datasources(self, caller: Caller, work: Callable[[], T]) -> T:
-        own = self._threads[caller.tenant_id].checking
+    async def _ask_datasources(self, access: Access, work: Callable[[], T]) -> T:
+        own = self._threads[access.tenant_id].checking
         _refuse_a_long_line(own)
         async with own:
-            return await self._on_thread(caller, self._all_checks, work)
+            return await self._on_thread(access, self._all_checks, work)
 
-    async def _on_thread(self, caller: Caller, threads: CapacityLimiter, work: Callable[[], T]) -> T:
+    async def _on_thread(self, access: Access, threads: CapacityLimiter, work: Callable[[], T]) -> T:
         _refuse_a_long_line(threads)
         try:
             return await to_thread.run_sync(work, limiter=threads)
         except Refusal:
             raise
         except Exception as error:
-            raise refusal_for(error, caller.tenant_id) from None
+            raise refusal_for(error, access.tenant_id) from None
 
-    def _asking(self, caller: Caller) -> Asking:
-        return Asking(caller.workspace, self._plans_of(caller.workspace.project), self._queue)
+    def _asking(self, access: Access) -> Asking:
+        return Asking(access.workspace, self._plans_of(access.workspace.project), self._queue, access.caller)
 
     async def _follow_config(self) -> None:
         while True:
-            self._queue.resize(await to_thread.run_sync(self._workers_wanted))
+            wanted = await to_thread.run_sync(self._workers_wanted)
+            self._queue.resize(wanted)
+            await to_thread.run_sync(self._workers.pool.keep, wanted)
             await asyncio.sleep(_CONFIG_POLL_SECONDS)
 
     def _workers_wanted(self) -> int:
@@ -178,8 +181,8 @@ class Gateway:
         return worker_count(project)
 
 
-def require_runs(caller: Caller, plan: object = None) -> None:
-    runs = caller.workspace.project.config.service.runs
+def require_runs(access: Access, plan: object = None) -> None:
+    runs = access.workspace.project.config.service.runs
     if runs == "none":
         raise Refusal(
             403, "not_allowed", "Runs are off here: results can only be read. The operator sets service.runs."
@@ -193,13 +196,13 @@ def _refuse_a_long_line(threads: CapacityLimiter) -> None:
         raise Refusal(429, TooManyWaiting.code, "Too many calls are waiting already. Ask again shortly.")
 
 
-def _worded(caller: Caller, status: Status) -> Status:
+def _worded(access: Access, status: Status) -> Status:
     """With its errors and warnings as the tenant may read them."""
     if not status.errors and not status.warnings:
         return status
-    record = caller.workspace.requests.get(caller.tenant_id, status.request_id)
+    record = access.workspace.requests.get(access.tenant_id, status.request_id)
     is_operators = record is None or not record.is_tenants_own
-    subject = f"Request {status.request_id} of tenant {caller.tenant_id}"
+    subject = f"Request {status.request_id} of tenant {access.tenant_id}"
     status.errors = [for_tenant(error, subject, is_operators=is_operators) for error in status.errors]
     if is_operators:
         status.warnings = for_tenants(status.warnings)

@@ -31,10 +31,8 @@ _SAMPLE_PLAN = {
 }
 
 
-def warm_up(folder: Path, dead_runs: list[str]) -> None:
+def warm_up(folder: Path) -> None:
     runner = _runners(folder).current()
-    for run_id in dead_runs:
-        runner.launcher.history.close(run_id)
     runner.launcher.history.close_dead_runs()
     runner.launcher.job(None).get_job_snapshot_id()
     for module in _MODULES:
@@ -45,6 +43,10 @@ def warm_up(folder: Path, dead_runs: list[str]) -> None:
     # What is loaded by now lives to the end, so the collector need not go over it during each request.
     gc.collect()
     gc.freeze()
+
+
+def close_run(folder: Path, run_id: str) -> None:
+    _runners(folder).current().launcher.history.close(run_id)
 
 
 def run(folder: Path, key: RunKey) -> None:

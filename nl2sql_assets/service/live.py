@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
-from nl2sql_assets.project.folder import CONFIG_FILE, Project
+from nl2sql_assets.project.folder import Project, config_version
 from nl2sql_assets.service.auth.tokens import Tokens, overridden_tokens
 from nl2sql_assets.storage.withholding import ServedWorkspace
 from nl2sql_assets.storage.workspace import Workspace
@@ -27,7 +27,7 @@ class LiveProject:
         self._uses_tokens = uses_tokens
         self.folder = folder.expanduser().resolve()
         self._lock = threading.Lock()
-        self._seen = self._file_versions()
+        self._seen = config_version(self.folder)
         self._snapshot = self._load()
         self.is_stale = False
         if problems := self._token_problems():
@@ -35,7 +35,7 @@ class LiveProject:
 
     def current(self) -> Snapshot:
         with self._lock:
-            if (versions := self._file_versions()) != self._seen:
+            if (versions := config_version(self.folder)) != self._seen:
                 self._seen = versions
                 self._reload()
             return self._snapshot
@@ -62,14 +62,3 @@ class LiveProject:
         for warning in overridden_tokens(project):
             log.warning("%s", warning)
         return Snapshot(workspace, Tokens(project))
-
-    def _file_versions(self) -> list[tuple[int, ...]]:
-        return [_version(self.folder / name) for name in (CONFIG_FILE, ".env")]
-
-
-def _version(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

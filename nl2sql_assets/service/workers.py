@@ -1,44 +1,42 @@
-"""A worker process as the service sees it: started warm, watched while it runs a request, and replaced if it dies."""
+"""The service's worker processes: kept warm, watched while they run a request, and replaced if they die."""
 
 import logging
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from nl2sql_assets.errors import LimitExceeded, Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.runtime.request import Request
-from nl2sql_assets.streaming.processes import Worker, WorkerFailed
-from nl2sql_assets.streaming.stopping import Stop, raise_if_stopped, sleep, stoppable
+from nl2sql_assets.streaming.processes import Pool, Worker, WorkerFailed
+from nl2sql_assets.streaming.stopping import Stop, stoppable
 
 log = logging.getLogger(__name__)
+
 _INSIDE = "nl2sql_assets.service.inside_worker"
 # How long a request that was told to stop, or is past its timeout, may take to end by itself.
 GRACE_SECONDS = 5
 _LOOK_SECONDS = 0.5
-_RESTART_SECONDS = 2
+_MOST_IDLE_BYTES = 10**9
 
 
-class ProcessWorker:
+class RequestWorkers:
     def __init__(self, folder: Path, shutdown: Stop) -> None:
         self._folder = folder
         self._shutdown = shutdown
-        self._process: Worker | None = None
-        # The Dagster runs of dead processes. The next one closes them, as only workers load Dagster.
-        self._dead_runs: list[str] = []
+        self.pool = Pool(0, _MOST_IDLE_BYTES, [(f"{_INSIDE}:warm_up", folder)])
 
-    def get_ready(self) -> None:
-        if self._process is not None and self._process.is_alive():
-            return
-        self.close()
-        with suppress(Stopped), stoppable(self._shutdown):
-            raise_if_stopped()
-            self._start()
+    @contextmanager
+    def worker(self) -> Iterator[Callable[[Request], None]]:
+        """Waits until one is ready, so that no request's time goes on starting it."""
+        with self.pool.worker() as process:
+            with stoppable(self._shutdown):
+                process.wait_until_prepared()
+            yield partial(self._run, process)
 
-    def run(self, request: Request) -> None:
-        process = self._process
-        if process is None:
-            raise Nl2sqlError("No worker process could be started. See the service's log.")
+    def _run(self, process: Worker, request: Request) -> None:
         try:
             process.call(f"{_INSIDE}:run", self._folder, request.key, watch=_Watch(request).look)
         except Nl2sqlError as error:
@@ -46,32 +44,16 @@ class ProcessWorker:
                 raise
             self._clear_up_after(request, error)
 
-    def close(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process = None
-
-    def _start(self) -> None:
-        try:
-            self._process = Worker()
-            self._process.call(f"{_INSIDE}:warm_up", self._folder, self._dead_runs)
-            self._dead_runs = []
-        except Stopped:
-            raise
-        except (Nl2sqlError, OSError) as error:
-            # If the process lives, it tries again with each request.
-            log.error("A worker could not get ready: %s", error)
-            sleep(_RESTART_SECONDS)
-
     def _clear_up_after(self, request: Request, cause: Nl2sqlError) -> None:
         log.error("Request %s of tenant %s lost its worker: %s", request.request_id, request.tenant_id, cause)
-        self._dead_runs.append(request.run_id)
         if isinstance(cause, WorkerFailed):
             cause = Stopped("The process that ran this request died. Ask again under a new id, with less data.")
         for folder in request.scratch_folders():
             shutil.rmtree(folder, ignore_errors=True)
         # This also stops the steps that other processes run for it.
         request.workspace.requests.ask_to_stop(request.key, cause.detail())
+        # Only workers load Dagster.
+        self.pool.warm_up((f"{_INSIDE}:close_run", self._folder, request.run_id), even_if_busy=True)
 
 
 class _Watch:
@@ -79,7 +61,7 @@ class _Watch:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._timeout = request.limits.timeout_seconds
+        self._timeout = request.caller.limits.timeout_seconds
         self._looked_at = time.monotonic()
         self._told_to_stop_at: float | None = None
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from nl2sql_assets.errors import Withheld
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.config import TableRule
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import upstream_nodes
@@ -17,11 +18,11 @@ from nl2sql_assets.storage.workspace import Workspace
 class Rules:
     """One tenant's rules for one datasource, as they are now."""
 
-    def __init__(self, project: Project, tenant_id: str, name: str) -> None:
-        settings = project.datasource_settings(tenant_id, name)
+    def __init__(self, project: Project, caller: Caller, name: str) -> None:
+        settings = project.datasource_settings(caller.tenant_id, name)
         tables = settings.tables if settings else {}
         self._entries = None if tables is None else Entries(tables)
-        self._parameters = project.tenant(tenant_id).parameters
+        self._parameters = caller.parameters
 
     def record(self, tables: Iterable[TableId], *, by_rule: bool = False) -> list[TableRead]:
         return [TableRead(table=table, by_rule=by_rule, rules=self.digest(table, by_rule)) for table in tables]
@@ -39,12 +40,12 @@ class Rules:
         return hashlib.sha256(repr((where, values, hidden)).encode()).hexdigest()[:16]
 
 
-def refuse_if_withheld(project: Project, tenant_id: str, manifest: Manifest, result_id: str | None = None) -> None:
+def refuse_if_withheld(project: Project, caller: Caller, manifest: Manifest, result_id: str | None = None) -> None:
     """With no `result_id`, if any of the request's results is withheld."""
     nodes = None if result_id is None else upstream_nodes(result_id, manifest.inputs)
     for query in manifest.sub_queries:
         if query.tables and (nodes is None or query.sub_query_id in nodes):
-            rules = Rules(project, tenant_id, query.datasource)
+            rules = Rules(project, caller, query.datasource)
             if any(read.rules != rules.digest(read.table, read.by_rule) for read in query.tables):
                 raise Withheld(
                     "This result is withheld: what this tenant may see of its tables has changed since it was made. "
@@ -65,4 +66,4 @@ class _WithholdingReader(ResultReader):
         self._project = workspace.project
 
     def _check_access(self, manifest: Manifest, result_id: str) -> None:
-        refuse_if_withheld(self._project, self.tenant_id, manifest, result_id)
+        refuse_if_withheld(self._project, self._project.caller(self.tenant_id), manifest, result_id)

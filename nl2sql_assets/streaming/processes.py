@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
@@ -29,6 +29,9 @@ _PARENT_POLL_SECONDS = 0.2
 _PATIENCE_SECONDS = 0.25
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 
+# A function, named as "package.module:name", and its arguments.
+Call = tuple[Any, ...]
+
 
 class WorkerFailed(Nl2sqlError):
     """The process died, or its function raised an error that is not one of ours."""
@@ -37,7 +40,7 @@ class WorkerFailed(Nl2sqlError):
 class Worker:
     """One process, for one caller at a time. It prints nothing, and ends when the process that started it does."""
 
-    def __init__(self) -> None:
+    def __init__(self, preparations: Sequence[Call] = ()) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             # The host may have set a default timeout for sockets.
@@ -55,7 +58,9 @@ class Worker:
             )
             self._connection = Connection(ours.detach())
         self.pid = self._process.pid
-        self._prepared: set[str] = set()
+        self._prepared: set[Call] = set()
+        for call in preparations:
+            self.prepare(call)
 
     def call(self, function: str, *arguments: object, watch: Callable[[], None] | None = None) -> Any:
         """Returns or raises what `function`, named as "package.module:name", does.
@@ -79,12 +84,15 @@ class Worker:
             raise error
         return value
 
-    def prepare(self, function: str) -> None:
-        """Has the function called once in this process's life, and does not wait for it."""
-        if function not in self._prepared:
-            self._prepared.add(function)
+    def prepare(self, call: Call) -> None:
+        """Has the call made once in this process's life, and does not wait for it."""
+        if call not in self._prepared:
+            self._prepared.add(call)
             with suppress(ConnectionError):
-                self._connection.send((function, (), False))
+                self._connection.send((call[0], call[1:], False))
+
+    def wait_until_prepared(self, watch: Callable[[], None] | None = None) -> None:
+        self.call("os:getpid", watch=watch)
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
@@ -106,23 +114,34 @@ class Worker:
 class Pool:
     """Warm workers for a process's threads. It grows with the demand, so no call waits for another's end."""
 
-    def __init__(self, most_idle: int, most_idle_bytes: int) -> None:
+    def __init__(self, most_idle: int, most_idle_bytes: int, preparations: Sequence[Call] = ()) -> None:
+        self._preparations = preparations
         self._most_idle = most_idle
         self._most_idle_bytes = most_idle_bytes
         self._idle: list[Worker] = []
-        self._busy = 0
+        self._busy: set[Worker] = set()
         self._changed = threading.Condition()
         os.register_at_fork(after_in_child=self._forget)
         atexit.register(self.close)
 
-    def warm_up(self, *functions: str) -> None:
-        """Has the next worker prepared with these functions, and returns at once."""
+    def warm_up(self, call: Call, *, even_if_busy: bool = False) -> None:
+        """Has the next worker prepared with this call, and returns at once."""
         with self._changed:
-            if not self._idle and not self._busy:
-                self._idle.append(Worker())
+            if not self._idle and (even_if_busy or not self._busy):
+                self._idle.append(Worker(self._preparations))
             for worker in self._idle[-1:]:
-                for function in functions:
-                    worker.prepare(function)
+                worker.prepare(call)
+
+    def keep(self, count: int) -> None:
+        """Starts or ends idle workers until there are this many in all."""
+        with self._changed:
+            self._most_idle = count
+            self._idle = [worker for worker in self._idle if worker.is_alive()]
+            # The warm ones stay at the end, from which workers are taken.
+            while len(self._idle) + len(self._busy) < count:
+                self._idle.insert(0, Worker(self._preparations))
+            while self._idle and len(self._idle) + len(self._busy) > count:
+                self._idle.pop(0).kill()
 
     @contextmanager
     def worker(self) -> Iterator[Worker]:
@@ -143,15 +162,15 @@ class Pool:
         with self._changed:
             self._changed.wait_for(lambda: self._idle or not self._busy, _PATIENCE_SECONDS)
             self._idle = [worker for worker in self._idle if worker.is_alive()]
-            worker = self._idle.pop() if self._idle else Worker()
-            self._busy += 1
+            worker = self._idle.pop() if self._idle else Worker(self._preparations)
+            self._busy.add(worker)
             return worker
 
     def _give_back(self, worker: Worker) -> None:
         # Allocators keep much of what a large call has freed.
         reusable = worker.is_alive() and worker.held_bytes() <= self._most_idle_bytes
         with self._changed:
-            self._busy -= 1
+            self._busy.discard(worker)
             self._changed.notify()
             if reusable and len(self._idle) < self._most_idle:
                 self._idle.append(worker)
@@ -163,7 +182,7 @@ class Pool:
         for worker in self._idle:
             # Finds that it is no child of ours, so that dropping it raises no warning.
             worker.is_alive()
-        self._idle, self._busy, self._changed = [], 0, threading.Condition()
+        self._idle, self._busy, self._changed = [], set(), threading.Condition()
 
 
 def serve(descriptor: int, parent: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
+from time import monotonic
 
 from nl2sql_assets.errors import Stopped
 
@@ -32,6 +33,19 @@ class Stop:
             raise copy(self.reason)
 
 
+class _Deadline(Stop):
+    def __init__(self, outer: Stop, moment: float, reason: Stopped) -> None:
+        super().__init__()
+        self._outer = outer
+        self._moment = moment
+        self._when_passed = reason
+
+    def wait(self, seconds: float) -> None:
+        self._outer.wait(min(seconds, self._moment - monotonic()))
+        if monotonic() >= self._moment:
+            raise copy(self._when_passed)
+
+
 _NEVER = Stop()
 _current: ContextVar[Stop] = ContextVar("stop", default=_NEVER)
 
@@ -43,6 +57,13 @@ def stoppable(stop: Stop) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def time_limit(seconds: float, reason: Stopped) -> Iterator[None]:
+    """Stops the block with this reason once the time has passed. A stop from further out still reaches it."""
+    with stoppable(_Deadline(_current.get(), monotonic() + seconds, reason)):
+        yield
 
 
 def raise_if_stopped() -> None:

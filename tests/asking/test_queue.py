@@ -1,6 +1,7 @@
 """Whose request comes next, with workers that only note what they are given."""
 
 import threading
+from contextlib import nullcontext
 from queue import SimpleQueue
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from nl2sql_assets.engine import open_workspace
 from nl2sql_assets.engine.asking import Asking
 from nl2sql_assets.engine.plans import Plans
-from nl2sql_assets.engine.queue import RequestQueue, ThreadWorker
+from nl2sql_assets.engine.queue import RequestQueue
 from nl2sql_assets.errors import Stopped
 from tests.support.asking import ORDERS, write_shop
 
@@ -16,9 +17,12 @@ from tests.support.asking import ORDERS, write_shop
 class Line:
     def __init__(self, folder, workers):
         self.started, self.may_end = SimpleQueue(), threading.Semaphore(0)
-        self.queue = RequestQueue(lambda: ThreadWorker(self.hold), workers)
-        workspace = open_workspace(write_shop(folder, "sqlite:///shop.db"))
-        self.asking = Asking(workspace, Plans(workspace.project), self.queue)
+        self.queue = RequestQueue(lambda: nullcontext(self.hold), workers)
+        self.workspace = open_workspace(write_shop(folder, "sqlite:///shop.db"))
+
+    def asking(self, tenant):
+        project = self.workspace.project
+        return Asking(self.workspace, Plans(project), self.queue, project.caller(tenant, untrusted=True))
 
     def hold(self, request):
         self.started.put(request.request_id)
@@ -26,7 +30,7 @@ class Line:
 
     def submit(self, *request_ids):
         for request_id in request_ids:
-            self.asking.submit(ORDERS, request_id.rstrip("123"), None, request_id)
+            self.asking(request_id.rstrip("123")).submit(ORDERS, None, request_id)
 
     def next_started(self):
         return self.started.get(timeout=60)
@@ -70,4 +74,4 @@ def test_a_queue_that_was_stopped_starts_and_takes_nothing(tmp_path):
         line.submit("acme3")
     line.finish()
     assert line.started.empty()
-    assert line.asking.status("acme", "acme2").errors[0].message == "Shut down."
+    assert line.asking("acme").status("acme2").errors[0].message == "Shut down."

@@ -24,7 +24,7 @@ def problems(folder, datasource, query=None, tenant="acme", **config):
         write_project(folder, {"p": plan}, datasources={"shop": {"shared": False, **datasource}}, **config)
     )
     try:
-        check_isolation(project, project.plan("p"), tenant)
+        check_isolation(project, project.plan("p"), project.caller(tenant))
     except ConfigError as error:
         return str(error)
     return ""

@@ -10,7 +10,7 @@ from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.sources.protocol import Reading
 from nl2sql_assets.sources.sql.source import SqlSource
 from nl2sql_assets.sources.sql.visibility import check_sql
-from tests.support.projects import write_project
+from tests.support.projects import datasource_of_tenant, write_project
 from tests.support.shared_shop import TABLES, datasource_of
 
 RULE = {"where": "tenant = :tenant_id", "hide": ["card"]}
@@ -19,7 +19,7 @@ SHARED = {"url": "postgresql://db/shop", "tables": {"orders": RULE, "genres": No
 
 def settings_with(folder, own, shared=SHARED):
     write_project(folder, tenants={"acme": {"datasources": {"shop": own}}}, datasources={"shop": shared})
-    return Project(folder).datasource("acme", "shop").settings
+    return datasource_of_tenant(Project(folder), "acme", "shop").settings
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_url_from_the_environment_is_checked_on_use(tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_URL", "duckdb:///a.db")
     project = Project(write_project(tmp_path, datasources={"shop": {"url": "${env:SHOP_URL}", "tables": {}}}))
     with pytest.raises(ConfigError, match="tables applies only to"):
-        check_sql(project.datasource("acme", "shop"), "SELECT 1")
+        check_sql(datasource_of_tenant(project, "acme", "shop"), "SELECT 1")
 
 
 def test_columns_are_the_visible_ones_with_types_laid_over(shop):

@@ -10,7 +10,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.project.parameters import decode_parameters, encode_parameters, resolve_parameters
 from nl2sql_assets.sql.statement import Statement
-from tests.support.projects import write_project
+from tests.support.projects import datasource_of_tenant, write_project
 
 QUERY = "sub_queries:\n  a: {datasource: db, sql: SELECT 1}\n"
 
@@ -136,7 +136,7 @@ datasources:
     )
 
     def api(tenant):
-        settings = project.datasource(tenant, "api").settings
+        settings = datasource_of_tenant(project, tenant, "api").settings
         return settings.base_url, settings.headers, settings.max_rows
 
     assert api("007") == ("http://shared", {"Authorization": "from-file", "X": "y"}, 5)
@@ -146,7 +146,7 @@ datasources:
     assert api("007")[1]["Authorization"] == "from-process"
     assert project.datasource_settings("moved", "db") is None
     with pytest.raises(ConfigError, match=r"line 5: tenants.keyed.datasources.db.url: .*MISSING is not set"):
-        project.datasource("keyed", "db")
+        datasource_of_tenant(project, "keyed", "db")
 
 
 def test_plan_files(tmp_path):

@@ -13,7 +13,7 @@ from nl2sql_assets.sources.choice import source_for
 from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.storage.artifacts.encoder import Encoder
 from nl2sql_assets.streaming.batches import SourceReport
-from tests.support.projects import write_project
+from tests.support.projects import datasource_of_tenant, write_project
 
 _FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm"}
 
@@ -63,7 +63,7 @@ class Uploads:
             Reading(
                 node_id="rows",
                 query=SubQuery(datasource="uploads", sql=sql, **(query or {})),
-                datasource=Project(self.folder).datasource(tenant, "uploads"),
+                datasource=datasource_of_tenant(Project(self.folder), tenant, "uploads"),
                 tenant_id=tenant,
                 request_id="r1",
                 parameters={"tenant_id": tenant, **(parameters or {})},

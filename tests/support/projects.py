@@ -37,3 +37,7 @@ def cli_json(folder, *arguments, **options):
     done = cli(folder, *arguments, **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def datasource_of_tenant(project, tenant, name):
+    return project.datasource(project.caller(tenant), name)

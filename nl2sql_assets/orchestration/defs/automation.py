@@ -61,7 +61,7 @@ def plan_schedule(location: Location, plan: Plan, job: dg.JobDefinition) -> dg.S
 
 def tenant_sensor(location: Location) -> dg.SensorDefinition:
     names = location.names
-    at_load = list(location.workspace.project.config.tenants)
+    at_load = list(location.workspace.project.tenant_ids)
 
     @dg.sensor(
         name=names.partitions_name,
@@ -71,11 +71,11 @@ def tenant_sensor(location: Location) -> dg.SensorDefinition:
     )
     def follow_project(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         workspace = cleanly(lambda: location.workspace)
-        tenants, requests = workspace.project.config.tenants, workspace.requests
+        tenants, requests = workspace.project.tenant_ids, workspace.requests
         last = json.loads(context.cursor or "{}")
         names.register_tenants(context.instance, tenants)
         # Only those that this project had, as one with no name shares its partitions with any other such project.
-        for removed in set(last.get("tenants", at_load)) - tenants.keys():
+        for removed in set(last.get("tenants", at_load)) - set(tenants):
             context.instance.delete_dynamic_partition(names.partitions_name, removed)
         history = RunHistory(workspace, context.instance)
         history.close_dead_runs()

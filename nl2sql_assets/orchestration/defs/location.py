@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -11,7 +10,7 @@ from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.orchestration.defs.names import PLAN_TAG, PROJECT_TAG, Names
 from nl2sql_assets.orchestration.defs.ownership import project_id
 from nl2sql_assets.orchestration.versions import TESTED
-from nl2sql_assets.project.folder import CONFIG_FILE, Project
+from nl2sql_assets.project.folder import Project, config_version
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.storage.workspace import Workspace
 
@@ -31,15 +30,13 @@ class Location:
         self.project_tags = {} if is_alone else {PROJECT_TAG: project_id(project)}
         self._workspace = workspace
         self._follows_config = follows_config
-        self._stamp = _stamp(project.folder)
 
     @property
     def workspace(self) -> Workspace:
         """Loaded again after the config has changed, so that sensors and schedules follow it."""
-        folder = self._workspace.project.folder
-        if self._follows_config and (stamp := _stamp(folder)) != self._stamp:
-            self._workspace = Workspace(Project(folder), self._workspace.given_store)
-            self._stamp = stamp
+        project = self._workspace.project
+        if self._follows_config and config_version(project.folder) != project.version:
+            self._workspace = Workspace(Project(project.folder), self._workspace.given_store)
         return self._workspace
 
     def op_tags(self, plan_name: str) -> dict[str, str]:
@@ -58,8 +55,3 @@ class Location:
     def report(self, context: dg.OpExecutionContext, message: str, fields: Mapping[str, Any]) -> None:
         """Writes one of our events to the run's log, in a form that `events_of` reads back."""
         context.log.info(f"{message}\n{json.dumps(fields, default=str)}")
-
-
-def _stamp(folder: Path) -> list[tuple[int, int]]:
-    stats = [path.stat() for path in (folder / CONFIG_FILE, folder / ".env") if path.exists()]
-    return [(stat.st_mtime_ns, stat.st_size) for stat in stats]

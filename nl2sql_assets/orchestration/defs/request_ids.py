@@ -54,7 +54,8 @@ class RunAsks:
 
     def ask(self, plan: Plan, *, spans_the_run: bool) -> Ask:
         request_id = f"{self.tagged_id}-{plan.name}" if len(self._plan_names) > 1 else self.tagged_id
-        ask = Ask(plan, self._tenant_id, request_id, self._run.run_id, untrusted=self._untrusted)
+        caller = self._workspace.project.caller(self._tenant_id, untrusted=self._untrusted)
+        ask = Ask(plan, caller, request_id, self._run.run_id)
         makes_result = plan.is_adhoc or Names(self._workspace.project.config.name).op(plan.name, RESULT) in self._ops
         is_held = spans_the_run or self._run.tags.get(HOLDER_TAG) == self._run.run_id
         ask = replace(ask, step_by_step=makes_result and not is_held)

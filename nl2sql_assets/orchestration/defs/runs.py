@@ -71,7 +71,7 @@ class RunRequests:
 
     def _tag(self, run: dg.DagsterRun, tagged_id: str, request: Request) -> None:
         tags = {REQUEST_TAG: tagged_id}
-        if request.untrusted:
+        if request.caller.untrusted:
             tags[UNTRUSTED_TAG] = "true"
         if self.spans_the_run:
             tags |= {HOLDER_TAG: run.run_id, PARTITION_TAG: request.tenant_id}

@@ -21,7 +21,7 @@ from nl2sql_assets.runtime.extraction import Extracted, extract, store_extracted
 from nl2sql_assets.runtime.publication import Results, make_results, publish
 from nl2sql_assets.runtime.references import Reference, is_from_this_run, turn_at
 from nl2sql_assets.runtime.supervision import Supervisor
-from nl2sql_assets.runtime.validation import eligible_tenants
+from nl2sql_assets.runtime.validation import is_for
 from nl2sql_assets.storage.artifacts.models import ManifestWarning
 from nl2sql_assets.streaming.stopping import raise_if_stopped, stoppable
 
@@ -86,7 +86,7 @@ class StepOutput:
 def reason_to_skip(project: Project, plan: Plan, run: dg.DagsterRun) -> str | None:
     """A backfill of all partitions includes the tenants that a plan is not for."""
     tenant_id = run.tags.get(PARTITION_TAG)
-    if BACKFILL_TAG not in run.tags or tenant_id in eligible_tenants(project, plan):
+    if BACKFILL_TAG not in run.tags or is_for(project, plan, str(tenant_id)):
         return None
     return f"Skipped: plan '{plan.name}' is not for tenant '{tenant_id}'."
 

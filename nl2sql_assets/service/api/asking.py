@@ -8,7 +8,7 @@ from nl2sql_assets.engine.asking import CheckReport
 from nl2sql_assets.project.model import Model
 from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
-from nl2sql_assets.service.auth.access import Caller, Identified
+from nl2sql_assets.service.auth.access import Access, Identified
 from nl2sql_assets.service.calls import CancelCall, CheckCall, M, RunCall, StatusCall, parse_call, read_body, read_json
 from nl2sql_assets.service.gateway import Gateway, require_runs
 from nl2sql_assets.service.refusals import WITHHELD, RefusalBody
@@ -46,9 +46,9 @@ router = APIRouter(prefix="/api/v1", tags=["asking"], responses=_refusals(400, 4
     response_description="The request has ended.",
     responses={202: {"model": Status, "description": "It is queued or running."}, **_refusals(403, 409, 413, 415)},
 )
-async def run_plan(caller: Identified, request: Request, response: Response) -> Status:
+async def run_plan(access: Identified, request: Request, response: Response) -> Status:
     """Run a saved or an ad-hoc plan, and wait a while for its end."""
-    status = await _gateway(request).run(caller, await _call(RunCall, caller, request))
+    status = await _gateway(request).run(access, await _call(RunCall, access, request))
     if not status.has_ended:
         response.status_code = 202
     return status
@@ -56,7 +56,7 @@ async def run_plan(caller: Identified, request: Request, response: Response) -> 
 
 @router.get("/query/{request_id}")
 async def get_status(
-    caller: Identified,
+    access: Identified,
     request: Request,
     request_id: str,
     wait_seconds: Annotated[
@@ -64,7 +64,7 @@ async def get_status(
     ] = 0,
 ) -> Status:
     """What has become of a request, however it was started."""
-    return await _gateway(request).status(caller, StatusCall(request_id=request_id, wait_seconds=wait_seconds))
+    return await _gateway(request).status(access, StatusCall(request_id=request_id, wait_seconds=wait_seconds))
 
 
 @router.post(
@@ -72,30 +72,30 @@ async def get_status(
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}},
     responses=_refusals(403, 413, 415),
 )
-async def cancel_request(caller: Identified, request: Request, request_id: str) -> Status:
+async def cancel_request(access: Identified, request: Request, request_id: str) -> Status:
     """Stop a request. One that has ended stays as it is. The body is ignored, but its type must be JSON."""
-    require_runs(caller)
+    require_runs(access)
     await read_body(request)
-    return await _gateway(request).cancel(caller, CancelCall(request_id=request_id))
+    return await _gateway(request).cancel(access, CancelCall(request_id=request_id))
 
 
 @router.post("/check", openapi_extra=_body(CheckCall), responses=_refusals(403, 413, 415))
-async def check_plan(caller: Identified, request: Request) -> CheckReport:
+async def check_plan(access: Identified, request: Request) -> CheckReport:
     """Whether a plan would be taken, and its nodes' columns. No row is read."""
-    return await _gateway(request).check(caller, await _call(CheckCall, caller, request))
+    return await _gateway(request).check(access, await _call(CheckCall, access, request))
 
 
 @router.get("/catalog", responses=_refusals(403))
-async def get_catalog(caller: Identified, request: Request) -> Catalog:
+async def get_catalog(access: Identified, request: Request) -> Catalog:
     """The tables and saved plans that this tenant may use."""
-    return await _gateway(request).catalog(caller)
+    return await _gateway(request).catalog(access)
 
 
 def _gateway(request: Request) -> Gateway:
     return request.app.state.gateway
 
 
-async def _call(model: type[M], caller: Caller, request: Request) -> M:
-    require_runs(caller)
+async def _call(model: type[M], access: Access, request: Request) -> M:
+    require_runs(access)
     body = await read_body(request)
-    return await _gateway(request).read(caller, lambda: parse_call(model, read_json(body)))
+    return await _gateway(request).read(access, lambda: parse_call(model, read_json(body)))

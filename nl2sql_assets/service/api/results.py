@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.service.auth.access import Caller, Identified
+from nl2sql_assets.service.auth.access import Access, Identified
 from nl2sql_assets.service.downloads import DownloadResponse
 from nl2sql_assets.service.finding import FILTER_PARAMETER, WantedRows, find_page, refused_as_422
 from nl2sql_assets.service.notices import for_tenants
@@ -76,7 +76,7 @@ def request_list(listing: Listing, offset: int, limit: int) -> RequestList:
 
 
 def download(
-    caller: Caller,
+    access: Access,
     request_id: str,
     result_id: str,
     extension: str,
@@ -84,12 +84,12 @@ def download(
     file_name: str | None = None,
 ) -> Response:
     """`options` are the keyword arguments of the reader's method for that format."""
-    results = caller.reader.manifest(request_id).results
+    results = access.reader.manifest(request_id).results
     truncated = any(result.truncated for result in results if result.node_id == result_id)
     with refused_as_422():
-        chunks = getattr(caller.reader, extension)(request_id, result_id, **options)
+        chunks = getattr(access.reader, extension)(request_id, result_id, **options)
     file_name = file_name or f"{result_id}.{extension}"
-    return DownloadResponse(chunks, MEDIA_TYPES[extension], file_name, tenant_id=caller.tenant_id, truncated=truncated)
+    return DownloadResponse(chunks, MEDIA_TYPES[extension], file_name, tenant_id=access.tenant_id, truncated=truncated)
 
 
 def _file(extension: str) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def _file(extension: str) -> dict[str, Any]:
 
 @router.get("/requests")
 def get_requests(
-    caller: Identified,
+    access: Identified,
     offset: Offset = 0,
     limit: Limit = 100,
     plan: Annotated[str | None, Query(description="Only this plan's.")] = None,
@@ -109,22 +109,22 @@ def get_requests(
     state: Annotated[ListedState, Query(description=f"One of {', '.join(get_args(ListedState))}.")] = "published",
 ) -> RequestList:
     """The tenant's requests, newest first."""
-    listing = Listing(caller.workspace, caller.tenant_id, plan or None, checked_since(since), state)
+    listing = Listing(access.workspace, access.tenant_id, plan or None, checked_since(since), state)
     return request_list(listing, offset, limit)
 
 
 # A hash of a rule would let its tenant test guesses at it.
 @router.get("/query/{request_id}/results", response_model_exclude={"sub_queries": {"__all__": {"tables"}}})
-def get_manifest(caller: Identified, request_id: str) -> Manifest:
+def get_manifest(access: Identified, request_id: str) -> Manifest:
     """A request's manifest: its results, sub-queries and warnings."""
-    manifest = caller.whole_manifest(request_id)
+    manifest = access.whole_manifest(request_id)
     return manifest.model_copy(update={"warnings": for_tenants(manifest.warnings)})
 
 
 # The downloads come before the page, whose result_id would match their extensions too.
 @router.get(f"{_RESULT}.csv", **_file("csv"))
 def download_csv(
-    caller: Identified,
+    access: Identified,
     request_id: str,
     result_id: str,
     wanted: WantedRows,
@@ -132,31 +132,31 @@ def download_csv(
     bom: Annotated[bool, Query(description="Start with a byte order mark, by which Excel knows UTF-8.")] = False,
 ) -> Response:
     """A result as UTF-8 CSV, header first."""
-    return download(caller, request_id, result_id, "csv", {**wanted, "raw": raw, "bom": bom})
+    return download(access, request_id, result_id, "csv", {**wanted, "raw": raw, "bom": bom})
 
 
 @router.get(f"{_RESULT}.jsonl", **_file("jsonl"))
-def download_jsonl(caller: Identified, request_id: str, result_id: str, wanted: WantedRows) -> Response:
+def download_jsonl(access: Identified, request_id: str, result_id: str, wanted: WantedRows) -> Response:
     """A result as one JSON object a line."""
-    return download(caller, request_id, result_id, "jsonl", wanted)
+    return download(access, request_id, result_id, "jsonl", wanted)
 
 
 @router.get(f"{_RESULT}.xlsx", **_file("xlsx"))
-def download_xlsx(caller: Identified, request_id: str, result_id: str, wanted: WantedRows) -> Response:
+def download_xlsx(access: Identified, request_id: str, result_id: str, wanted: WantedRows) -> Response:
     """A result as an Excel workbook. What Excel would round is text, and more rows than a sheet holds are refused."""
-    return download(caller, request_id, result_id, "xlsx", wanted)
+    return download(access, request_id, result_id, "xlsx", wanted)
 
 
 @router.get(f"{_RESULT}.parquet", **_file("parquet"))
-def download_parquet(caller: Identified, request_id: str, result_id: str, wanted: WantedRows) -> Response:
+def download_parquet(access: Identified, request_id: str, result_id: str, wanted: WantedRows) -> Response:
     """A result's stored Parquet file, checked against its hash; or a new file, if rows are filtered or sorted."""
-    return download(caller, request_id, result_id, "parquet", wanted)
+    return download(access, request_id, result_id, "parquet", wanted)
 
 
 @router.get(_RESULT, openapi_extra=_TAKES_FILTERS)
 async def get_page(
-    caller: Identified, request_id: str, result_id: str, wanted: WantedRows, offset: Offset = 0, limit: Limit = 100
+    access: Identified, request_id: str, result_id: str, wanted: WantedRows, offset: Offset = 0, limit: Limit = 100
 ) -> Page:
     """Consecutive rows of a result. total_rows counts those that match, and next_offset is null at the end."""
     with refused_as_422():
-        return await find_page(caller, request_id, result_id, offset, limit, wanted)
+        return await find_page(access, request_id, result_id, offset, limit, wanted)

@@ -4,11 +4,12 @@ import base64
 import ipaddress
 import re
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from fastapi import Depends, HTTPException, Query, Request
 
 from nl2sql_assets.errors import ResultNotFound
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.service.live import Snapshot
 from nl2sql_assets.storage.artifacts.models import Manifest
 from nl2sql_assets.storage.artifacts.reader import ResultReader
@@ -34,10 +35,20 @@ class TenantNotNamed(Exception):
 
 
 @dataclass(frozen=True)
-class Caller:
-    tenant_id: str
+class Access:
+    """A caller, with the project as it was when the call came."""
+
+    caller: Caller
     workspace: Workspace
     has_token: bool
+
+    @classmethod
+    def of_tenant(cls, tenant_id: str, workspace: Workspace, *, has_token: bool) -> Self:
+        return cls(workspace.project.caller(tenant_id, untrusted=True), workspace, has_token)
+
+    @property
+    def tenant_id(self) -> str:
+        return self.caller.tenant_id
 
     @property
     def reader(self) -> ResultReader:
@@ -46,16 +57,16 @@ class Caller:
     def whole_manifest(self, request_id: str) -> Manifest:
         """For what tells of all the request's results, none of which may then be withheld."""
         manifest = self.reader.manifest(request_id)
-        refuse_if_withheld(self.workspace.project, self.tenant_id, manifest)
+        refuse_if_withheld(self.workspace.project, self.caller, manifest)
         return manifest
 
 
 class OtherTenant(ResultNotFound):
     """The call names a tenant that is not its token's."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, access: Access) -> None:
         super().__init__()
-        self.caller = caller
+        self.access = access
 
 
 def admitted(request: Request) -> Snapshot:
@@ -81,28 +92,28 @@ def identify(
     tenant: Annotated[
         str | None, Query(description="The tenant. With a token it is optional, and must be its own.")
     ] = None,
-) -> Caller:
+) -> Access:
     snapshot = admitted(request)
     if snapshot.tokens.required:
         owner = snapshot.tokens.tenant_of(_offered_token(request.headers.get("authorization", "")))
         if owner is None:
             raise Unauthorized
-        caller = Caller(owner, snapshot.workspace, has_token=True)
+        access = Access.of_tenant(owner, snapshot.workspace, has_token=True)
         # Two tenants may use one request id. A link to one's result must not give the other's in its place.
         if any(named != owner for named in request.query_params.getlist("tenant")):
-            raise OtherTenant(caller)
-        return caller
-    tenants = snapshot.workspace.project.config.tenants
+            raise OtherTenant(access)
+        return access
+    tenants = snapshot.workspace.project.tenant_ids
     if tenant is None:
         if len(tenants) != 1:
             raise TenantNotNamed(sorted(tenants))
         (tenant,) = tenants
     if tenant not in tenants:
         raise ResultNotFound
-    return Caller(tenant, snapshot.workspace, has_token=False)
+    return Access.of_tenant(tenant, snapshot.workspace, has_token=False)
 
 
-Identified = Annotated[Caller, Depends(identify)]
+Identified = Annotated[Access, Depends(identify)]
 
 
 def _offered_token(authorization: str) -> bytes:

@@ -8,7 +8,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from nl2sql_assets.service.auth.access import Caller, identify
+from nl2sql_assets.service.auth.access import Access, identify
 from nl2sql_assets.service.calls import read_body
 from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.mcp.tools import mcp_server
@@ -28,16 +28,16 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        caller = await to_thread.run_sync(identify, request, request.query_params.get("tenant"))
+        access = await to_thread.run_sync(identify, request, request.query_params.get("tenant"))
         body = await read_body(request)
         unread = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._manager.handle_request({**scope, _SENDER: (caller, body)}, receive_again, send)
+        await self._manager.handle_request({**scope, _SENDER: (access, body)}, receive_again, send)
 
 
-async def _sender_of(context: ServerRequestContext) -> tuple[Caller, bytes]:
+async def _sender_of(context: ServerRequestContext) -> tuple[Access, bytes]:
     assert context.request is not None
     return context.request.scope[_SENDER]

@@ -13,7 +13,7 @@ from anyio import to_thread
 from mcp.server import ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from nl2sql_assets.service.auth.access import Caller
+from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.mcp.tools import mcp_server
@@ -52,11 +52,11 @@ class _Session:
                     self._calls[message["id"]] = line
             yield text
 
-    async def _sender_of(self, context: ServerRequestContext) -> tuple[Caller, bytes]:
+    async def _sender_of(self, context: ServerRequestContext) -> tuple[Access, bytes]:
         message = self._calls.pop(context.request_id, None)
         if message is None:
             raise Refusal(422, "invalid_call", "Two calls have the same id. Give each its own.")
         workspace = self._project.current().workspace
-        if self._tenant_id not in workspace.project.config.tenants:
+        if self._tenant_id not in workspace.project.tenant_ids:
             raise Refusal(401, "unauthorized", "The operator has removed this tenant.")
-        return Caller(self._tenant_id, workspace, has_token=False), message
+        return Access.of_tenant(self._tenant_id, workspace, has_token=False), message

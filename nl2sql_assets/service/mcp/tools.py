@@ -15,13 +15,13 @@ from nl2sql_assets.project.model import Model
 from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
 from nl2sql_assets.service import calls
-from nl2sql_assets.service.auth.access import Caller
+from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.refusals import Refusal
 from nl2sql_assets.storage.artifacts.models import Page
 
 # Gives who made a call, and its message as it was sent. The SDK's own reading of it rounds numbers.
-SenderOf = Callable[[ServerRequestContext], Awaitable[tuple[Caller, bytes]]]
+SenderOf = Callable[[ServerRequestContext], Awaitable[tuple[Access, bytes]]]
 
 _INSTRUCTIONS = """\
 Answers questions from one tenant's databases. Call `catalog` first, write a plan, try it with `check`, then `run` it.
@@ -59,7 +59,7 @@ class _Tool:
     description: str
     arguments: type[Model]
     answer: type[BaseModel]
-    call: Callable[[Gateway, Caller, Any], Awaitable[BaseModel]]
+    call: Callable[[Gateway, Access, Any], Awaitable[BaseModel]]
     only_reads: bool = True
 
 
@@ -69,7 +69,7 @@ _TOOLS = {
         "with their parameters. Call this before writing a plan.",
         calls.CatalogCall,
         Catalog,
-        lambda gateway, caller, _: gateway.catalog(caller),
+        lambda gateway, access, _: gateway.catalog(access),
     ),
     "check": _Tool(
         "Tries a plan without reading a row. Gives `ok`, each node's `columns`, and `errors` that name the node and "
@@ -117,10 +117,10 @@ def mcp_server(gateway: Gateway, sender_of: SenderOf) -> Server:
 
     async def call_tool(context: ServerRequestContext, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            caller, message = await sender_of(context)
+            access, message = await sender_of(context)
             tool = _tool(params.name)
-            call = await gateway.read(caller, lambda: calls.parse_call(tool.arguments, _arguments(message)))
-            return _result(await tool.call(gateway, caller, call), is_error=False)
+            call = await gateway.read(access, lambda: calls.parse_call(tool.arguments, _arguments(message)))
+            return _result(await tool.call(gateway, access, call), is_error=False)
         except Refusal as refusal:
             return _result(refusal.body, is_error=True)
 

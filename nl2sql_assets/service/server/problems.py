@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from nl2sql_assets.errors import ConfigError, ErrorDetail, Nl2sqlError, ResultNotFound, Withheld
-from nl2sql_assets.service.auth.access import Caller, TenantNotNamed, Unauthorized, identify
+from nl2sql_assets.service.auth.access import Access, TenantNotNamed, Unauthorized, identify
 from nl2sql_assets.service.refusals import NOT_FOUND, Refusal, RefusalBody
 from nl2sql_assets.service.viewer.problem_pages import problem_page
 
@@ -34,15 +34,15 @@ def _answer(request: Request, error: Exception) -> Response:
     # An id with a slash matches no route. It must be answered like any other id: 401 first, then the same 404.
     if isinstance(error, HTTPException) and error.status_code == 404:
         error = ResultNotFound()
-    caller = None
+    access = None
     if not isinstance(error, Unauthorized):
         try:
             # Also so that a page's links still lead to the tenant's requests.
-            caller = identify(request, request.query_params.get("tenant"))
+            access = identify(request, request.query_params.get("tenant"))
         except _EXPECTED as refusal:
             if isinstance(error, ResultNotFound) and not isinstance(refusal, TenantNotNamed):
                 error = refusal
-    response = _response(request, error, caller)
+    response = _response(request, error, access)
     if isinstance(error, Unauthorized):
         response.headers.append("WWW-Authenticate", 'Basic realm="nl2sql-assets", charset="UTF-8"')
         response.headers.append("WWW-Authenticate", 'Bearer realm="nl2sql-assets"')
@@ -51,7 +51,7 @@ def _answer(request: Request, error: Exception) -> Response:
     return response
 
 
-def _response(request: Request, error: Exception, caller: Caller | None) -> Response:
+def _response(request: Request, error: Exception, access: Access | None) -> Response:
     status, message = _describe(error)
     is_json = request.scope["path"].startswith(("/api/", "/health", "/openapi.json"))
     if _is_asking(request) or (is_json and isinstance(error, Withheld)):
@@ -59,7 +59,7 @@ def _response(request: Request, error: Exception, caller: Caller | None) -> Resp
         return JSONResponse(RefusalBody(detail=message, errors=[reason]).model_dump(), status)
     if is_json:
         return JSONResponse({"detail": message}, status)
-    return problem_page(request, error, caller, status, message)
+    return problem_page(request, error, access, status, message)
 
 
 def _is_asking(request: Request) -> bool:

@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
 from nl2sql_assets.service.api.results import MEDIA_TYPES, Offset, checked_since, download, request_list
-from nl2sql_assets.service.auth.access import Caller, Identified, OtherTenant, SignedOut, Unauthorized, identify
+from nl2sql_assets.service.auth.access import Access, Identified, OtherTenant, SignedOut, Unauthorized, identify
 from nl2sql_assets.service.finding import Wanted, WantedRows, find_page
 from nl2sql_assets.service.notices import truncation_notices, upstream_of, warning_notices
 from nl2sql_assets.service.viewer.charts import MAX_CHART_ROWS, charts_of
@@ -34,14 +34,14 @@ router = APIRouter(include_in_schema=False)
 @router.get("/")
 def requests_page(
     request: Request,
-    caller: Identified,
+    access: Identified,
     offset: Offset = 0,
     limit: Positive = PAGE_ROWS,
     plan: str = "",
     since: str = "",
     state: ListedState = "any",
 ) -> Response:
-    listing = Listing(caller.workspace, caller.tenant_id, plan.strip() or None, checked_since(since), state)
+    listing = Listing(access.workspace, access.tenant_id, plan.strip() or None, checked_since(since), state)
     try:
         total = listing.total()
     except (StoreError, ConfigError):
@@ -52,30 +52,30 @@ def requests_page(
         total = listing.total()
     found = request_list(listing, offset, limit)
     chosen = {"plan": plan, "since": since, "state": state}
-    return render(request, "requests.html", caller, listing=found, total=total, chosen=chosen)
+    return render(request, "requests.html", access, listing=found, total=total, chosen=chosen)
 
 
 @router.get("/requests/{request_id}")
-def request_page(request: Request, caller: Identified, request_id: str) -> Response:
-    story = story_of(caller, request_id)
+def request_page(request: Request, access: Identified, request_id: str) -> Response:
+    story = story_of(access, request_id)
     return render(
         request,
         "request.html",
-        caller,
+        access,
         story=story,
         drawing=draw_plan(story.steps),
-        expires_at=expiry(caller.workspace, caller.tenant_id, story.created_at),
+        expires_at=expiry(access.workspace, access.tenant_id, story.created_at),
         cuts=truncation_notices(story.manifest) if story.manifest else [],
         warnings=warning_notices(story.manifest) if story.manifest else [],
     )
 
 
 def _saving_as(extension: str) -> Callable[..., Response]:
-    def save(caller: Identified, request_id: str, result_id: str, wanted: WantedRows, raw: bool = False) -> Response:
-        manifest = caller.reader.manifest(request_id)
-        name = _file_stem(caller, manifest, _result(manifest, result_id))
+    def save(access: Identified, request_id: str, result_id: str, wanted: WantedRows, raw: bool = False) -> Response:
+        manifest = access.reader.manifest(request_id)
+        name = _file_stem(access, manifest, _result(manifest, result_id))
         options = {**wanted, "raw": raw} if extension == "csv" else wanted
-        return download(caller, request_id, result_id, extension, options, f"{name}.{extension}")
+        return download(access, request_id, result_id, extension, options, f"{name}.{extension}")
 
     return save
 
@@ -88,7 +88,7 @@ for _extension in MEDIA_TYPES:
 @router.get("/requests/{request_id}/{result_id}")
 async def result_page(
     request: Request,
-    caller: Identified,
+    access: Identified,
     request_id: str,
     result_id: str,
     wanted: WantedRows,
@@ -100,22 +100,22 @@ async def result_page(
     value: str = "",
     page: Annotated[int | None, Query(ge=1)] = None,
 ) -> Response:
-    manifest = await anyio.to_thread.run_sync(_manifest_if_published, caller, request_id)
+    manifest = await anyio.to_thread.run_sync(_manifest_if_published, access, request_id)
     if manifest is None:
-        return RedirectResponse(link_to(request, caller, f"requests/{request_id}"))
+        return RedirectResponse(link_to(request, access, f"requests/{request_id}"))
     result = _result(manifest, result_id)
     view = TableView.of(wanted, offset, min(limit, MAX_PAGE_ROWS))
     if column is not None or page is not None:
         if column:
             view = view.with_filter(column, op, value)
         view = view.at(((page or 1) - 1) * view.limit)
-        return RedirectResponse(link_to(request, caller, f"requests/{request_id}/{result_id}", view.query))
-    show = partial(_result_response, request, caller, manifest, result, view)
+        return RedirectResponse(link_to(request, access, f"requests/{request_id}/{result_id}", view.query))
+    show = partial(_result_response, request, access, manifest, result, view)
     try:
-        found = await find_page(caller, request_id, result_id, offset, limit, wanted)
+        found = await find_page(access, request_id, result_id, offset, limit, wanted)
     except BadSelection as refusal:
         return await anyio.to_thread.run_sync(partial(show, refusal=str(refusal)))
-    charted = await _all_if_few(caller, found, wanted)
+    charted = await _all_if_few(access, found, wanted)
     return await anyio.to_thread.run_sync(partial(show, page=found, charted=charted))
 
 
@@ -137,11 +137,11 @@ def sign_out(request: Request, tenant: str | None = None) -> Response:
         raise SignedOut from None
 
 
-def _manifest_if_published(caller: Caller, request_id: str) -> Manifest | None:
+def _manifest_if_published(access: Access, request_id: str) -> Manifest | None:
     """None for a request that exists and has no results, or none yet."""
     with suppress(ResultNotFound):
-        return caller.reader.manifest(request_id)
-    return story_of(caller, request_id).manifest
+        return access.reader.manifest(request_id)
+    return story_of(access, request_id).manifest
 
 
 def _result(manifest: Manifest, result_id: str) -> ResultSummary:
@@ -151,8 +151,8 @@ def _result(manifest: Manifest, result_id: str) -> ResultSummary:
     raise ResultNotFound
 
 
-def _file_stem(caller: Caller, manifest: Manifest, result: ResultSummary) -> str:
-    parts = [caller.tenant_id, manifest.plan, result.node_id]
+def _file_stem(access: Access, manifest: Manifest, result: ResultSummary) -> str:
+    parts = [access.tenant_id, manifest.plan, result.node_id]
     if manifest.created_at:
         parts.append(f"{manifest.created_at:%Y-%m-%d}")
     if result.truncated:
@@ -160,18 +160,18 @@ def _file_stem(caller: Caller, manifest: Manifest, result: ResultSummary) -> str
     return re.sub(r"[^A-Za-z0-9_-]+", "-", "_".join(filter(None, parts)))
 
 
-async def _all_if_few(caller: Caller, page: Page, wanted: Wanted) -> Page | None:
+async def _all_if_few(access: Access, page: Page, wanted: Wanted) -> Page | None:
     """A chart shows all the rows that match, and not one page of them."""
     if page.total_rows > MAX_CHART_ROWS:
         return None
     if len(page.rows) < page.total_rows:
-        page = await find_page(caller, page.request_id, page.result_id, 0, MAX_CHART_ROWS, wanted)
+        page = await find_page(access, page.request_id, page.result_id, 0, MAX_CHART_ROWS, wanted)
     return page if page.next_offset is None else None
 
 
 def _result_response(
     request: Request,
-    caller: Caller,
+    access: Access,
     manifest: Manifest,
     result: ResultSummary,
     view: TableView,
@@ -180,12 +180,12 @@ def _result_response(
     charted: Page | None = None,
     refusal: str | None = None,
 ) -> Response:
-    upstream = upstream_of(result.node_id, manifest, inputs_of(caller, manifest))
+    upstream = upstream_of(result.node_id, manifest, inputs_of(access, manifest))
     types = result.types or [""] * len(result.columns)
     return render(
         request,
         "result.html",
-        caller,
+        access,
         422 if refusal else 200,
         manifest=manifest,
         result=result,
@@ -198,5 +198,5 @@ def _result_response(
         charts=charts_of(charted.columns, types, charted.rows) if charted else [],
         cuts=truncation_notices(manifest, upstream),
         warnings=warning_notices(manifest, upstream),
-        expires_at=expiry(caller.workspace, caller.tenant_id, manifest.created_at),
+        expires_at=expiry(access.workspace, access.tenant_id, manifest.created_at),
     )

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from fastapi import Request, Response
 
 from nl2sql_assets.project.ids import is_token
-from nl2sql_assets.service.auth.access import Caller, OtherTenant, SignedOut, TenantNotNamed
+from nl2sql_assets.service.auth.access import Access, OtherTenant, SignedOut, TenantNotNamed
 from nl2sql_assets.service.viewer.formatting import days
 from nl2sql_assets.service.viewer.rendering import link_to, render
 from nl2sql_assets.storage.retention.settings import max_age_days
@@ -19,7 +19,7 @@ _TITLES = {
 }
 
 
-def problem_page(request: Request, error: Exception, caller: Caller | None, status: int, message: str) -> Response:
+def problem_page(request: Request, error: Exception, access: Access | None, status: int, message: str) -> Response:
     """`message` is what the API would say."""
     path = request.scope["raw_path"].decode("latin-1").lstrip("/")
     query = request.query_params.multi_items()
@@ -29,34 +29,34 @@ def problem_page(request: Request, error: Exception, caller: Caller | None, stat
         link = f"{path}?{urlencode(query)}"
         other = request.query_params["tenant"]
         return render(
-            request, "other_tenant.html", error.caller, status, other=other if is_token(other) else "", to=link
+            request, "other_tenant.html", error.access, status, other=other if is_token(other) else "", to=link
         )
-    title, message = _words(error, caller, status, message)
+    title, message = _words(error, access, status, message)
     sign_in_at = None
     if isinstance(error, SignedOut):
         sign_in_at = link_to(request, None)
     elif status == 401:
         # The page that was asked for, so that a link still opens after a prompt was dismissed.
         sign_in_at = link_to(request, None, path, query)
-    return render(request, "problem.html", caller, status, title=title, message=message, sign_in_at=sign_in_at)
+    return render(request, "problem.html", access, status, title=title, message=message, sign_in_at=sign_in_at)
 
 
-def _words(error: Exception, caller: Caller | None, status: int, message: str) -> tuple[str, str]:
+def _words(error: Exception, access: Access | None, status: int, message: str) -> tuple[str, str]:
     if isinstance(error, SignedOut):
         return "You are signed out", "On a computer that others use, close the browser as well."
     if status == 401:
         return "Sign in to see results", "Enter your token as the password. The user name can be anything."
     if status == 404:
-        return "There is no such result", f"Check the link. {_how_long_results_are_kept(caller)}"
+        return "There is no such result", f"Check the link. {_how_long_results_are_kept(access)}"
     if status == 503:
         return "The results cannot be read", "Try again later. If it goes on, tell the operator: the log has the cause."
     return _TITLES.get(status, "Something went wrong"), message
 
 
-def _how_long_results_are_kept(caller: Caller | None) -> str:
-    if caller is None:
+def _how_long_results_are_kept(access: Access | None) -> str:
+    if access is None:
         return "The result may also have expired."
-    age = max_age_days(caller.workspace, caller.tenant_id)
+    age = max_age_days(access.workspace, access.tenant_id)
     if age is None:
-        return f"Results of {caller.tenant_id} do not expire, but they can be erased."
-    return f"Results of {caller.tenant_id} are kept for {days(age)}, so an older one has expired and must be run again."
+        return f"Results of {access.tenant_id} do not expire, but they can be erased."
+    return f"Results of {access.tenant_id} are kept for {days(age)}, so an older one has expired and must be run again."

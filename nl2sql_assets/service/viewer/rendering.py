@@ -11,7 +11,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from nl2sql_assets.service.auth.access import Caller
+from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.viewer import formatting
 from nl2sql_assets.service.viewer.plan_graph import BOX_HEIGHT, BOX_WIDTH
 from nl2sql_assets.storage.artifacts.workbook import MAX_SHEET_ROWS
@@ -44,16 +44,16 @@ _templates.filters.update(
 _templates.globals.update(max_sheet_rows=MAX_SHEET_ROWS, box_width=BOX_WIDTH, box_height=BOX_HEIGHT)
 
 
-def link_to(request: Request, caller: Caller | None, path: str = "", query: Iterable[tuple[str, object]] = ()) -> str:
+def link_to(request: Request, access: Access | None, path: str = "", query: Iterable[tuple[str, object]] = ()) -> str:
     """It names the tenant, so that it never leads to another tenant's request of the same id."""
-    pairs = [("tenant", caller.tenant_id), *query] if caller else list(query)
+    pairs = [("tenant", access.tenant_id), *query] if access else list(query)
     return _root(request) + path + (f"?{urlencode(pairs, safe=':')}" if pairs else "")
 
 
-def render(request: Request, template: str, caller: Caller | None, status: int = 200, **values: object) -> HTMLResponse:
-    link = partial(link_to, request, caller)
+def render(request: Request, template: str, access: Access | None, status: int = 200, **values: object) -> HTMLResponse:
+    link = partial(link_to, request, access)
     page = _templates.get_template(template).render(
-        style=_STYLE, root=_root(request), link=link, caller=caller, **values
+        style=_STYLE, root=_root(request), link=link, access=access, **values
     )
     return HTMLResponse(page, status, {"Content-Security-Policy": _POLICY})
 

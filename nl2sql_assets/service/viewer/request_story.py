@@ -12,7 +12,7 @@ from nl2sql_assets.project.parameters import as_json, decode_parameters
 from nl2sql_assets.project.plan import CombineNode, Plan
 from nl2sql_assets.runtime.fingerprints import ran_with
 from nl2sql_assets.runtime.status import status_of
-from nl2sql_assets.service.auth.access import Caller
+from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.refusals import for_tenant
 from nl2sql_assets.storage.artifacts.models import Manifest
 from nl2sql_assets.storage.state.requests import NodeState, RequestRecord, State
@@ -53,25 +53,25 @@ class RequestStory:
     errors: list[ErrorDetail] = field(default_factory=list)
 
 
-def story_of(caller: Caller, request_id: str) -> RequestStory:
+def story_of(access: Access, request_id: str) -> RequestStory:
     try:
-        return _published(caller, caller.whole_manifest(request_id))
+        return _published(access, access.whole_manifest(request_id))
     except ResultNotFound:
         with suppress(ConfigError):
-            return _unpublished(caller, request_id)
+            return _unpublished(access, request_id)
         raise
 
 
-def inputs_of(caller: Caller, manifest: Manifest) -> Mapping[str, list[str]]:
+def inputs_of(access: Access, manifest: Manifest) -> Mapping[str, list[str]]:
     """Which nodes each node read. Older manifests do not say, so for them it is empty once the plan has changed."""
     if manifest.inputs:
         return manifest.inputs
-    plan = _plan_as_it_ran(caller, _record(caller, manifest.request_id))
+    plan = _plan_as_it_ran(access, _record(access, manifest.request_id))
     return plan.inputs_by_node() if plan else {}
 
 
-def _published(caller: Caller, manifest: Manifest) -> RequestStory:
-    plan = _plan_as_it_ran(caller, _record(caller, manifest.request_id))
+def _published(access: Access, manifest: Manifest) -> RequestStory:
+    plan = _plan_as_it_ran(access, _record(access, manifest.request_id))
     steps = _steps(plan) if plan else {name: Step(name, inputs=inputs) for name, inputs in manifest.inputs.items()}
     for query in manifest.sub_queries:
         step = steps.setdefault(query.sub_query_id, Step(query.sub_query_id))
@@ -97,22 +97,22 @@ def _published(caller: Caller, manifest: Manifest) -> RequestStory:
     )
 
 
-def _unpublished(caller: Caller, request_id: str) -> RequestStory:
-    status = status_of(caller.workspace, caller.tenant_id, request_id)
+def _unpublished(access: Access, request_id: str) -> RequestStory:
+    status = status_of(access.workspace, access.tenant_id, request_id)
     if status.state == "published":
-        return _published(caller, caller.reader.manifest(request_id))
-    record = _record(caller, request_id)
+        return _published(access, access.reader.manifest(request_id))
+    record = _record(access, request_id)
     if record is None:
         raise ResultNotFound
-    plan = _plan_as_it_ran(caller, record)
+    plan = _plan_as_it_ran(access, record)
     steps = _steps(plan) if plan else {}
-    finished = caller.workspace.requests.artifacts_of(caller.tenant_id, request_id)
+    finished = access.workspace.requests.artifacts_of(access.tenant_id, request_id)
     for node_id, node in status.nodes.items():
         step = steps.setdefault(node_id, Step(node_id))
         step.state, step.rows = node.state, node.rows
         if node_id in finished:
             step.seconds = finished[node_id].reference["seconds"]
-    subject = f"Request {request_id} of tenant {caller.tenant_id}"
+    subject = f"Request {request_id} of tenant {access.tenant_id}"
     return RequestStory(
         request_id=request_id,
         plan_name=status.plan,
@@ -125,16 +125,16 @@ def _unpublished(caller: Caller, request_id: str) -> RequestStory:
     )
 
 
-def _record(caller: Caller, request_id: str) -> RequestRecord | None:
+def _record(access: Access, request_id: str) -> RequestRecord | None:
     with suppress(*_NOT_TO_BE_HAD):
-        return caller.workspace.requests.get(caller.tenant_id, request_id)
+        return access.workspace.requests.get(access.tenant_id, request_id)
     return None
 
 
-def _plan_as_it_ran(caller: Caller, record: RequestRecord | None) -> Plan | None:
+def _plan_as_it_ran(access: Access, record: RequestRecord | None) -> Plan | None:
     if record is None:
         return None
-    project = caller.workspace.project
+    project = access.workspace.project
     with suppress(*_NOT_TO_BE_HAD):
         if record.adhoc_plan is not None:
             return parse_plan(record.adhoc_plan.encode())

@@ -63,7 +63,7 @@ class Session:
             if limit_mb and held_mb > limit_mb:
                 raise past_memory_limit(limit_mb)
 
-        with workers.worker() as worker:
+        with workers.pool.worker() as worker:
             # What the libraries themselves take is not counted against the request.
             worker.call(f"{_WORKER}:prepare", watch=self.check)
             held_before = worker.held_bytes()

@@ -55,6 +55,8 @@ class RequestRecord:
     # Once this is set, the first of the errors is the reason.
     stop_requested_at: float | None = None
     errors: list[ErrorDetail] = field(default_factory=list)
+    # An encoded Caller. A record from before version 3 has none.
+    caller: str | None = None
 
     @property
     def run_id(self) -> str:

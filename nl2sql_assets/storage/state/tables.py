@@ -38,6 +38,8 @@ requests = sa.Table(
     sa.Column("errors", sa.JSON),
     sa.Column("untrusted", sa.Boolean),
     sa.Column("stop_requested_at", sa.Double),
+    # NULL before version 3.
+    sa.Column("caller", sa.Text),
     sa.Index("requests_by_folded_id", "tenant_id", "folded_id"),
 )
 nodes = sa.Table(
