@@ -31,10 +31,10 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
 from nl2sql_assets import ArtifactStore, Engine, ResultReader
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.artifacts.template import result_metadata
 from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.quota import check_quota
-from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.retention.verify import verify_request
 from nl2sql_assets.storage.state import tables
 from tests.support.relay import Relay

@@ -19,13 +19,13 @@ def watermarks(plan_name: str, tenant: str, reset: bool, as_json: bool) -> None:
     from nl2sql_assets.storage.state.watermarks import Watermarks
 
     workspace = runner().workspace
-    workspace.project.tenant(tenant)
+    caller = workspace.project.caller(tenant)
     plan = workspace.project.plan(plan_name)
     if reset:
         Watermarks(workspace.state, tenant).reset(plan.name)
     elif not plan.incrementals():
         raise ConfigError(f"The plan '{plan.name}' has no watermark. Give one of its sub-queries the key incremental.")
-    values = parameters.as_json(current_watermarks(workspace, plan, tenant))
+    values = parameters.as_json(current_watermarks(workspace, plan, caller))
     if as_json:
         print_json(values)
         return

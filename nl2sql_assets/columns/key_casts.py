@@ -107,6 +107,11 @@ def text_spellings(keys: Keys) -> pa.Array:
         spellings += [as_text(values.cast(pa.int64())), pc.utf8_slice_codeunits(text, 0, 1)]
     elif pa.types.is_timestamp(values.type):
         iso = json_strings(values)
+        # Programs write the fraction with no places, with three or with six, and some leave out the seconds.
+        padded = pc.replace_substring_regex(iso, r"(T[\d:]{8})\.?(\d*)", r"\1.\2000000")
+        places = [pc.replace_substring_regex(padded, rf"(\.\d{{{count}}})0*(\+|$)", r"\1\2") for count in (3, 6)]
+        minutes = pc.replace_substring_regex(iso, r"(T\d\d:\d\d):00(\+|$)", r"\1\2")
+        iso = pa.chunked_array([iso, *places, minutes]).unique()
         for written in (iso, pc.replace_substring(iso, "T", " ")):
             spellings += [written, *(pc.replace_substring(written, "+00:00", zone) for zone in ("Z", ""))]
     return pa.chunked_array(spellings).unique()

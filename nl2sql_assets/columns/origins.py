@@ -18,6 +18,11 @@ class Origin(Enum):
     BOOLEAN = b"boolean"  # a boolean held as an integer, as in MySQL and SQLite
     TIMESTAMP_TEXT = b"timestamp text"  # text that spells a timestamp, as in SQLite
     LOCAL_TIME = b"local time"  # a timestamp with no zone that a combine worked out, and so is in the request's
+    DECLARED_DECIMAL = b"declared decimal"  # a SQLite column that is this decimal if all its values fit; never stored
+    DURATION = b"duration"  # a file's duration as ISO 8601 text, which SQL gets as an interval
+    NUMBERS_IN_DOUBT = b"numbers in doubt"  # a file's text, such as 1.200, that spells two different numbers
+    DATES_IN_DOUBT = b"dates in doubt"  # the same for dates, such as 03/04/2024
+    NOT_IN_ORDER = b"not in order"  # text that is mostly numbers or dates, which would sort wrongly
     STORED_TIME = b"stored time"  # an instant that its database holds as a clock time in its stored_time_zone
 
 

@@ -20,10 +20,19 @@ Batches = Callable[[], Iterable[pa.Array]]
 class Decision(NamedTuple):
     type: pa.DataType
     warning: str | None = None
+    # Whether numbers have become text, among which 9 comes after 100.
+    loses_order: bool = False
 
 
 def decide(batches: Batches) -> Decision:
     """The type to store a column in. Only its values count, not how they fall into batches."""
+    decision = _decide(batches)
+    if decision.warning and any(_is_numeric(kind) and has_values(part) for kind, part in _parts(batches)):
+        return decision._replace(loses_order=True)
+    return decision
+
+
+def _decide(batches: Batches) -> Decision:
     present: dict[Kind, None] = {}
     declared: dict[Kind, None] = {}
     for kind, part in _parts(batches):
@@ -69,7 +78,7 @@ def _decide_numbers(batches: Batches, kinds: list[Kind]) -> Decision:
     digits = scale = 0
     for kind, part in _parts(batches):
         if has_values(part):
-            measured = _measure(kind, part)
+            measured = measure(kind, part)
             if measured is None:
                 return _text("some numbers, such as NaN, infinity or a huge float, fit no exact type")
             digits, scale = max(digits, measured[0]), max(scale, measured[1])
@@ -83,7 +92,7 @@ def fits_float(array: pa.Array) -> bool:
     return pa.types.is_integer(array.type) and (not has_values(array) or _magnitude(array) <= LARGEST_EXACT_FLOAT)
 
 
-def _measure(kind: Kind, numbers: pa.Array) -> tuple[int, int] | None:
+def measure(kind: Kind, numbers: pa.Array) -> tuple[int, int] | None:
     """The most digits before and after the point. None where a value is no decimal number."""
     if kind != NUMBER:
         largest = _magnitude(numbers)

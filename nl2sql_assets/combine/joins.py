@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nl2sql_assets.columns.casts import cast_exact
+from nl2sql_assets.columns.doubts import may_be_matched
 from nl2sql_assets.columns.intake import empty_batch, from_arrow
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin
@@ -225,7 +226,8 @@ def _paired(left: Column, right: Column, matching: Matching) -> tuple[Pair, Pair
     left, right = with_booleans_alike([left, right])
     ours, theirs = matching.widened([left, right])
     shown = ours, theirs
-    if left.type == right.type and not {left.origin, right.origin} & {Origin.PADDED, Origin.UUID}:
+    origins = {left.origin, right.origin}
+    if left.type == right.type and not origins & {Origin.PADDED, Origin.UUID} and all(map(may_be_matched, origins)):
         return shown, shown
     return shown, matching.comparable(left, right)
 

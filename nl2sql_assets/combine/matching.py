@@ -8,12 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nl2sql_assets.columns.casts import cast_exact
+from nl2sql_assets.columns.doubts import DOUBTS, in_doubt, may_be_matched
 from nl2sql_assets.columns.key_casts import as_keys_of, is_number, usual_uuids
 from nl2sql_assets.columns.names import TIMESTAMP, ColumnWarning, type_name
 from nl2sql_assets.columns.origins import UUID_TEXT, Origin
 from nl2sql_assets.columns.rule import Decision, decide
 from nl2sql_assets.columns.zones import as_instants, is_instant, is_utc, zone_not_known
 from nl2sql_assets.combine.inputs import Column
+from nl2sql_assets.errors import CombineError
 
 Pair = tuple[Column, Column]
 
@@ -64,6 +66,8 @@ class Matching:
 
     def widened(self, columns: Sequence[Column]) -> list[Column]:
         """Each column in the one type that holds the values of all, with the mark that is true of all."""
+        if doubted := next((each for each in columns if each.origin in DOUBTS), None):
+            return [each.cast(pa.string()).marked(doubted.origin) for each in columns]
         if instant := next((each for each in columns if is_instant(each.type)), None):
             columns = [self._beside_instant(each, instant) for each in columns]
         types = {each.type for each in columns}
@@ -85,6 +89,8 @@ class Matching:
 
     def _by_value(self, column: Column, other: Column) -> Column:
         """Without what is no part of its values: padding, a uuid's spelling, and a real's false last digits."""
+        if not may_be_matched(column.origin):
+            raise CombineError(in_doubt(column, column.origin))
         if is_instant(other.type):
             column = self._beside_instant(column, other)
         if column.type == pa.float32() and other.type != pa.float32():

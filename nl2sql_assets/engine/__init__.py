@@ -10,9 +10,9 @@ from nl2sql_assets.engine.outcome import RunOutcome
 from nl2sql_assets.engine.plans import PlanSource
 from nl2sql_assets.engine.runner import Runner
 from nl2sql_assets.project.folder import Project
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.artifacts.reader import ResultReader
 from nl2sql_assets.storage.retention.settings import check_store_settings
-from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.protocol import ResultStore
 

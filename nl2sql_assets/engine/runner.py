@@ -13,7 +13,7 @@ from nl2sql_assets.errors import Nl2sqlError, RunFailed, Stopped
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.progress import Progress
-from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.workspace import Workspace
 
 # Reading results must start fast, so whatever only a run needs is imported when one starts.

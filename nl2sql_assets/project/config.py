@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Field, StrictBool
 
 from nl2sql_assets.project.cron import Cron
+from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive
 from nl2sql_assets.project.time_zone import TimeZone
 
@@ -38,6 +39,8 @@ class TableRule(Model):
     """Columns that plans cannot see."""
     description: str | None = None
     """For the catalog. Default: the database's comment."""
+    options: FileOptions | None = None
+    """For a file: laid over the datasource's options, key by key."""
 
     @property
     def restricts(self) -> bool:
@@ -57,6 +60,8 @@ class OAuth2Config(Model):
     scope: str | None = None
     """Scopes, separated by spaces."""
     refresh_token: str | None = Field(None, repr=False)
+    parameters: Annotated[dict[str, str], BlankIsEmpty] = Field({}, repr=False)
+    """Added to the token call, such as audience."""
 
     def missing_key(self) -> str | None:
         needed = ["token_url", "client_id"]
@@ -85,7 +90,7 @@ class DatasourceConfig(Model):
     stored_time_zone: TimeZone | None = None
     """The zone in which its timestamps without a zone were written. They are then stored as instants."""
     max_rows: Count | None = None
-    """Reading stops at this many rows, and the artifact is marked truncated if there were more."""
+    """Reading stops at this many rows. If there were more, a result is marked truncated, and any other use fails."""
     timeout_seconds: Duration | None = None
     """How long a whole sub-query may take."""
     max_concurrent: Positive | None = None

@@ -112,6 +112,8 @@ def misplaced_key(settings: DatasourceConfig) -> tuple[str, str] | None:
     if settings.tables is not None and settings.files is None and scheme not in _GUARDED:
         remedy = "Remove it, and limit the account."
         return "tables", f"applies only to PostgreSQL, MySQL, MariaDB and SQLite, and to files. {remedy}"
+    if settings.files is None and any(rule.options for rule in (settings.tables or {}).values()):
+        return "tables", "takes options only for files. Remove them."
     if settings.settings and scheme not in _POSTGRES:
         return "settings", "applies only to PostgreSQL. Remove it."
     return None

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from nl2sql_assets.project.model import Model, Positive, listed
+from nl2sql_assets.project.model import Count, Model, listed
 
 MOST_TITLE_ROWS = 50
 
@@ -42,14 +42,14 @@ def _near_the_top(row: int) -> int:
 
 
 class FileOptions(Model):
-    """What a file cannot tell. They hold for all of the datasource's files."""
+    """What a file cannot tell. They hold for a datasource's files, or for one entry of its `tables`."""
 
     encoding: Annotated[str, AfterValidator(_text_encoding)] = "utf-8"
     """Of text files that have no byte-order mark."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark. Once it is given, the other one may group thousands."""
+    """The decimal mark. The other one may group thousands."""
     date_format: Annotated[list[Annotated[str, AfterValidator(_date_format)]], BeforeValidator(listed)] = []
-    """How dates are spelt besides ISO 8601: one strptime format, or several."""
+    """How dates are spelt: one strptime format, or several, of which each column must keep to one."""
     delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
-    header_row: Annotated[Positive, AfterValidator(_near_the_top)] | None = None
-    """The row that names the columns, counted from 1."""
+    header_row: Annotated[Count, AfterValidator(_near_the_top)] | None = None
+    """The row that names the columns, counted from 1. With 0 there is none."""

@@ -60,6 +60,11 @@ class Incremental(Model):
     """The parameter that gets the value. Its default holds until there is one."""
     column: str
     """The sub-query's column whose highest value is kept."""
+    lookback: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """How far before the watermark rows are read again: seconds for dates and times, else a number.
+
+    Default: 10 minutes for times, a day for dates, and 0 for numbers.
+    """
 
 
 class SubQuery(Model):
@@ -83,6 +88,8 @@ class SubQuery(Model):
     """Calls per loop item."""
     max_rows: Count | None = None
     """Reading stops here, or at the datasource's cap if that is lower."""
+    allow_truncated: StrictBool = False
+    """Combines, inputs and sinks may use its rows though a cap that it did not set has cut them short."""
     types: Annotated[dict[str, Annotated[str, AfterValidator(canonical_type_name)]], BlankIsEmpty] = {}
     """Column types to enforce: int, float, decimal(p,s), text, bool, date, timestamp, timestamptz."""
     schema_version: Annotated[str, AfterValidator(check_version)] | None = None
@@ -225,9 +232,13 @@ class Plan(Model):
             if node.sink:
                 yield ("combine", name, "sink"), node.sink
 
-    def sinks_of(self, sub_query_id: str) -> list[Sink]:
-        """The sub-query's own, and those in its rules."""
-        return [sink for at, sink in self.sinks() if at[:2] == ("sub_queries", sub_query_id)]
+    def page_sinks_of(self, node_id: str) -> list[Sink]:
+        """Those in a sub-query's rules."""
+        return [sink for at, sink in self.sinks() if at[:3] == ("sub_queries", node_id, "case")]
+
+    def node_sinks(self) -> dict[str, Sink]:
+        """By node, those that are written when the request is published."""
+        return {str(at[1]): sink for at, sink in self.sinks() if at[2] == "sink"}
 
 
 def upstream_nodes(node_id: str, inputs: Mapping[str, list[str]]) -> set[str]:

@@ -20,6 +20,7 @@ from nl2sql_assets.runtime.watermarks import start_from_watermarks
 from nl2sql_assets.storage.retention.index import note_request
 from nl2sql_assets.storage.retention.inventory import discard_request
 from nl2sql_assets.storage.retention.quota import check_quota
+from nl2sql_assets.storage.state.appended import AppendedRows
 from nl2sql_assets.storage.state.requests import RequestRecord, RunKey, State, claim_name
 from nl2sql_assets.storage.workspace import Workspace
 
@@ -135,6 +136,7 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
     if earlier:
         workspace.requests.forget([(ask.tenant_id, ask.request_id)])
         discard_request(workspace, ask.tenant_id, ask.request_id)
+        AppendedRows(workspace.state).hand_to(None, tenant_id=ask.tenant_id, owner_id=ask.request_id)
     parameters |= start_from_watermarks(workspace, ask.plan, ask.caller, ask.request_id, given=ask.parameters)
     now = time.time()
     return RequestRecord(

@@ -11,10 +11,10 @@ from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.run import bind_combine
 from nl2sql_assets.errors import CombineError, Nl2sqlError, Stopped
+from nl2sql_assets.runtime.increments import check_watermark_column
 from nl2sql_assets.runtime.inputs import check_input_column, empty_inputs
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
-from nl2sql_assets.runtime.watermarks import check_watermark_column
 from nl2sql_assets.sources.choice import source_for
 from nl2sql_assets.sources.protocol import Reading
 from nl2sql_assets.streaming.stopping import stoppable

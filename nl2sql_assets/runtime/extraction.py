@@ -2,29 +2,31 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.project.datasource import LOCATION_KEYS
 from nl2sql_assets.project.tables import TableId
 from nl2sql_assets.runtime.binding import binding_meanwhile, reading_of
+from nl2sql_assets.runtime.deliveries import PageSinks
 from nl2sql_assets.runtime.dialects import statement_for
+from nl2sql_assets.runtime.increments import increment_of
 from nl2sql_assets.runtime.inputs import read_inputs, without_keys
-from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
 from nl2sql_assets.runtime.references import Reference, gather, kept, reused, save_reference
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
-from nl2sql_assets.runtime.watermarks import check_watermark_column
-from nl2sql_assets.sources.choice import source_for
+from nl2sql_assets.runtime.truncation import unwanted_cut
+from nl2sql_assets.sources.choice import source_for, source_version
 from nl2sql_assets.sources.protocol import Outlets
 from nl2sql_assets.storage.artifacts.models import TableRead
 from nl2sql_assets.storage.artifacts.template import sub_query_metadata
-from nl2sql_assets.storage.artifacts.writer import Staged
+from nl2sql_assets.storage.artifacts.writer import Metadata, Staged
 from nl2sql_assets.storage.state.variables import Variables
 from nl2sql_assets.storage.withholding import Rules
 from nl2sql_assets.streaming.batches import Batches, SourceReport
-from nl2sql_assets.streaming.events import EventLog
+from nl2sql_assets.streaming.events import EventLog, sink_events
 
 Tell = Callable[[str], object]
 
@@ -39,6 +41,7 @@ class Extracted:
     data_references: list[dict[str, Any]]
     # The figures of the sink.done event, which is written when `cleanup` closes.
     outcome: dict[str, Any]
+    source_version: str | None
     cleanup: ExitStack
 
 
@@ -65,12 +68,15 @@ def extract(
     if reference := kept(request, node_id):
         tell("Kept the artifact that an earlier attempt at this request finished.")
         return reference
-    if reference := reused(request, node_id):
+    query = request.plan.sub_queries[node_id]
+    version = source_version(reading_of(request, node_id, {})) if query.reuse_seconds else None
+    may_reuse = query.reuse_seconds and not (query.incremental or query.sink)
+    if may_reuse and (reference := reused(request, node_id, version)):
         tell(f"Reused the artifact that request {reference.request_id} extracted.")
         return reference
     slot = datasource_slot(request, node_id)
     with request.workspace.leases.slot(*slot, lambda: tell(slot.waiting)), binding_meanwhile(supervisor):
-        return _read(supervisor, node_id, upstream, events)
+        return _read(supervisor, node_id, upstream, events, version)
 
 
 def store_extracted(supervisor: Supervisor, node_id: str, rows: Extracted | Reference) -> Reference:
@@ -91,10 +97,18 @@ def store_extracted(supervisor: Supervisor, node_id: str, rows: Extracted | Refe
         data_references=without_keys(request.plan, rows.data_references),
         metadata=rows.report.metadata,
         tables=_tables_read(request, node_id, rows.report),
+        source_version=rows.source_version,
     )
     save_reference(request, node_id, reference)
     supervisor.note(node_id, "done", artifact.row_count)
     return reference
+
+
+def artifact_events(
+    request: Request, node_id: str, metadata: Metadata, events: EventLog
+) -> AbstractContextManager[dict[str, Any]]:
+    uri = request.workspace.artifacts.template.render(metadata)
+    return sink_events(events, node_id, {"sink_type": "parquet", "uri": uri})
 
 
 def datasource_slot(request: Request, node_id: str) -> Slot:
@@ -109,32 +123,37 @@ def datasource_slot(request: Request, node_id: str) -> Slot:
     return Slot(pool, size, f"{request.run_id}/{request.plan.name}/{node_id}")
 
 
-def _read(supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference], events: EventLog) -> Extracted:
+def _read(
+    supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference], events: EventLog, version: str | None
+) -> Extracted:
     request = supervisor.request
     query = request.plan.sub_queries[node_id]
     metadata = sub_query_metadata(request.tenant_id, request.request_id, request.plan, node_id)
-    sinks = request.plan.sinks_of(node_id)
     started_at = time.time()
     report = SourceReport()
     supervisor.note(node_id, "running", 0)
     inputs = read_inputs(request.workspace.artifacts.files, request.plan, node_id, upstream)
     with ExitStack() as cleanup:
         outcome = cleanup.enter_context(artifact_events(request, node_id, metadata, events))
-        if sinks:
-            request.ensure_still_ours()
-        with table_sinks(request, node_id, sinks, events, query.types) as tables:
-            variables = Variables(request.workspace.state, request.tenant_id, request.request_id, node_id)
-            source = source_for(reading_of(request, node_id, inputs))
-            batches = _counted(source.read(Outlets(report, events, tables, variables)), supervisor, node_id)
-            staged = cleanup.enter_context(request.workspace.artifacts.writer.stage(batches, metadata, query.types))
-            staged.truncated = report.truncated or any(each.artifact.truncated for each in upstream.values())
-            staged.warnings += report.warnings
-            if query.incremental and staged.rows.row_count:
-                check_watermark_column(query.incremental.column, staged.rows.schema)
-            if query.sink:
-                request.ensure_still_ours()
-                write_table(tables, query.sink, staged.rows)
-        return Extracted(staged, started_at, report, tables.references(), outcome, cleanup.pop_all())
+        increment, reading = increment_of(request, node_id), reading_of(request, node_id, inputs)
+        if increment:
+            reading = replace(reading, parameters={**reading.parameters, **increment.parameters})
+        sinks, writer = PageSinks(request, node_id, events, increment), request.workspace.artifacts.writer
+        variables = Variables(request.workspace.state, request.tenant_id, request.request_id, node_id)
+        with closing(sinks.tables):
+            batches = source_for(reading).read(Outlets(report, events, sinks, variables, request.workspace))
+            staged = cleanup.enter_context(writer.stage(_counted(batches, supervisor, node_id), metadata, query.types))
+        warnings = [*staged.warnings, *report.warnings]
+        if report.truncated and query.sql is not None:
+            cut = f"Sub-query '{node_id}' is truncated: reading stopped at max_rows ({reading.cap}) with more to come."
+            warnings.append(ColumnWarning("max_rows_reached", None, cut))
+        if error := unwanted_cut(request, node_id, {warning.code for warning in warnings}):
+            raise error
+        if increment and (new_rows := increment.new_rows(staged.rows)):
+            staged = cleanup.enter_context(writer.stage(new_rows, metadata))
+        staged.truncated = report.truncated or any(each.artifact.truncated for each in upstream.values())
+        staged.warnings = warnings
+        return Extracted(staged, started_at, report, sinks.tables.references(), outcome, version, cleanup.pop_all())
 
 
 def _tables_read(request: Request, node_id: str, report: SourceReport) -> list[TableRead]:

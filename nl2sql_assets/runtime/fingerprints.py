@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from nl2sql_assets.databases.connections import parse_url
 from nl2sql_assets.errors import ConfigError
@@ -14,7 +15,7 @@ from nl2sql_assets.storage.state.requests import RequestRecord
 from nl2sql_assets.streaming.batches import lowest_cap
 
 # These change when or how often a node runs, and never its rows.
-_INCIDENTAL = {"description", "retries", "reuse_seconds", "shared"}
+_INCIDENTAL = {"allow_truncated", "description", "retries", "reuse_seconds", "shared"}
 
 
 def node_version(plan: Plan, node_id: str) -> str:
@@ -50,8 +51,9 @@ def sub_query_fingerprint(
     caller: Caller,
     parameters: Mapping[str, object],
     upstream: Mapping[str, object],
+    watermark: str | None,
 ) -> str:
-    """`upstream` tells the rows of each sub-query that this one takes inputs from."""
+    """`upstream` tells the rows of each sub-query that this one takes inputs from, and `watermark` where it starts."""
     query = plan.sub_queries[node_id]
     settings = project.datasource(caller, query.datasource).settings
     if query.sql is not None and settings.url is not None:
@@ -62,15 +64,29 @@ def sub_query_fingerprint(
     )
     cap = lowest_cap(query.max_rows, settings.max_rows)
     connection = _connection(project, caller, query.datasource)
-    return _digest(caller.tenant_id, connection, reading, cap, dict(parameters), *_if_set(upstream=upstream))
+    return _digest(
+        caller.tenant_id, connection, reading, cap, dict(parameters), *_if_set(upstream=upstream, watermark=watermark)
+    )
 
 
 def sinks_fingerprint(project: Project, plan: Plan, node_id: str, caller: Caller) -> str | None:
-    """The tables that a sub-query writes to, if any."""
-    sinks = plan.sinks_of(node_id)
+    """The tables that a sub-query writes its pages to, if any."""
+    sinks = plan.page_sinks_of(node_id)
     if not sinks:
         return None
     return _digest([(sink.model_dump(), _connection(project, caller, sink.datasource)) for sink in sinks])
+
+
+def address_of(project: Project, caller: Caller, name: str) -> str | None:
+    """A hash of where a datasource points, with no account or option. None on a machine that lacks its secrets."""
+    try:
+        settings = project.datasource(caller, name).settings
+        url = parse_url(settings.url, Path(), name) if settings.url else None
+    except ConfigError:
+        return None
+    database = url and (url.get_backend_name(), url.host or url.query.get("host"), url.port, url.database)
+    api = urlsplit(settings.base_url or "")
+    return _digest(database, api.netloc.rpartition("@")[2], api.path.rstrip("/"), settings.files, settings.adapter)
 
 
 def _connection(project: Project, caller: Caller, name: str) -> tuple[object, ...] | None:

@@ -21,6 +21,9 @@ from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.storage.retention.settings import probe_store
 from nl2sql_assets.storage.workspace import Workspace
 
+# Connecting alone notices neither a zone that the server lacks, nor a file that is no database.
+_PROBES = {"mysql": "SELECT 1", "postgresql": "SELECT 1", "sqlite": "SELECT 1 FROM sqlite_master LIMIT 1"}
+
 
 class Finding(NamedTuple):
     subject: str
@@ -35,7 +38,7 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
         yield finding(f"plan {name}", partial(_check_saved_plan, project, name, files, connecting))
     for name in project.config.datasources:
         for subject, tenant_id in _versions_of(project, name).items():
-            yield finding(subject, partial(_check_datasource, project, project.caller(tenant_id), name, connecting))
+            yield finding(subject, partial(_check_datasource, workspace, project.caller(tenant_id), name, connecting))
     if connecting:
         yield finding("result store", partial(probe_store, workspace))
         if project.config.execution.executor == "celery":
@@ -59,7 +62,9 @@ def _versions_of(project: Project, name: str) -> dict[str, str]:
         if name in project.tenant(tenant_id).datasources:
             own[f"datasource {name} of {tenant_id}"] = tenant_id
         else:
-            shared.setdefault(f"datasource {name}", tenant_id)
+            # A server may know one zone and not another.
+            zone = project.tenant(tenant_id).time_zone
+            shared.setdefault(f"datasource {name} in {zone}" if zone else f"datasource {name}", tenant_id)
     return shared | own
 
 
@@ -87,7 +92,8 @@ def _tenants_to_check(project: Project, plan: Plan) -> list[str]:
     return list(by_setup.values()) or list(project.tenant_ids)[:1]
 
 
-def _check_datasource(project: Project, caller: Caller, name: str, connecting: bool) -> None:
+def _check_datasource(workspace: Workspace, caller: Caller, name: str, connecting: bool) -> None:
+    project = workspace.project
     check_tables(project, caller, name)
     try:
         datasource = project.datasource(caller, name)
@@ -99,7 +105,7 @@ def _check_datasource(project: Project, caller: Caller, name: str, connecting: b
     if datasource.settings.base_url is not None:
         from nl2sql_assets.sources.http.access import check_datasource
 
-        check_datasource(datasource, connect=connecting)
+        check_datasource(datasource, workspace, connect=connecting)
     elif datasource.settings.files is not None:
         from nl2sql_assets.sources.files.visibility import check_folder
 
@@ -115,10 +121,9 @@ def _check_datasource(project: Project, caller: Caller, name: str, connecting: b
 def _check_database(datasource: Datasource, connecting: bool) -> None:
     url = datasource_url(datasource)
     create_engine(url, writable=False)
-    if connecting and url.drivername == "sqlite":
-        # Opening alone does not notice a file that is no database.
+    if connecting and (probe := _PROBES.get(url.get_backend_name())):
         with within_timeout(datasource):
-            list(SqlAlchemyAdapter(datasource).execute_batches("SELECT 1 FROM sqlite_master LIMIT 1", {}, 1))
+            list(SqlAlchemyAdapter(datasource).execute_batches(probe, {}, 1))
     elif connecting:
         connect(datasource).close()
     if connecting:

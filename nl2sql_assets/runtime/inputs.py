@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.doubts import in_doubt, may_be_matched
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.origins import origin_of
@@ -60,6 +61,8 @@ def _keys(files: StoredFiles, source: InputColumn, artifact: ArtifactRef, room: 
         field = file.schema.field(source.column)
         if pa.types.is_null(field.type):
             return Keys(str(source))
+        if not may_be_matched(origin_of(field)):
+            raise QueryError(in_doubt(source, origin_of(field)))
         if pa.types.is_list(field.type):
             raise QueryError(f"The input {source} is a {type_name(field.type)}. Select its items as rows.")
         arrays = (batch.column(source.column) for batch in file.batches(columns=[source.column]))

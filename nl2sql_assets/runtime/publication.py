@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from nl2sql_assets.combine.run import run_combine
 from nl2sql_assets.project.parameters import as_json
 from nl2sql_assets.runtime.binding import combine_settings
+from nl2sql_assets.runtime.deliveries import keep_appended_rows, write_tables
+from nl2sql_assets.runtime.extraction import artifact_events
 from nl2sql_assets.runtime.inputs import without_keys
-from nl2sql_assets.runtime.outputs import artifact_events, table_sinks, write_table
 from nl2sql_assets.runtime.references import Reference, gather
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.supervision import Supervisor
-from nl2sql_assets.runtime.watermarks import Reached, measure, move_watermarks, note_reached
+from nl2sql_assets.runtime.watermarks import move_watermarks, note_reached
 from nl2sql_assets.storage.artifacts.models import (
     ArtifactRef,
     Manifest,
@@ -37,10 +38,8 @@ class Results:
     # Every node's column names, for lineage.
     columns: dict[str, list[str]]
     warnings: list[ManifestWarning]
-    reached: Reached
     # The terminal combine nodes' scratch files.
     staged: dict[str, Staged] = field(default_factory=dict)
-    data_references: list[dict[str, Any]] = field(default_factory=list)
     cleanup: ExitStack = field(default_factory=ExitStack)
 
     @property
@@ -52,9 +51,10 @@ class Published(NamedTuple):
     manifest: Manifest
     artifacts: dict[str, ArtifactRef]
     seconds: float
+    data_references: list[dict[str, Any]]
 
 
-def make_results(supervisor: Supervisor, events: EventLog, earlier_request_id: str | None) -> Results:
+def make_results(supervisor: Supervisor, earlier_request_id: str | None) -> Results:
     request = supervisor.request
     started_at = time.time()
     request.ensure_still_ours()
@@ -62,12 +62,12 @@ def make_results(supervisor: Supervisor, events: EventLog, earlier_request_id: s
     artifacts = {node_id: reference.artifact for node_id, reference in references.items()}
     columns = {node_id: artifact.columns for node_id, artifact in artifacts.items()}
     warnings = [warning for artifact in artifacts.values() for warning in artifact.warnings]
-    reached = measure(request, artifacts)
-    warnings += reached.warnings
+    is_truncated = any(artifact.truncated for artifact in artifacts.values())
+    warnings += note_reached(request, _extracted_by(references), is_truncated=is_truncated)
     for node_id, artifact in artifacts.items():
         supervisor.note(node_id, "done", artifact.row_count)
     if not request.plan.combine:
-        return Results(started_at, references, columns, warnings, reached)
+        return Results(started_at, references, columns, warnings)
 
     for node_id in request.plan.combine:
         supervisor.note(node_id, "running")
@@ -85,8 +85,7 @@ def make_results(supervisor: Supervisor, events: EventLog, earlier_request_id: s
             upstream = request.plan.upstream_sub_queries(node_id)
             staged[node_id].truncated = any(artifacts[name].truncated for name in upstream)
         supervisor.check_limits()
-        data_references = _write_sinks(request, staged, events)
-        return Results(started_at, references, columns, warnings, reached, staged, data_references, cleanup.pop_all())
+        return Results(started_at, references, columns, warnings, staged, cleanup.pop_all())
 
 
 def publish(supervisor: Supervisor, results: Results, events: EventLog) -> Published:
@@ -94,28 +93,37 @@ def publish(supervisor: Supervisor, results: Results, events: EventLog) -> Publi
     with results.cleanup:
         request.ensure_still_ours()
         artifacts = {node_id: _store(request, node_id, results, events) for node_id in request.plan.terminals()}
-    for node_id in request.plan.combine:
-        stored = artifacts.get(node_id)
-        supervisor.note(node_id, "done", stored.row_count if stored else None)
-    supervisor.save_progress()
-    supervisor.check_limits()
+        for node_id in request.plan.combine:
+            stored = artifacts.get(node_id)
+            supervisor.note(node_id, "done", stored.row_count if stored else None)
+        supervisor.save_progress()
+        supervisor.check_limits()
+        data_references = _write_sinks(request, results, events)
+        request.ensure_still_ours()
+        manifest = _manifest(request, results, artifacts)
+        request.workspace.artifacts.write_manifest(request.tenant_id, request.request_id, manifest)
+        keep_appended_rows(request)
+        move_watermarks(request)
+    return Published(manifest, artifacts, round(time.time() - results.started_at, 3), data_references)
+
+
+def _write_sinks(request: Request, results: Results, events: EventLog) -> list[dict[str, Any]]:
+    """Last of all, so that a table gets no rows of a request that fails elsewhere."""
+    if request.plan.is_adhoc and not any(request.plan.sinks()):
+        return []
     request.ensure_still_ours()
-    manifest = _manifest(request, results, artifacts)
-    note_reached(request, results.reached)
-    request.workspace.artifacts.write_manifest(request.tenant_id, request.request_id, manifest)
-    move_watermarks(request)
-    return Published(manifest, artifacts, round(time.time() - results.started_at, 3))
+    rows = {node_id: staged.rows for node_id, staged in results.staged.items()}
+    with ExitStack() as opened:
+        for node_id in request.plan.node_sinks().keys() - rows.keys():
+            artifact = results.references[node_id].artifact
+            rows[node_id] = opened.enter_context(
+                request.workspace.artifacts.files.parquet(artifact.uri, artifact.bytes)
+            )
+        return without_keys(request.plan, write_tables(request, rows, _extracted_by(results.references), events))
 
 
-def _write_sinks(request: Request, staged: Mapping[str, Staged], events: EventLog) -> list[dict[str, Any]]:
-    data_references = []
-    for node_id, file in staged.items():
-        if sink := request.plan.combine[node_id].sink:
-            request.ensure_still_ours()
-            with table_sinks(request, node_id, [sink], events, {}) as tables:
-                write_table(tables, sink, file.rows)
-            data_references += tables.references()
-    return without_keys(request.plan, data_references)
+def _extracted_by(references: Mapping[str, Reference]) -> dict[str, str]:
+    return {node_id: reference.request_id for node_id, reference in references.items()}
 
 
 def _store(request: Request, node_id: str, results: Results, events: EventLog) -> ArtifactRef:

@@ -9,6 +9,8 @@ from typing import Any
 from nl2sql_assets.errors import CombineError, ResultNotFound
 from nl2sql_assets.runtime.fingerprints import sinks_fingerprint, sub_query_fingerprint
 from nl2sql_assets.runtime.request import Request
+from nl2sql_assets.runtime.truncation import unwanted_cut_in
+from nl2sql_assets.runtime.watermarks import advances_of
 from nl2sql_assets.storage.artifacts.models import ArtifactRef, Record, TableRead
 from nl2sql_assets.storage.artifacts.template import sub_query_metadata
 from nl2sql_assets.storage.state.requests import ArtifactRecord
@@ -23,6 +25,8 @@ class Reference(Record):
     data_references: list[dict[str, Any]] = []
     metadata: dict[str, Any] = {}
     tables: list[TableRead] = []
+    # For a source that can tell when it has changed.
+    source_version: str | None = None
 
 
 def save_reference(request: Request, node_id: str, reference: Reference) -> None:
@@ -50,19 +54,19 @@ def kept(request: Request, node_id: str) -> Reference | None:
     if found is None or _has_changed(request, found):
         return None
     reference = _if_intact(request, found)
-    if reference is not None:
-        save_reference(request, node_id, reference)
+    if reference is None or unwanted_cut_in(request, node_id, reference.artifact):
+        return None
+    save_reference(request, node_id, reference)
     return reference
 
 
-def reused(request: Request, node_id: str) -> Reference | None:
-    """An equal artifact of another request, if `reuse_seconds` allows one."""
-    query = request.plan.sub_queries[node_id]
-    if not query.reuse_seconds or query.sink:
-        return None
-    since = time.time() - query.reuse_seconds
+def reused(request: Request, node_id: str, source_version: str | None) -> Reference | None:
+    """An equal artifact of another request that is younger than `reuse_seconds`."""
+    since = time.time() - (request.plan.sub_queries[node_id].reuse_seconds or 0)
     for found in request.workspace.requests.equal_artifacts(request.tenant_id, _fingerprint(request, node_id), since):
-        if reference := _borrowed(request, node_id, found):
+        if found.reference.get("source_version") == source_version and (
+            reference := _borrowed(request, node_id, found)
+        ):
             return reference
     return None
 
@@ -84,6 +88,9 @@ def gather(request: Request, node_ids: Collection[str], earlier_request_id: str 
             stale.append(f"'{node_id}' ({why})")
     if stale:
         raise CombineError(f"Refresh these sub-queries for tenant '{request.tenant_id}' first: {', '.join(stale)}.")
+    for node_id, reference in references.items():
+        if error := unwanted_cut_in(request, node_id, reference.artifact):
+            raise error
     return {node_id: references[node_id] for node_id in node_ids}
 
 
@@ -110,7 +117,10 @@ def turn_at(request: Request, node_id: str) -> AbstractContextManager[None]:
 
 def is_from_this_run(request: Request, node_id: str) -> bool:
     found = request.workspace.requests.artifact(request.tenant_id, request.request_id, node_id)
-    return found is not None and found.reference.get("run_id") == request.run_id
+    if found is None or found.reference.get("run_id") != request.run_id:
+        return False
+    # Another request may have moved a watermark meanwhile.
+    return not (request.plan.incrementals() and _has_changed(request, found))
 
 
 def _borrowed_once(request: Request, node_id: str, earlier_request_id: str | None) -> Reference:
@@ -175,4 +185,7 @@ def _fingerprint(request: Request, node_id: str) -> str:
             artifact = Reference.model_validate(found.reference).artifact
             upstream[name] = artifact.content_hash, artifact.truncated
     project, plan = request.project, request.plan
-    return sub_query_fingerprint(project, plan, node_id, request.caller, request.parameters, upstream)
+    incremental = plan.sub_queries[node_id].incremental
+    advance = advances_of(request).get(incremental.parameter) if incremental else None
+    watermark = f"after {advance.start}" if advance else None
+    return sub_query_fingerprint(project, plan, node_id, request.caller, request.parameters, upstream, watermark)

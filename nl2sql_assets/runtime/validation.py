@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from sqlglot import exp
+
 from nl2sql_assets.errors import ConfigError, PlanError, nearest
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.config import DatasourceConfig
@@ -48,7 +50,9 @@ def check_plan(project: Project, plan: Plan) -> None:
     for name, query in plan.sub_queries.items():
         if query.sql is not None:
             with _placed(plan.document, ("sub_queries", name, "sql")):
-                statement_for(project, None, query.datasource, query.sql)
+                statement = statement_for(project, None, query.datasource, query.sql)
+                if query.incremental:
+                    _refuse_a_computed_watermark(statement, query.incremental.column)
     template = PathTemplate(project.config.results.path_template)
     keys = {template.result_key("t", "r", node_id).lower(): node_id for node_id in plan.terminals()}
     for name in plan.sub_queries:
@@ -126,6 +130,17 @@ def datasources_for_asking(project: Project, caller: Caller) -> list[str]:
         if settings is not None and settings.tables is not None and allows_adhoc(settings):
             names.append(name)
     return names
+
+
+def _refuse_a_computed_watermark(statement: Statement, column: str) -> None:
+    selected = statement.tree.selects if isinstance(statement.tree, exp.Select) else []
+    for each in selected:
+        is_meant = each.output_name.lower() == column.lower() and not each.find(exp.Subquery, exp.Window)
+        if is_meant and each.find(exp.AggFunc):
+            raise PlanError(
+                f"the watermark '{column}' is an aggregate, so the rows that are read again would be "
+                "counted again. Select the rows themselves, and aggregate in a combine."
+            )
 
 
 def _check_parameters(statement: Statement, known: Collection[str]) -> None:

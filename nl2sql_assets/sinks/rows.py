@@ -16,7 +16,7 @@ from nl2sql_assets.errors import nearest
 Columns = dict[str, pa.Array]
 
 
-def typed_columns(batch: pa.RecordBatch, types: Mapping[str, str]) -> Columns:
+def with_types(batch: pa.RecordBatch, types: Mapping[str, str]) -> pa.RecordBatch:
     columns = {}
     for name, given in zip(batch.schema.names, batch.columns, strict=True):
         columns[name] = values = from_arrow(given)
@@ -24,7 +24,7 @@ def typed_columns(batch: pa.RecordBatch, types: Mapping[str, str]) -> Columns:
             columns[name] = cast_exact(values, parse_type(types[name]))
             if (row := pc.index(misfits(values, columns[name]), True).as_py()) >= 0:
                 raise misfit(name, row, types[name], "Widen its entry in types:")
-    return columns
+    return pa.RecordBatch.from_pydict(columns) if columns else batch
 
 
 def check_key(columns: Columns, key: Sequence[str]) -> None:

@@ -1,7 +1,9 @@
-"""One table: creating it, changing it so that a batch fits, and writing the batch."""
+"""One table: creating it, changing it so that the rows fit, and writing them in one transaction."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -27,62 +29,84 @@ class _Change:
     needs_index: bool = False
 
 
-class SinkTable:
-    def __init__(self, name: TableName, stamps: Mapping[str, str]) -> None:
-        self.name = name
-        self._stamps = stamps
-        self._layout = Layout()
-        self._written: dict[str, None] = {}
+class Part(NamedTuple):
+    """One batch of one node."""
 
-    def delete_own_rows(self, writer: TableWriter) -> None:
-        """Remove what an earlier attempt at this node appended."""
+    sink: Sink
+    stamps: Mapping[str, str]
+    columns: Columns
+    rows: int
+
+
+class _NeedsChange(Exception):
+    def __init__(self, part: Part) -> None:
+        self.part = part
+
+
+class SinkTable:
+    def __init__(self, name: TableName) -> None:
+        self.name = name
+        self._layout = Layout()
+        # By node, the columns that it has upserted so far.
+        self._written: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def delete(self, writer: TableWriter, stamps: Mapping[str, str]) -> None:
         self._check_names(writer, [])
         self._read_layout(writer)
-        known = {writer.fold(name): name for name in self._layout.columns}
-        if not self._stamps.keys() <= known.keys():
-            return
-        stamps = {known[name]: value for name, value in self._stamps.items()}
-        for name, value in stamps.items():
-            if fit(pa.array([value]), self._layout.columns[name]).misfit is not None:
-                # No row can be ours, and the database would take the tenant '007' for the number 7.
-                return
         with writer.transaction():
-            writer.delete(self.name, stamps, self._layout)
+            self._delete(writer, stamps)
 
-    def write(self, writer: TableWriter, sink: Sink, columns: Columns, rows: int, added: list[str]) -> None:
-        """One transaction for the rows, after one for any change to the table. New columns go on `added`."""
-        stamps = self._stamps if sink.stamp else {}
-        key = []
-        if sink.mode == "upsert":
-            key = [name for name in sink.key if name in columns or name not in stamps]
-        if rows:
-            check_key(columns, key)
-        elif not all(name in columns and stored_type(columns[name]) != pa.null() for name in key):
-            # Nothing says yet what type the key has.
-            return
-        renamed = names_beside_stamps(stamps, list(columns), writer.fold)
-        columns = {renamed[name]: values for name, values in columns.items()}
-        columns |= {name: pa.repeat(value, rows) for name, value in stamps.items()}
-        key = [renamed[name] for name in key]
-        if sink.stamp and sink.mode == "upsert":
-            key.insert(0, _TENANT)
-        self._check_names(writer, list(columns))
+    def write(
+        self, writer: TableWriter, parts: Callable[[], Iterable[Part]], replaced: Sequence[Mapping[str, str]]
+    ) -> list[str]:
+        """Deletes the rows with the `replaced` stamps, and writes the parts. Returns the columns that it added.
+
+        MySQL commits when a table is changed. So a part that needs a change ends the transaction, which starts again.
+        """
+        self._check_names(writer, [])
         if not self._layout.columns:
             self._read_layout(writer)
-        change = self._plan(writer, sink, columns, key)
+        added: list[str] = []
+        while True:
+            try:
+                with writer.transaction():
+                    for stamps in replaced:
+                        self._delete(writer, stamps)
+                    for part in parts():
+                        self._write(writer, part)
+                return added
+            except _NeedsChange as needs:
+                with writer.changing(self.name):
+                    # Another run may have got there first.
+                    self._layout = writer.layout(self.name)
+                    change = self._plan(writer, needs.part)
+                    self._apply(writer, change, needs.part.stamps)
+                added += change.added
+                self._read_layout(writer)
+
+    def _delete(self, writer: TableWriter, stamps: Mapping[str, str]) -> None:
+        known = {writer.fold(name): name for name in self._layout.columns}
+        if not stamps.keys() <= known.keys():
+            return
+        matching = {known[name]: value for name, value in stamps.items()}
+        # Else no row can be ours, and the database would take the tenant '007' for the number 7.
+        if all(fit(pa.array([value]), self._layout.columns[name]).misfit is None for name, value in matching.items()):
+            writer.delete(self.name, matching, self._layout)
+
+    def _write(self, writer: TableWriter, part: Part) -> None:
+        key = _key_of(part)
+        if part.rows:
+            check_key(part.columns, key)
+        elif not all(name in part.columns and stored_type(part.columns[name]) != pa.null() for name in key):
+            # Nothing says yet what type the key has.
+            return
+        change = self._plan(writer, part)
         if change.added or change.widened or change.needs_index:
-            with writer.changing(self.name):
-                # Another run may have got there first.
-                self._layout = writer.layout(self.name)
-                change = self._plan(writer, sink, columns, key)
-                self._apply(writer, change)
-            added += change.added
-            self._read_layout(writer)
-        if rows and change.key:
-            self._upsert(writer, change, rows)
-        elif rows:
-            with writer.transaction():
-                writer.append(self.name, pa.RecordBatch.from_pydict(change.values), self._layout)
+            raise _NeedsChange(part)
+        if part.rows and change.key:
+            self._upsert(writer, change, part)
+        elif part.rows:
+            writer.append(self.name, pa.RecordBatch.from_pydict(change.values), self._layout)
 
     def _read_layout(self, writer: TableWriter) -> None:
         self._layout = writer.layout(self.name)
@@ -105,8 +129,16 @@ class SinkTable:
                     f"the columns {other!r:.100} and {name!r:.100} are one name to this database. Rename one."
                 )
 
-    def _plan(self, writer: TableWriter, sink: Sink, columns: Columns, key: Sequence[str]) -> _Change:
-        existing = self._layout.columns
+    def _plan(self, writer: TableWriter, part: Part) -> _Change:
+        sink, existing = part.sink, self._layout.columns
+        stamps = part.stamps if sink.stamp else {}
+        renamed = names_beside_stamps(stamps, list(part.columns), writer.fold)
+        columns = {renamed[name]: values for name, values in part.columns.items()}
+        columns |= {name: pa.repeat(value, part.rows) for name, value in stamps.items()}
+        key = [renamed[name] for name in _key_of(part)]
+        if sink.stamp and sink.mode == "upsert":
+            key.insert(0, _TENANT)
+        self._check_names(writer, list(columns))
         if not existing and not sink.stamp:
             raise Unwritable("it does not exist, and stamp: false serves only an existing table. Create it.")
         known = {writer.fold(name): name for name in existing}
@@ -121,7 +153,7 @@ class SinkTable:
                     # The column waits for a value that shows its type.
                     continue
                 in_index = len(key) if name in key else 0
-                if sink.stamp and name in self._stamps:
+                if name in stamps:
                     in_index = _STAMP_KEY_COLUMNS
                 column = change.added[name] = writer.type_for(kind, in_index)
             change.values[name] = self._fitted(writer, name, values, column, change)
@@ -147,7 +179,7 @@ class SinkTable:
             remedy = f"{fitted.rule}. Change the column's type"
         raise misfit(name, row, column.declaration, remedy)
 
-    def _apply(self, writer: TableWriter, change: _Change) -> None:
+    def _apply(self, writer: TableWriter, change: _Change, stamps: Mapping[str, str]) -> None:
         if self._layout.columns:
             for name, column in change.added.items():
                 writer.add_column(self.name, name, column)
@@ -157,21 +189,27 @@ class SinkTable:
             writer.widen(self.name, name, column)
         if change.needs_index:
             writer.add_index(self.name, change.key, unique=True)
-        elif not change.key and self._stamps.keys() <= change.added.keys():
+        elif not change.key and stamps.keys() <= change.added.keys():
             # Every attempt looks for its own earlier rows.
-            writer.add_index(self.name, list(self._stamps), unique=False)
+            writer.add_index(self.name, list(stamps), unique=False)
 
-    def _upsert(self, writer: TableWriter, change: _Change, rows: int) -> None:
+    def _upsert(self, writer: TableWriter, change: _Change, part: Part) -> None:
         # A column that this page's records leave out is NULL, just as if only some of them left it out.
-        self._written |= dict.fromkeys(change.values)
-        values = {name: change.values.get(name, pa.nulls(rows, pa.string())) for name in self._written}
+        written = self._written[part.stamps["node_id"]]
+        written |= dict.fromkeys(change.values)
+        values = {name: change.values.get(name, pa.nulls(part.rows, pa.string())) for name in written}
         batch = last_of_each_key(pa.RecordBatch.from_pydict(values), change.key)
         loose = tuple(name for name in change.key if name in self._layout.loose)
         try:
-            with writer.transaction():
-                writer.upsert(Upsert(self.name, tuple(values), tuple(change.key), loose), batch, self._layout)
+            writer.upsert(Upsert(self.name, tuple(values), tuple(change.key), loose), batch, self._layout)
         except writer.driver_error as error:
             failure = writer.failure(error)
             if loose and failure.duplicate:
                 raise self._layout.collision(loose, f"two rows clash in a unique index ({failure.reason})") from None
             raise
+
+
+def _key_of(part: Part) -> list[str]:
+    if part.sink.mode != "upsert":
+        return []
+    return [name for name in part.sink.key if name in part.columns or not (part.sink.stamp and name in part.stamps)]

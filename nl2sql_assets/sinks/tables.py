@@ -1,22 +1,24 @@
-"""The table sinks of one attempt at one node."""
+"""The table sinks of one attempt at a sub-query, or at publishing."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from nl2sql_assets.databases.column_type import Unwritable
 from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.databases.writer import TableName, TableWriter
-from nl2sql_assets.errors import ConfigError, ConnectionLost, Nl2sqlError, SinkError
+from nl2sql_assets.errors import ConfigError, ConnectionLost, SinkError
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.project.sink_spec import Sink, has_template
-from nl2sql_assets.sinks.rows import KeyRange, typed_columns
-from nl2sql_assets.sinks.table import SinkTable
+from nl2sql_assets.project.sink_spec import Sink
+from nl2sql_assets.sinks.rows import KeyRange, with_types
+from nl2sql_assets.sinks.table import Part, SinkTable
 from nl2sql_assets.streaming.background import produced
 from nl2sql_assets.streaming.events import EventLog, sink_events
 from nl2sql_assets.streaming.stopping import raise_if_stopped, sleep
@@ -34,12 +36,24 @@ _WRITERS = {
 }
 
 
+class Delivery(NamedTuple):
+    """A node's rows for one sink."""
+
+    request_id: str
+    node_id: str
+    sink: Sink
+    # Each call goes through them once more.
+    batches: Callable[[], Iterable[pa.RecordBatch]]
+    case_index: int | None = None
+
+
 @dataclass
 class _Destination:
     datasource: Datasource
     sink_type: str
     table: SinkTable
-    cleared: bool = False
+    # The nodes whose rows from earlier attempts are gone.
+    cleared: set[str] = field(default_factory=set)
     row_count: int = 0
     key_range: KeyRange = field(default_factory=KeyRange)
 
@@ -48,58 +62,43 @@ class _Destination:
 
 
 class TableSinks:
-    """Entering deletes what earlier attempts appended, so a retry that writes nothing leaves nothing."""
+    """One tenant's. A node's first append to a table replaces what its earlier attempts appended."""
 
-    def __init__(
-        self,
-        sinks: Sequence[Sink],
-        datasource_for: Callable[[str], Datasource],
-        *,
-        tenant_id: str,
-        request_id: str,
-        node_id: str,
-        events: EventLog,
-        types: Mapping[str, str],
-    ) -> None:
-        self._sinks = sinks
+    def __init__(self, datasource_for: Callable[[str], Datasource], tenant_id: str, events: EventLog | None) -> None:
         self._datasource_for = datasource_for
+        self._tenant_id = tenant_id
         self._events = events
-        self._types = types
-        self._node_id = node_id
-        self._stamps = {"tenant_id": tenant_id, "request_id": request_id, "node_id": node_id}
         self._destinations: dict[tuple[str, TableName], _Destination] = {}
         self._writers: dict[str, TableWriter] = {}
 
-    def __enter__(self) -> Self:
-        try:
-            for sink in self._sinks:
-                # A table that a template names is cleared when it is first written.
-                if not has_template(sink.table):
-                    self._clear_at_start(sink)
-        finally:
-            # The first write may be hours away, and servers drop idle connections.
-            self._disconnect()
-        return self
+    def write(self, deliveries: Sequence[Delivery]) -> None:
+        """Each table in one transaction."""
+        by_table = defaultdict(list)
+        for delivery in deliveries:
+            by_table[delivery.sink.datasource, TableName(delivery.sink.schema_name, delivery.sink.table)].append(
+                delivery
+            )
+        for key, together in by_table.items():
+            if key not in self._destinations:
+                self._destinations[key] = self._destination(*key)
+            self._write(self._destinations[key], together)
 
-    def __exit__(self, *_: object) -> None:
-        self._disconnect()
+    def write_page(
+        self, delivery: Delivery, types: Mapping[str, str], pick: Callable[[pa.RecordBatch], pa.RecordBatch] | None
+    ) -> None:
+        """A page has yet to get its `types`. `pick` then chooses its rows, once however often the write is tried."""
 
-    def write(self, sink: Sink, batch: pa.RecordBatch, case_index: int | None = None) -> None:
-        """Commit one page or batch."""
-        destination = self._destination(sink)
+        @cache
+        def batches() -> list[pa.RecordBatch]:
+            typed = [with_types(page, types) for page in delivery.batches()]
+            return list(map(pick, typed)) if pick else typed
 
-        def work(columns_added: list[str], writer: TableWriter) -> None:
-            columns = typed_columns(batch, self._types)
-            destination.table.write(writer, sink, columns, batch.num_rows, columns_added)
-            for name in sink.key:
-                if name in columns:
-                    destination.key_range.add(name, columns[name])
+        self.write([delivery._replace(batches=batches)])
 
-        with sink_events(self._events, self._node_id, destination.described() | {"case_index": case_index}) as outcome:
-            self._clear(sink, destination)
-            self._attempt(destination, partial(work, outcome["columns_added"]), case_index)
-            outcome["rows_affected"] = batch.num_rows
-        destination.row_count += batch.num_rows
+    def delete(self, datasource: str, schema: str | None, table: str, request_id: str, node_id: str) -> None:
+        destination = self._destination(datasource, TableName(schema, table))
+        stamps = self._stamps(request_id, node_id)
+        self._attempt(destination, lambda writer: destination.table.delete(writer, stamps), None)
 
     def references(self) -> list[dict[str, Any]]:
         """One data_reference for each table."""
@@ -108,27 +107,51 @@ class TableSinks:
             for destination in self._destinations.values()
         ]
 
-    def _destination(self, sink: Sink) -> _Destination:
-        name = TableName(sink.schema_name, sink.table)
-        if (sink.datasource, name) not in self._destinations:
-            datasource = self._datasource_for(sink.datasource)
-            destination = _Destination(datasource, sink_type(datasource), SinkTable(name, self._stamps))
-            self._destinations[sink.datasource, name] = destination
-        return self._destinations[sink.datasource, name]
+    def close(self) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()
 
-    def _clear_at_start(self, sink: Sink) -> None:
-        destination = self._destination(sink)
-        try:
-            self._clear(sink, destination)
-        except Nl2sqlError:
-            # Only a failure is worth an event here.
-            with sink_events(self._events, self._node_id, destination.described()):
-                raise
+    def _destination(self, datasource_name: str, name: TableName) -> _Destination:
+        datasource = self._datasource_for(datasource_name)
+        return _Destination(datasource, sink_type(datasource), SinkTable(name))
 
-    def _clear(self, sink: Sink, destination: _Destination) -> None:
-        if sink.mode == "append" and not destination.cleared:
-            self._attempt(destination, destination.table.delete_own_rows, None)
-            destination.cleared = True
+    def _stamps(self, request_id: str, node_id: str) -> dict[str, str]:
+        return {"tenant_id": self._tenant_id, "request_id": request_id, "node_id": node_id}
+
+    def _write(self, destination: _Destination, deliveries: Sequence[Delivery]) -> None:
+        appending = [each for each in deliveries if each.sink.mode == "append"]
+        replaced = [
+            self._stamps(each.request_id, each.node_id) for each in appending if each.node_id not in destination.cleared
+        ]
+        counts: Counter[str] = Counter()
+        added: list[str] = []
+
+        def parts() -> Iterator[Part]:
+            counts.clear()
+            for request_id, node_id, sink, batches, _ in deliveries:
+                for batch in batches():
+                    raise_if_stopped()
+                    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    yield Part(sink, self._stamps(request_id, node_id), columns, batch.num_rows)
+                    counts[node_id] += batch.num_rows
+                    for name in filter(columns.__contains__, sink.key):
+                        destination.key_range.add(name, columns[name])
+
+        assert self._events is not None
+        case_index = deliveries[0].case_index
+        target = destination.described() | {"case_index": case_index}
+        with ExitStack() as reports:
+            outcomes = {
+                each.node_id: reports.enter_context(sink_events(self._events, each.node_id, target))
+                for each in deliveries
+            }
+            self._attempt(
+                destination, lambda writer: added.extend(destination.table.write(writer, parts, replaced)), case_index
+            )
+            for node_id, outcome in outcomes.items():
+                outcome.update(rows_affected=counts[node_id], columns_added=added)
+        destination.cleared |= {each.node_id for each in appending}
+        destination.row_count += counts.total()
 
     def _attempt(self, destination: _Destination, work: Callable[[TableWriter], None], case_index: int | None) -> None:
         """On a thread, so that a stop reaches the caller while a statement waits for a lock."""
@@ -150,10 +173,6 @@ class TableSinks:
         # Looked up late, as a writer can be interrupted only once it is open.
         for idle in produced(work_and_hand_back, interrupt=lambda: writer.interrupt(), patience=_INTERRUPT_SECONDS):
             self._writers[datasource.name] = idle
-
-    def _disconnect(self) -> None:
-        while self._writers:
-            self._writers.popitem()[1].close()
 
 
 def _past_deadlocks(writer: TableWriter, work: Callable[[TableWriter], None], place: str) -> None:

@@ -16,6 +16,15 @@ def source_for(reading: Reading) -> Source:
     return InStoredZone(source, reading, partial(_is_tables_own, reading))
 
 
+def source_version(reading: Reading) -> str | None:
+    """Differs once the source has changed, where that can be told without reading it."""
+    if reading.datasource.settings.files is None:
+        return None
+    from nl2sql_assets.sources.files.source import FileSource
+
+    return FileSource(reading).version()
+
+
 def _is_tables_own(reading: Reading, column: str) -> bool:
     """What SQL has worked out may be in any zone. A file's own columns are converted before its SQL sees them."""
     settings = reading.datasource.settings

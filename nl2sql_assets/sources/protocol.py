@@ -13,6 +13,7 @@ from nl2sql_assets.errors import QueryError, nearest
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.sink_spec import Sink
+from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.streaming.batches import Batches, SourceReport, lowest_cap
 from nl2sql_assets.streaming.events import EventLog
 
@@ -72,6 +73,8 @@ class Outlets:
     events: EventLog
     sinks: PageSinks
     variables: VariableStore
+    # Keeps the refresh tokens that a server replaces.
+    workspace: Workspace
 
 
 class Source(Protocol):

@@ -10,10 +10,10 @@ from functools import partial
 import pytest
 
 from nl2sql_assets.errors import StoreError
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.retention.settings import probe_store
-from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.retention.verify import verify_request
 from nl2sql_assets.stores import s3_bucket
 from tests.support.s3 import Minio

@@ -68,3 +68,9 @@ def test_tpch(new_database):
         rows = [pytest.approx(row) for row in expected.rows] if database.kind == "sqlite" else expected.rows
         assert got[number].rows == rows, number
     assert sum(bool(each.rows) for each in got.values()) >= 15
+
+
+@pytest.mark.parametrize("cast", ["'hello'::char varying", "'101'::bit varying", "'hello'::character varying(4)"])
+def test_a_types_second_word_is_no_alias(postgres, cast):
+    guarded = datasource_of(postgres, tables={})
+    assert answer(guarded, f"SELECT {cast}").rows == postgres.run(f"SELECT {cast}")

@@ -268,3 +268,26 @@ def test_a_list_past_the_servers_packet_limit_says_so(mysql, ask):
 def test_a_list_cannot_be_multiplied_without_end(sqlite, ask):
     with pytest.raises(SourceError, match="names its inputs too often"):
         ask(sqlite, "SELECT " + ", ".join(["1 IN :ids"] * 101), keys_of([1]))
+
+
+@pytest.mark.parametrize(("keys", "found"), [([7], [1]), ([7, 8], [1, 2]), (['"a"'], [3]), (["a"], [])])
+def test_keys_meet_json_as_they_meet_its_text(any_mysql, ask, keys, found):
+    fill(any_mysql, "json", ['{"c": 7}', '{"c": 8}', '{"c": "a"}'])
+    sql = "SELECT n + 1 - (SELECT min(n) FROM t) AS n FROM t WHERE json_extract(k, '$.c') IN :ids ORDER BY n"
+    assert [n for (n,) in ask(any_mysql, sql, keys_of(keys)).rows] == found
+
+
+def test_timestamps_meet_sqlites_text_with_any_usual_fraction(sqlite, ask):
+    fill(
+        sqlite,
+        "datetime",
+        [
+            "2024-01-02 10:00:00.000000",
+            "2024-01-02T10:00:00.000",
+            "2024-01-02 10:00",
+            "2024-01-02 11:00:00.120",
+            "2024-01-02 12:00:00",
+        ],
+    )
+    keys = keys_of([datetime(2024, 1, 2, 10), datetime(2024, 1, 2, 11, 0, 0, 120_000)])
+    assert len(ask(sqlite, "SELECT n FROM t WHERE k IN :ids", keys).rows) == 4

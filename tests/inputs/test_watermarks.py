@@ -72,7 +72,7 @@ class Feed:
 
     def mark(self, tenant="acme"):
         workspace = open_workspace(self.folder)
-        return current_watermarks(workspace, workspace.project.plan("p"), tenant).get("since")
+        return current_watermarks(workspace, workspace.project.plan("p"), workspace.project.caller(tenant)).get("since")
 
 
 @pytest.fixture
@@ -96,16 +96,17 @@ def test_a_given_parameter_leaves_it_alone_even_if_it_is_the_default(feed):
     assert (feed.run(), feed.mark()) == ([2], None)
 
 
-def test_a_failed_run_moves_nothing_and_its_resume_keeps_its_start(feed):
+def test_a_failed_run_moves_nothing_and_its_resume_delivers_no_row_again(feed):
     feed.database.run("ALTER TABLE other RENAME TO hidden")
     with pytest.raises(RunFailed):
         feed.run(request_id="failed")
     feed.database.run("ALTER TABLE hidden RENAME TO other")
     feed.add(3)
     assert feed.run() == [1, 2, 3]
+    feed.add(4)
     with Engine.load(feed.folder) as engine:
         assert engine.resume("failed", tenant="acme").manifest.parameters == {"since": 0}
-    assert (feed.read("failed"), feed.mark()) == ([1, 2], 3)
+    assert (feed.read("failed"), feed.mark()) == ([4], 4)
 
 
 @pytest.mark.slow
@@ -125,15 +126,14 @@ def test_a_truncated_request_moves_nothing(feed, capped):
     feed.write(**{capped: {"max_rows": 1}})
     feed.run()
     assert feed.mark() is None
-    assert "has not moved, as the request is truncated" in feed.outcome.manifest.warnings[-1].message
+    assert "cannot move, as the request is truncated" in feed.outcome.manifest.warnings[-1].message
 
 
-def test_a_reused_artifact_moves_it_only_as_far_as_its_own_rows(feed):
+def test_it_reuses_no_artifact(feed):
     feed.write(new={"reuse_seconds": 600})
-    feed.run(parameters={"since": 0}, request_id="first")
+    feed.run(parameters={"since": 0})
     feed.add(3)
-    assert (feed.run(), feed.outcome.manifest.sub_queries[0].request_id) == ([1, 2], "first")
-    assert feed.run() == [3]
+    assert (feed.run(), feed.run()) == ([1, 2, 3], [])
 
 
 @pytest.mark.parametrize("reset", [False, True])
@@ -158,7 +158,7 @@ def test_a_run_that_overlaps_another_or_a_reset(tmp_path, postgres, postgres_ser
         finally:
             gate.open()
         slow.result()
-    assert (feed.read("slow"), feed.mark()) == ([3], None if reset else 4)
+    assert (feed.read("slow"), feed.mark()) == ([1, 2, 4] if reset else [], 4)
 
 
 def test_it_outlives_the_purge_but_not_an_erase(feed):
@@ -215,7 +215,7 @@ def test_values_keep_their_type_and_every_digit(tmp_path, postgres):
         rows = [{result.row_count for result in engine.run("p", tenant="acme").manifest.results} for _ in range(2)]
     assert rows == [{1}, {0}]
     workspace = open_workspace(tmp_path)
-    marks = current_watermarks(workspace, workspace.project.plan("p"), "acme")
+    marks = current_watermarks(workspace, workspace.project.plan("p"), workspace.project.caller("acme"))
     assert {kind: (type(mark), mark) for kind, mark in marks.items()} == {
         kind: (type(value), value) for kind, (_, value) in values.items()
     }
@@ -224,9 +224,8 @@ def test_values_keep_their_type_and_every_digit(tmp_path, postgres):
 def test_a_value_that_fits_no_type_does_not_hide_later_rows(tmp_path, postgres):
     feed = Feed(tmp_path, postgres)
     feed.write(new={"sql": "SELECT unnest(ARRAY['2025-01-01', 'infinity']::date[]) AS n"})
-    feed.run()
-    assert feed.mark() is None
-    assert "has not moved" in feed.outcome.manifest.warnings[-1].message
+    with pytest.raises(RunFailed, match="neither a number nor an ISO 8601 time"):
+        feed.run()
 
 
 @pytest.mark.slow
@@ -246,7 +245,7 @@ def test_mysql_reads_on_through_the_hour_that_is_repeated(tmp_path, mysql, mysql
     for number, at in enumerate(["00:40", "01:10", "02:30"]):
         mysql.run(f"SET STATEMENT time_zone = '+00:00' FOR INSERT INTO changes VALUES ({number}, '2025-10-26 {at}')")
         read.append(feed.run())
-    assert [*read, feed.run()] == [[0], [0, 1], [0, 1, 2], []]
+    assert [*read, feed.run()] == [[0], [1], [2], []]
 
 
 def test_mistakes_in_incremental(feed):
@@ -254,6 +253,7 @@ def test_mistakes_in_incremental(feed):
         parse_plan(dump_yaml(feed.plan).encode())
     for new, other, complaint in [
         ({"incremental": {"parameter": "sinse", "column": "n"}}, {}, "Did you mean 'since'"),
+        ({"sql": "SELECT max(n) AS n, count(*) FROM events WHERE n > :since"}, {}, "aggregate in a combine"),
         ({}, NEW_ROWS, "Give each its own parameter"),
         ({"incremental": {"parameter": "since", "column": "m"}}, {}, "'m', which is not a column"),
     ]:

@@ -1,7 +1,7 @@
 import pytest
 
 from nl2sql_assets.errors import ConfigError, RequestRefused
-from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.state.requests import claim_name
 from nl2sql_assets.storage.state.variables import Variables
 from tests.support.stores import open_workspace, publish, remember, stored_keys

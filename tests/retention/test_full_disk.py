@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nl2sql_assets.errors import RequestRefused, StoreError
-from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.state.requests import claim_name
 from tests.support.stores import open_workspace, publish, remember, stored_keys
 

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from nl2sql_assets.storage.retention.storage import Storage
+from nl2sql_assets.runtime.storage import Storage
 from tests.support.stores import open_workspace, publish
 
 

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from nl2sql_assets.errors import QuotaExceeded
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.retention import index
 from nl2sql_assets.storage.retention.index import note_request
 from nl2sql_assets.storage.retention.inventory import Inventory
 from nl2sql_assets.storage.retention.listing import Listing
 from nl2sql_assets.storage.retention.quota import check_quota
-from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.state.requests import ArtifactRecord
 from nl2sql_assets.storage.state.store_index import StoreIndex
 from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, publish_many

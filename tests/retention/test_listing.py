@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nl2sql_assets.errors import ConfigError, RequestRefused
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.retention.inventory import discard_request
 from nl2sql_assets.storage.retention.listing import Listing
-from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.state.requests import RequestRecord, claim_name
 from tests.support.stores import FourMethodStore, backdate, open_workspace, publish, publish_many, stored_keys
 

@@ -8,9 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.retention import claims
 from nl2sql_assets.storage.retention.scratch import scratch_folders_of
-from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.storage.state import leases, tables
 from nl2sql_assets.storage.state.requests import claim_name
 from nl2sql_assets.storage.state.tables import transient

@@ -1,8 +1,8 @@
 import pytest
 
 from nl2sql_assets.errors import QuotaExceeded
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.retention.quota import Usage, check_quota
-from nl2sql_assets.storage.retention.storage import Storage
 from tests.support.stores import publish, read_all, stored_keys
 
 

@@ -7,10 +7,9 @@ import pytest
 from nl2sql_assets.columns.spelling import NumberText
 from nl2sql_assets.errors import SinkError
 from nl2sql_assets.project.sink_spec import Sink
-from nl2sql_assets.sinks.tables import TableSinks
 from nl2sql_assets.sources.http.values import parse_json
 from nl2sql_assets.sources.records import to_batch
-from tests.support.api import MARKER, Events, datasource
+from tests.support.api import MARKER, Events, NodeSinks, datasource
 
 
 class Writer:
@@ -25,13 +24,12 @@ class Writer:
         sink = Sink(**{"datasource": "warehouse", "table": "t", **keys})
         self.events = Events()
         options = {"url": database.url, "writable": True, "timeout_seconds": timeout, "settings": settings or {}}
-        return sink, TableSinks(
-            [sink],
+        return sink, NodeSinks(
             lambda name: replace(datasource(name, self.folder, **options), tenant_id=tenant),
-            tenant_id=tenant,
-            request_id=request,
-            node_id=node,
-            events=self.events,
+            self.events,
+            tenant=tenant,
+            request=request,
+            node=node,
             types=types or {},
         )
 

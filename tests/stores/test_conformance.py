@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from nl2sql_assets.project.document import parse_document
+from nl2sql_assets.runtime.storage import Storage
 from nl2sql_assets.storage.retention.settings import check_store_settings, max_age_days
-from nl2sql_assets.storage.retention.storage import Storage
 from nl2sql_assets.stores.local import LocalResultStore
 from nl2sql_assets.testing import ResultStoreConformance
 from tests.support.stores import FourMethodStore, open_workspace, publish, store_from

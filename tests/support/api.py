@@ -7,21 +7,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
 import pyarrow.parquet as pq
-import sqlalchemy as sa
 
 from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.document import dump_yaml
+from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.loading import parse_plan
-from nl2sql_assets.sinks.tables import TableSinks
+from nl2sql_assets.sinks.tables import Delivery, TableSinks
 from nl2sql_assets.sources.http.checks import check_http
 from nl2sql_assets.sources.http.source import HttpSource
 from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.storage.artifacts.store import ArtifactStore
-from nl2sql_assets.storage.state.database import StateDatabase
 from nl2sql_assets.storage.state.variables import Variables
+from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.local import LocalResultStore
 from nl2sql_assets.streaming.batches import SourceReport
+from tests.support.projects import write_project
 
 MARKER = "zq7marker"
 
@@ -146,6 +147,26 @@ def sub_query(**keys):
     return plan.sub_queries["items"]
 
 
+class NodeSinks(TableSinks):
+    """The sinks of one attempt at one node, written a page at a time."""
+
+    def __init__(self, datasource_for, events, *, tenant, node, types, request="r1"):
+        super().__init__(datasource_for, tenant, events)
+        self.request, self.node, self.types = request, node, types
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def write(self, sink, batch=None, case_index=None):
+        if batch is None:
+            super().write(sink)
+        else:
+            self.write_page(Delivery(self.request, self.node, sink, lambda: [batch], case_index), self.types, None)
+
+
 class Reader:
     """Runs one HTTP sub-query into a real artifact, with real variables and sinks."""
 
@@ -153,7 +174,8 @@ class Reader:
         self.folder = folder
         self.settings = {"base_url": base_url}
         self.sink_url = None
-        self.state = StateDatabase(sa.URL.create("sqlite", database=str(folder / "state.db")))
+        self.workspace = Workspace(Project(write_project(folder / "reader")))
+        self.state = self.workspace.state
 
     def __call__(self, *, parameters=None, input_keys=None, batch_size=1000, tenant="acme", **keys):
         """`input_keys` are the sub-query's inputs, each a Keys."""
@@ -162,14 +184,14 @@ class Reader:
         assert list(check_http(query, parameters or {})) == []
         self.events, self.report = Events(), SourceReport()
         ids = {"tenant_id": tenant, "request_id": "r1"}
-        with TableSinks(
-            [action.sink for rule in query.case for action in rule.then if action.sink],
+        self.sinks = NodeSinks(
             lambda name: datasource(name, self.folder, url=self.sink_url, writable=True),
-            node_id="items",
-            events=self.events,
+            self.events,
+            node="items",
+            tenant=tenant,
             types=query.types,
-            **ids,
-        ) as self.sinks:
+        )
+        with self.sinks:
             reading = Reading(
                 node_id="items",
                 query=query,
@@ -180,7 +202,7 @@ class Reader:
                 **ids,
             )
             variables = Variables(self.state, tenant, "r1", "items")
-            batches = HttpSource(reading).read(Outlets(self.report, self.events, self.sinks, variables))
+            batches = HttpSource(reading).read(Outlets(self.report, self.events, self.sinks, variables, self.workspace))
             writer = ArtifactStore(LocalResultStore(self.folder / "results"), scratch=self.folder / "scratch").writer
             with writer.stage(batches, {**ids, "sub_query_id": "items"}, query.types) as staged:
                 self.warnings = [warning.message for warning in (*self.report.warnings, *staged.warnings)]

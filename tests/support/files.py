@@ -75,7 +75,7 @@ class Uploads:
 
     def read(self, sql="FROM t", **arguments):
         report, encoder = SourceReport(), Encoder(self.folder, {})
-        for batch in self.source(sql, **arguments).read(Outlets(report, None, None, None)):
+        for batch in self.source(sql, **arguments).read(Outlets(report, None, None, None, None)):
             encoder.add(batch)
         table = pq.read_table(encoder.finish())
         return Result(

@@ -7,6 +7,7 @@ from contextlib import suppress
 import duckdb
 import pyarrow as pa
 
+from nl2sql_assets.columns.doubts import DOUBTS
 from nl2sql_assets.columns.origins import Origin, origin_of
 from nl2sql_assets.columns.zones import zone_not_known
 from nl2sql_assets.combine.sql.editing import bound_casts
@@ -23,7 +24,7 @@ _INSTANTS = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMP_TZ", "TIMESTAMPTZ_NS")
 
 def lasting_marks(schema: pa.Schema) -> Marks:
     """The others are not needed once a column has been read by its value."""
-    lasting = (Origin.BOOLEAN, Origin.TIMESTAMP_TEXT, Origin.LOCAL_TIME)
+    lasting = (Origin.BOOLEAN, Origin.TIMESTAMP_TEXT, Origin.LOCAL_TIME, *DOUBTS)
     return {field.name: origin_of(field) if origin_of(field) in lasting else None for field in schema}
 
 
@@ -59,6 +60,7 @@ def _conversions(plan: Tree) -> Counter[int]:
 def marks_handed_on(statement: Statement, inputs: Mapping[str, Marks], outputs: Sequence[str]) -> dict[str, Origin]:
     """A column keeps its mark for as long as its values are only picked, never worked on."""
     marks = {(node.lower(), name.lower()): mark for node, columns in inputs.items() for name, mark in columns.items()}
+    marks = {column: mark for column, mark in marks.items() if mark not in DOUBTS}
     if not any(marks.values()):
         return {}
     sources = passed_through(statement, {node: list(columns) for node, columns in inputs.items()})

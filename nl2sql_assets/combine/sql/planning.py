@@ -96,7 +96,7 @@ class Planner:
         rows = []
         for name, columns in self.columns().items():
             nulls = (
-                f"CAST(NULL AS {retyped.get((name, each), kind)}) AS {quoted(each)}" for each, kind in columns.items()
+                f"{_null(retyped.get((name, each), str(kind)))} AS {quoted(each)}" for each, kind in columns.items()
             )
             rows.append(f"{quoted(name)} AS (SELECT {', '.join(nulls)})")
         return f"WITH {', '.join(rows)} FROM (" if rows else "FROM ("
@@ -105,6 +105,11 @@ class Planner:
 def set_variables(connection: duckdb.DuckDBPyConnection, variables: Mapping[str, object]) -> None:
     for name, value in variables.items():
         connection.execute(f"SET VARIABLE {quoted(name)} = ?", [value]).fetchall()
+
+
+def _null(kind: str) -> str:
+    plain, keyword, collation = kind.rpartition(" COLLATE ") if kind.startswith("VARCHAR COLLATE ") else (kind, "", "")
+    return f"CAST(NULL AS {plain}){keyword}{collation}"
 
 
 def _has_own_type(node: Tree) -> bool:

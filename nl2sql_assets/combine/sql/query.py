@@ -9,6 +9,7 @@ from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.columns.zones import is_utc
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.sql.decimal_places import ROUNDED, keep_places, make_room, roundings
+from nl2sql_assets.combine.sql.doubts import doubts_handed_on, refuse_named_doubts
 from nl2sql_assets.combine.sql.editing import literal_kind
 from nl2sql_assets.combine.sql.failures import FAILURES, in_duckdbs_words
 from nl2sql_assets.combine.sql.marks import Marks, local_times, marks_handed_on
@@ -58,6 +59,7 @@ class Query:
         self._has_roundings = any(map(rounds, nodes))
         self._uses_fractions = True
         self._local_times: list[bool] = []
+        self._doubts: dict[int, Origin] = {}
         self.texts = [node["literal"]["text"] for node in nodes if literal_kind(node) == "STRING"]
 
     def bind(self) -> Bound:
@@ -72,12 +74,15 @@ class Query:
         try:
             return self._exact(text)
         except FAILURES as error:
+            if isinstance(error, duckdb.BinderException):
+                refuse_named_doubts(self._statement.parsed.tree, self._inputs)
             raise in_duckdbs_words(error) from None
 
     def marks(self, names: Sequence[str]) -> dict[str, Origin]:
         """Of the result's columns, once it is bound."""
         local = {name: Origin.LOCAL_TIME for name, is_local in zip(names, self._local_times, strict=False) if is_local}
-        return marks_handed_on(self._statement, self._inputs, names) | local
+        doubts = {names[place]: mark for place, mark in self._doubts.items()}
+        return marks_handed_on(self._statement, self._inputs, names) | local | doubts
 
     def learn_from(self, error: Exception) -> bool:
         """Whether the query can be changed so that this error does not come again."""
@@ -94,6 +99,7 @@ class Query:
     def _exact(self, text: str) -> Bound:
         text, relation = self._mended(text)
         names = relation.columns
+        self._doubts = doubts_handed_on(text, self._planner, self._inputs)
         if not is_utc(self._time_zone):
             self._local_times = local_times(text, self._planner, self._inputs, self._time_zone)
         if spelled := read_quoted_numbers(text, self._planner, self._variables):

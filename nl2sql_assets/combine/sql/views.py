@@ -11,7 +11,13 @@ from nl2sql_assets.columns.origins import Origin, origin_of
 from nl2sql_assets.sql.duckdb_tree import quoted
 
 # How a marked column is read, so that it compares by its value.
-_BY_VALUE: dict[Origin | None, str] = {Origin.PADDED: "rtrim({}, ' ')", Origin.UUID: "CAST({} AS UUID)"}
+_BY_VALUE: dict[Origin | None, str] = {
+    Origin.PADDED: "rtrim({0}, ' ')",
+    Origin.UUID: "CAST({0} AS UUID)",
+    # DuckDB reads `1 day 2 hour`, and no ISO 8601.
+    Origin.DURATION: "CAST(replace(replace(replace(replace(replace({0}[2:], 'T', ''), "
+    "'D', ' day '), 'H', ' hour '), 'M', ' minute '), 'S', ' second') AS INTERVAL)",
+}
 
 
 def create_view(connection: duckdb.DuckDBPyConnection, name: str, schema: pa.Schema, rows: str) -> None:

@@ -1,6 +1,7 @@
 """Inputs as lists of MySQL literals that match exactly, whatever the server would coerce or a collation ignore."""
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -46,7 +47,12 @@ class KeyLists:
         for placeholder, keys in self._query.key_uses().items():
             if placeholder.membership:
                 literals = self._literals(placeholder, keys)
-                written[placeholder] = self._query.statement.membership(literals, placeholder.negated)
+                membership = self._query.statement.membership(literals, placeholder.negated)
+                # Either server would compare JSON by its own rules, where a join compares its text.
+                is_json = literals and self._is_json(placeholder)
+                written[placeholder] = (
+                    f" COLLATE {exact_collation(self._driver)} {membership}" if is_json else membership
+                )
             else:
                 written[placeholder] = f" {self._driver.escape(json_text(keys.as_list()))}"
         return written
@@ -104,6 +110,15 @@ class KeyLists:
                 if is_from_client(error):
                     raise
         return None, pa.field("operand", pa.null())
+
+    def _is_json(self, placeholder: Placeholder) -> bool:
+        """MariaDB describes it as text, so there the function's name has to tell."""
+        probe, _ = self._operand(placeholder)
+        if probe is None:
+            return False
+        field = self._describe(probe)[0]
+        is_extracted = re.search(r"(?i)\bSELECT json_(extract|query)\(", probe) and self._charset(probe) == "utf8mb4"
+        return bool(field.type_code == FIELD_TYPE.JSON or is_extracted)
 
     def _charset(self, probe: str) -> str:
         """The driver knows only the ones that contain ASCII. Any other is compared as utf8mb4."""

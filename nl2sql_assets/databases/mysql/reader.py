@@ -12,13 +12,13 @@ from nl2sql_assets.columns.names import TIMESTAMPTZ, ColumnWarning
 from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.databases.mysql.backend import open_connection
-from nl2sql_assets.databases.mysql.instants import NO_LIMIT, with_instants_in_utc
+from nl2sql_assets.databases.mysql.exact_values import NO_LIMIT, is_lossy, with_exact_values
 from nl2sql_assets.databases.mysql.keys import KeyLists
 from nl2sql_assets.databases.mysql.killing import SessionKiller
-from nl2sql_assets.databases.mysql.types import decode, is_instant, known_type, origin, warnings_for
+from nl2sql_assets.databases.mysql.types import decode, is_instant, known_type, origin
 from nl2sql_assets.databases.mysql.zones import session_zone
 from nl2sql_assets.databases.reader import Put, Query, Reader, Row, columns_of, marked_batch
-from nl2sql_assets.errors import SourceError
+from nl2sql_assets.errors import QueryError, SourceError
 from nl2sql_assets.sql.statement import Placeholder
 
 _CONNECTION_KILLED = 1927
@@ -45,11 +45,17 @@ _ABOUT_THE_SQL = (
 )
 _TABLE_CHANGED = 1412
 _CONFLICTS = (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT, _TABLE_CHANGED)
+# The server keeps this much for each group that it sorts.
+_LONGEST_CONCAT = 16 << 20
+_CUTS = {
+    ER.CUT_VALUE_GROUP_CONCAT: f"a group's concatenation is over {_LONGEST_CONCAT >> 20} MiB. Select its items as rows",
+    ER.WARN_ALLOWED_PACKET_OVERFLOWED: "a value is larger than its max_allowed_packet. Select less of it",
+    1931: "the query passed a limit of the server's, such as max_recursive_iterations. Narrow the query",
+}
 _MAY_BE_EARLY = (
     "MySQL computes in local time, so an instant in the hour that the zone repeats may be an hour early. "
     "Compute on UNIX_TIMESTAMP(…), or set time_zone to UTC."
 )
-_READ_AGAIN = "MySQL compares local times, and '{}' is in an hour that the zone repeats. That hour is read again."
 
 
 class MySqlReader(Reader):
@@ -73,24 +79,23 @@ class MySqlReader(Reader):
     def start(self) -> None:
         self._prepare_session()
         sql = self._bound()
-        has_inputs = bool(self.query.key_uses())
-        described = self._describe(sql) if has_inputs or not self.zone.is_utc else []
-        if has_inputs:
+        described = self._describe(sql)
+        if self.query.key_uses():
             sql = self._with_keys()
-        if not self.zone.is_utc and any(map(is_instant, described)):
-            self._execute_in_utc(sql, described)
+        if any(is_lossy(field, self.zone.is_utc) for field in described):
+            self._execute_exactly(sql, described)
         else:
             self._execute(sql)
         # The server names a column after its SQL, and that may now hold an input's values.
         for field, original in zip(self.fields, described, strict=False):
             field.name = original.name
-        self.query.report.warnings += warnings_for(self.fields)
 
     def read(self, put: Put) -> None:
         super().read(put)
         if not self.result.unbuffered_active and self.result.warning_count:
+            self._refuse_cut_values()
             message = (
-                "The server raised warnings, as it does when it cuts, coerces or nulls a value. "
+                "The server raised warnings, as it does when it coerces a value, or divides by zero. "
                 "Run the SQL in a database client, then SHOW WARNINGS."
             )
             self.query.report.warnings.append(ColumnWarning("server_warnings", None, message))
@@ -104,7 +109,7 @@ class MySqlReader(Reader):
     def decoded(self, raw: list[pa.Array]) -> pa.RecordBatch:
         arrays = [self._decode(field, column) for field, column in zip(self.fields, raw, strict=True)]
         self._rows_decoded += len(raw[0])
-        self._warn_of_repeated_hours(arrays)
+        self._refuse_repeated_hours(arrays)
         return marked_batch(arrays, [(field.name, origin(field)) for field in self.fields])
 
     def close(self) -> None:
@@ -144,20 +149,24 @@ class MySqlReader(Reader):
         self.result = self.cursor._result
         self.fields = self.result.fields
 
-    def _execute_in_utc(self, sql: str, described: list[FieldDescriptorPacket]) -> None:
-        self._execute(with_instants_in_utc(sql, self.query, described, self._is_mariadb))
+    def _refuse_cut_values(self) -> None:
+        for _, code, _ in self.driver.show_warnings():
+            if cause := _CUTS.get(int(code)):
+                raise QueryError(f"Datasource '{self.query.datasource.name}' cut the answer short: {cause}.")
+
+    def _execute_exactly(self, sql: str, described: list[FieldDescriptorPacket]) -> None:
+        self._execute(with_exact_values(sql, self.query, described, self._is_mariadb, self.zone.is_utc))
         for place, (field, original) in enumerate(zip(self.fields, described, strict=True)):
-            if is_instant(original):
+            if is_lossy(original, self.zone.is_utc):
                 field.type_code = original.type_code
-                if not self._is_mariadb and not original.org_table:
+                if is_instant(original) and not self._is_mariadb and not original.org_table:
                     self._computed_instants.append(place)
 
-    def _warn_of_repeated_hours(self, arrays: list[pa.Array]) -> None:
-        for place in list(self._computed_instants):
+    def _refuse_repeated_hours(self, arrays: list[pa.Array]) -> None:
+        for place in self._computed_instants:
             instants = arrays[place].drop_null() if arrays[place].type == TIMESTAMPTZ else pa.nulls(0)
             if any(map(self.zone.repeats, instants.to_pylist())):
-                self._computed_instants.remove(place)
-                self.query.report.warnings.append(ColumnWarning("unclear_hour", self.fields[place].name, _MAY_BE_EARLY))
+                raise QueryError(f"Column '{self.fields[place].name}': {_MAY_BE_EARLY}")
 
     def _with_keys(self) -> str:
         lists = KeyLists(self.query, self.driver, self.zone, self._describe)
@@ -179,9 +188,9 @@ class MySqlReader(Reader):
         parameters = self.query.without_keys()
         for name in set(self.query.watermarks) & set(self.query.statement.parameter_names):
             mark = parameters.get(name)
+            # The server compares local times, so that whole hour is read again.
             if isinstance(mark, datetime) and mark.tzinfo and self.zone.repeats(mark):
                 parameters[name] = self.zone.before_repeat(mark)
-                self.query.warn([ColumnWarning("input_read_again", None, _READ_AGAIN.format(name))])
         return self.query.statement.bind(parameters, literal, written=key_lists)
 
     def _describe(self, sql: str) -> list[FieldDescriptorPacket]:
@@ -215,6 +224,9 @@ class MySqlReader(Reader):
             "sql_select_limit": self.query.row_limit or NO_LIMIT,
             # The server must wait for us while the disk is slow.
             "net_write_timeout": 3600,
+            "group_concat_max_len": _LONGEST_CONCAT,
+            # So that a warning about a cut value is not lost among others.
+            "max_error_count": 65_535,
         }
         if not self.zone.is_utc and not self._is_mariadb:
             # While this is on, MySQL copies a TIMESTAMP into a temporary table by way of local time.

@@ -5,7 +5,7 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.protocol import FieldDescriptorPacket
 
 from nl2sql_assets.columns.intake import from_arrow, from_text
-from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ, ColumnWarning
+from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
 from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.columns.variants import NUMBER, is_variant, variant
 from nl2sql_assets.project.type_names import MAX_DIGITS
@@ -63,13 +63,6 @@ def origin(field: FieldDescriptorPacket) -> Origin | None:
 
 def is_instant(field: FieldDescriptorPacket) -> bool:
     return bool(field.type_code == FIELD_TYPE.TIMESTAMP)
-
-
-def warnings_for(fields: list[FieldDescriptorPacket]) -> list[ColumnWarning]:
-    message = "The server sends FLOAT values rounded to 6 digits. Select CAST(… AS DOUBLE) to keep them all."
-    return [
-        ColumnWarning("float_rounded", field.name, message) for field in fields if field.type_code == FIELD_TYPE.FLOAT
-    ]
 
 
 def _decimals(field: FieldDescriptorPacket, text: pa.Array) -> pa.Array:

@@ -170,7 +170,7 @@ class PostgresWriter(TableWriter):
         else:
             staged = self.quote(_STAGED)
             no_rows = self.sql(table.with_columns(names).select().where(sa.false()))
-            self.run(f"CREATE TEMP TABLE {staged} ON COMMIT DROP AS {no_rows}")
+            self.run(f"DROP TABLE IF EXISTS {staged}; CREATE TEMP TABLE {staged} ON COMMIT DROP AS {no_rows}")
             self._copy(_STAGED, rows)
             self.run(_insert_statement(table, names, upsert, f"SELECT * FROM {staged}"))
         return int(self.cursor.rowcount)

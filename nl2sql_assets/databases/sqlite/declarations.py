@@ -6,6 +6,7 @@ import sqlite3
 import pyarrow as pa
 
 from nl2sql_assets.columns.origins import Origin
+from nl2sql_assets.project.type_names import MAX_DIGITS
 
 # What a column's values would be stored as, by the first word that its declaration holds.
 _STORED_TYPES = (
@@ -47,6 +48,14 @@ def declarations(driver: sqlite3.Connection, sql: str) -> list[tuple[str, str]]:
 
 def stored_type(declaration: str) -> pa.DataType | None:
     return next((kind for words, kind in _STORED_TYPES if re.search(words, declaration, re.IGNORECASE)), None)
+
+
+def declared_decimal(declaration: str) -> pa.DataType | None:
+    if numbers := re.fullmatch(r"(?:DECIMAL|NUMERIC)\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)", declaration, re.IGNORECASE):
+        precision, scale = int(numbers[1]), int(numbers[2] or 0)
+        if 0 < precision <= MAX_DIGITS and scale <= precision:
+            return pa.decimal128(precision, scale)
+    return None
 
 
 def declared_origin(declaration: str) -> Origin | None:

@@ -11,17 +11,20 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.intake import from_python
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import ColumnWarning
-from nl2sql_assets.columns.origins import marked
+from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.columns.spelling import json_text
+from nl2sql_assets.columns.variants import parts
 from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of, local_time, marked_batch
 from nl2sql_assets.databases.sqlite.backend import open_connection
-from nl2sql_assets.databases.sqlite.declarations import declarations, declared_origin, stored_type
+from nl2sql_assets.databases.sqlite.declarations import declarations, declared_decimal, declared_origin, stored_type
 from nl2sql_assets.databases.sqlite.keys import key_tables
 from nl2sql_assets.errors import SourceError
 from nl2sql_assets.sql.statement import Placeholder
@@ -54,8 +57,14 @@ class SqliteReader(Reader):
         self.names = [column[0] for column in self.cursor.description]
         declared = declared or [""] * len(self.names)
         self.declared = list(map(stored_type, declared))
-        self.labels = list(zip(self.names, map(declared_origin, declared), strict=True))
+        self.decimals = list(map(declared_decimal, declared))
+        origins = [Origin.DECLARED_DECIMAL if declared_decimal(each) else declared_origin(each) for each in declared]
+        self.labels = list(zip(self.names, origins, strict=True))
         if "'localtime'" in self.query.statement.text.lower():
+            if not _is_the_machines(self.query.datasource.time_zone):
+                raise self.refused(
+                    f"{_MACHINE_ZONE[:-1]}, and that is not the request's. Convert the time in a combine"
+                )
             self.query.report.warnings.append(ColumnWarning("machine_zone", None, _MACHINE_ZONE))
 
     def rows(self) -> Iterator[Row]:
@@ -63,7 +72,8 @@ class SqliteReader(Reader):
 
     def batch(self, rows: list[Row]) -> pa.RecordBatch:
         columns = zip(columns_of(rows, len(self.names)), self.declared, strict=True)
-        return marked_batch([self.column(values, kind) for values, kind in columns], self.labels)
+        arrays = [self.column(values, kind) for values, kind in columns]
+        return marked_batch(list(map(_as_declared, arrays, self.decimals)), self.labels)
 
     def column(self, values: list[object], declared: pa.DataType | None) -> pa.Array:
         return from_python(values, declared)
@@ -124,6 +134,21 @@ class SqliteBulkReader(SqliteReader):
             if array.type not in (pa.binary(), pa.null()):
                 return array
         return from_python(values, declared)
+
+
+def _is_the_machines(zone: str | None) -> bool:
+    moments = [datetime(datetime.now(UTC).year, month, 1, tzinfo=UTC) for month in range(1, 13)]
+    return zone is None or all(
+        each.astimezone().utcoffset() == each.astimezone(ZoneInfo(zone)).utcoffset() for each in moments
+    )
+
+
+def _as_declared(values: pa.Array, decimal: pa.DataType | None) -> pa.Array:
+    """As that decimal, if all the values fit it."""
+    if decimal is None or not all(kind in (pa.int64(), pa.float64()) for kind, _ in parts(values)):
+        return values
+    cast = cast_exact(values, decimal)
+    return values if misfits(values, cast).true_count else cast
 
 
 def _allow_reads(action: int, subject: str | None, *_: str | None) -> int:

@@ -12,8 +12,8 @@ from nl2sql_assets.orchestration.defs.location import Location
 from nl2sql_assets.orchestration.defs.metadata import purge_metadata
 from nl2sql_assets.orchestration.defs.names import PURGE, PURGE_OP
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.storage import purge
 from nl2sql_assets.runtime.validation import eligible_tenants
-from nl2sql_assets.storage.retention.storage import purge
 
 _SENSOR_SECONDS = 10
 

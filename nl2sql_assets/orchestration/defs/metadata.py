@@ -79,7 +79,7 @@ def result_metadata(request: Request, made: Results, published: Published) -> di
     fields = {"uri", "row_count", "bytes", "content_hash", "truncated"}
     handed_on = {
         "results": [{"node_id": node_id, **result.model_dump(include=fields)} for node_id, result in results.items()],
-        "data_references": made.data_references,
+        "data_references": published.data_references,
     }
     manifest_key = request.workspace.artifacts.template.manifest_key(request.tenant_id, request.request_id)
     shown = {

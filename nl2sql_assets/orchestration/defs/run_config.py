@@ -10,7 +10,7 @@ from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import as_json, encode_parameters
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.request import Request
-from nl2sql_assets.runtime.watermarks import following_watermarks
+from nl2sql_assets.runtime.watermarks import advances_of
 
 RequestConfig = Mapping[str, Any]
 
@@ -27,7 +27,7 @@ def config_of(project: Project, run_config: Mapping[str, Any]) -> RequestConfig:
 def config_for(request: Request) -> dict[str, Any]:
     """The run config under which a copy of the run asks the same."""
     plan = request.plan
-    not_given = {*request.caller.parameters, *following_watermarks(request)}
+    not_given = {*request.caller.parameters, *advances_of(request)}
     given = {name: value for name, value in request.parameters.items() if name not in not_given}
     # JSON keeps a value's type only where its default tells it.
     is_typed = all(_is_typed(plan.parameters.get(name), value) for name, value in given.items())

@@ -22,6 +22,7 @@ from nl2sql_assets.runtime.publication import Results, make_results, publish
 from nl2sql_assets.runtime.references import Reference, is_from_this_run, turn_at
 from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.runtime.validation import is_for
+from nl2sql_assets.runtime.watermarks import is_overtaken, turn_to_publish
 from nl2sql_assets.storage.artifacts.models import ManifestWarning
 from nl2sql_assets.streaming.stopping import raise_if_stopped, stoppable
 
@@ -97,14 +98,22 @@ def supervisor_of(context: dg.OpExecutionContext, location: Location, plan: Plan
 
 def sub_query_step(context: dg.OpExecutionContext, location: Location, plan: Plan | None, node_id: str) -> StepOutput:
     step = _step(context, location, plan, node_id)
-    _catch_up(context, step, step.supervisor.request.plan.upstream_sub_queries(node_id) - {node_id})
+    request = step.supervisor.request
+    needed = request.plan.upstream_sub_queries(node_id) - {node_id}
+    if needed and (request.is_resumed or _may_be_early(step)):
+        _catch_up(context, step, needed)
     return _extract(context, step)
 
 
 def result_step(context: dg.OpExecutionContext, location: Location, plan: Plan | None) -> StepOutput:
     step = _step(context, location, plan, RESULT)
-    _catch_up(context, step, step.supervisor.request.plan.sub_queries)
-    results = step.do(lambda: make_results(step.supervisor, step.events, _earlier_request_id(context, step)))
+    request = step.supervisor.request
+    with ExitStack() as turn:
+        step.do(lambda: turn.enter_context(turn_to_publish(request)))
+        if step.do(lambda: is_overtaken(request)) or request.is_resumed:
+            _catch_up(context, step, request.plan.sub_queries)
+        results = step.do(lambda: make_results(step.supervisor, _earlier_request_id(context, step)))
+        results.cleanup.enter_context(turn.pop_all())
     return StepOutput(step, results, results.truncated, results.warnings)
 
 
@@ -139,12 +148,10 @@ def materialization(step: Step, metadata: dict[str, Any]) -> dg.AssetMaterializa
 def _catch_up(context: dg.OpExecutionContext, step: Step, needed: Collection[str]) -> None:
     """Runs the needed sub-queries whose own steps have not.
 
-    A re-execution leaves out the steps that succeeded before, though their sub-query may have changed. And Dagster's
-    executors start an ad-hoc sub-query while one of its inputs waits to be retried.
+    A re-execution leaves out the steps that succeeded before, though their sub-query may have changed. Dagster's
+    executors start an ad-hoc sub-query while one of its inputs waits to be retried. And a watermark may have moved.
     """
     request = step.supervisor.request
-    if not (request.is_resumed or (needed and _may_be_early(step))):
-        return
     for node_id in request.plan.sub_query_order():
         if node_id not in needed:
             continue
@@ -155,7 +162,7 @@ def _catch_up(context: dg.OpExecutionContext, step: Step, needed: Collection[str
             output = _extract(context, replace(step, name=node_id))
             metadata = store_output(output)
         if isinstance(output.rows, Extracted):
-            context.log.info(f"Ran sub-query '{node_id}' again, as its artifact no longer fits the plan.")
+            context.log.info(f"Ran sub-query '{node_id}' here, as it had no artifact that still holds.")
             context.log_event(materialization(output.step, metadata))
 
 
@@ -173,7 +180,7 @@ def _extract(context: dg.OpExecutionContext, step: Step) -> StepOutput:
 
 def _may_be_early(step: Step) -> bool:
     request = step.supervisor.request
-    if step.requests.spans_the_run or not request.plan.is_adhoc or step.name == RESULT:
+    if step.requests.spans_the_run or not request.plan.is_adhoc:
         return False
     # An input that has failed for good is not tried again.
     record = step.do(lambda: request.workspace.requests.of_run(request.key))

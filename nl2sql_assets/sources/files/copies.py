@@ -13,7 +13,8 @@ from nl2sql_assets.stores.keys import CHUNK_BYTES
 # Raises if the copy has to stop.
 Check = Callable[[], None]
 _MARKED_ENCODINGS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_BLANK_END_BYTES = 64 << 10
+# A last row. DuckDB drops without a word all that follows a quote that is never closed, and this row with it.
+END_OF_ROWS = "\x1e"
 # DuckDB would take a path with one of these for a pattern.
 _WILDCARDS = set("*?[\\")
 
@@ -28,7 +29,9 @@ def local_copy(folder: Folder, file: File, encoding: str, target: Path, check: C
                 _copy(source, copy, check)
         else:
             _copy_text(source, encoding, target, check)
-            _drop_blank_end(target)
+    if file.suffix in (".csv", ".tsv"):
+        with target.open("a", encoding="utf-8") as copy:
+            copy.write(f"\n{END_OF_ROWS}\n")
     return target
 
 
@@ -41,18 +44,8 @@ def _copy_text(source: IO[bytes], encoding: str, target: Path, check: Check) -> 
             _copy(text, copy, check)
     except UnicodeError:
         raise Unreadable(
-            f"it is not {encoding} text. Save it as UTF-8, or set the datasource's options.encoding, such as cp1252."
+            f"it is not {encoding} text. Save it as UTF-8, or set options.encoding, such as cp1252."
         ) from None
-
-
-def _drop_blank_end(path: Path) -> None:
-    """DuckDB would take a line of spaces for a row with too few cells."""
-    with path.open("r+b") as file:
-        start = file.seek(max(path.stat().st_size - _BLANK_END_BYTES, 0))
-        end = file.read()
-        line_feed = end.find(b"\n", len(end.rstrip()))
-        if line_feed >= 0:
-            file.truncate(start + line_feed + 1)
 
 
 def _copy(source: IO[AnyStr], target: IO[AnyStr], check: Check) -> None:

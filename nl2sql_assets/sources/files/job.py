@@ -1,6 +1,6 @@
 """What passes between a sub-query and the worker process that reads files for it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class Loading:
     name: str
     path: Path
     suffix: str
-    sheet: int
+    sheet: str | None
     options: FileOptions
     rule: TableRule
     # False under "*", whose hidden columns a table need not have.
@@ -33,6 +33,8 @@ class Loading:
     # For the rule's `where`: the tenant's id and fixed parameters.
     fixed_parameters: Mapping[str, object]
     stored_time_zone: str | None
+    # The columns that keep their spelling, in folded case.
+    text_columns: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Table:
     path: Path
     schema: pa.Schema
     warnings: list[ColumnWarning] = field(default_factory=list)
+    # The numbers of the chosen rows that are totals or notes.
+    left_out: Sequence[int] = ()
 
 
 def step_of(sql: str, tables: Iterable[str]) -> Step:

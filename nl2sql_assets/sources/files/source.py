@@ -1,19 +1,24 @@
 """A sub-query's rows from a folder of files."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
 import pyarrow as pa
+from sqlglot import exp
 
 from nl2sql_assets.columns.intake import empty_batch
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.errors import CombineError, QueryError
+from nl2sql_assets.project.tables import folded
+from nl2sql_assets.sources.files.folder import access_errors, folder_of
 from nl2sql_assets.sources.files.job import Table
 from nl2sql_assets.sources.files.session import Session, session_for
 from nl2sql_assets.sources.files.tables import Described, Place, Tables
 from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
+from nl2sql_assets.sql.passed_through import is_tables_own
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.streaming.batches import Batches, capped
 from nl2sql_assets.streaming.processes import WorkerFailed
@@ -30,7 +35,7 @@ class FileSource:
 
     def columns(self) -> pa.Schema | None:
         with self._session() as session:
-            tables = Tables(session)
+            tables = Tables(session, self._text_columns())
             places = self._places(tables)
             if not all(_is_quickly_typed(place) for place in places.values()):
                 return None
@@ -44,7 +49,7 @@ class FileSource:
     def read(self, outlets: Outlets) -> Batches:
         cap = self._reading.cap
         with self._session() as session:
-            tables = Tables(session)
+            tables = Tables(session, self._text_columns())
             places = self._places(tables)
             outlets.report.tables = [place.id for place in places.values()]
             loaded = {name: tables.load(place) for name, place in places.items()}
@@ -56,6 +61,13 @@ class FileSource:
                 yield empty_batch(result.schema)
                 yield from capped(ParquetReader(file, "of the query").batches(), cap, outlets.report)
 
+    def version(self) -> str:
+        names = [folded(name) for name in duckdb_statement(self._sql).table_names()]
+        with access_errors(self._reading.datasource):
+            files = folder_of(self._reading.datasource).files()
+        read = [file.identity for file in files if any(name.startswith(folded(file.stem)) for name in names)]
+        return hashlib.sha256(repr(read).encode()).hexdigest()[:32]
+
     def _session(self) -> AbstractContextManager[Session]:
         reading = self._reading
         settings = Settings(
@@ -65,6 +77,20 @@ class FileSource:
             memory_limit_mb=reading.memory_limit_mb,
         )
         return session_for(reading.datasource, settings, reading.scratch, reading.request_id)
+
+    def _text_columns(self) -> set[str]:
+        """Those that `types` wants as text. Read as numbers first, 1.4 would come back as 1.40."""
+        statement = duckdb_statement(self._sql)
+        wanted = {name.lower() for name, kind in self._reading.query.types.items() if kind == "text"}
+        wanted = {name for name in wanted if is_tables_own(statement, name)}
+        aliases = statement.tree.find_all(exp.Alias) if statement.tree and wanted else ()
+        renamed = {alias.alias.lower(): alias.this for alias in aliases}
+        return {
+            column.name
+            for name in wanted
+            if (column := renamed.get(name, exp.column(name)))
+            if isinstance(column, exp.Column)
+        }
 
     def _places(self, tables: Tables) -> dict[str, Place]:
         """By the name that the SQL uses."""
@@ -92,6 +118,7 @@ def _query_errors(warnings: list[ColumnWarning]) -> Iterator[None]:
         yield
     except CombineError as error:
         hints = [warning.message for warning in warnings[:_MOST_HINTS]]
+        hints = [hint for hint in hints if hint.rpartition(", as ")[2] not in str(error)]
         raise QueryError(" ".join([f"The query failed: {str(error).rstrip('.')}.", *hints])) from None
     except WorkerFailed as failure:
         raise QueryError(

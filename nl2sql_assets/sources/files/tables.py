@@ -1,6 +1,6 @@
 """Which table is which file, and what the datasource's `tables` lets a tenant see of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
     name: str
     file: File
-    sheet: int = 0
+    sheet: str | None = None
     # The table names of all its workbook's sheets.
     sheets: tuple[str, ...] = ()
 
@@ -53,7 +53,8 @@ _lock = Lock()
 class Tables:
     """One tenant's tables, for one query or listing."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, text_columns: Iterable[str] = ()) -> None:
+        self._text_columns = frozenset(map(folded, text_columns))
         self._session = session
         self._datasource = datasource = session.datasource
         self._folder = folder_of(datasource)
@@ -92,18 +93,20 @@ class Tables:
         raise QueryError(f"There is no table '{name}' in datasource '{self._datasource.name}'. {offer}")
 
     def load(self, place: Place) -> Table:
-        file = place.file
+        file, own = place.file, self.rule(place).options
+        options = self._options.model_copy(update=own.model_dump(exclude_unset=True) if own else {})
         with _naming(file):
             loading = Loading(
                 name=place.name,
-                path=self._copy(file),
+                path=self._copy(file, options.encoding),
                 suffix=file.suffix,
                 sheet=place.sheet,
-                options=self._options,
+                options=options,
                 rule=self.rule(place),
                 has_own_rule=bool(self._entries.naming(place.id)),
                 fixed_parameters=self._fixed,
                 stored_time_zone=self._datasource.settings.stored_time_zone,
+                text_columns=self._text_columns,
             )
             table = self._session.load(file, loading)
         with _lock:
@@ -141,7 +144,7 @@ class Tables:
             with _lock:
                 _sheets[file.identity] = sheets
         names = (file.stem, *(f"{file.stem}__{sheet}" for sheet in sheets[1:]))
-        return [Place(name, file, number, names) for number, name in enumerate(names)]
+        return [Place(name, file, sheet, names) for name, sheet in zip(names, sheets, strict=False)]
 
     def _check_entries(self) -> None:
         """In a folder that tenants share, a misspelt entry would leave its table to "*"."""
@@ -155,15 +158,16 @@ class Tables:
                     "show all of the one that is meant. The operator must correct it."
                 )
 
-    def _copy(self, file: File) -> Path:
+    def _copy(self, file: File, encoding: str = "utf-8") -> Path:
         if file not in self._copies:
             target = self._session.scratch / f"copy-{len(self._copies)}{file.suffix}"
             with access_errors(self._datasource):
-                self._copies[file] = local_copy(self._folder, file, self._options.encoding, target, self._session.check)
+                self._copies[file] = local_copy(self._folder, file, encoding, target, self._session.check)
         return self._copies[file]
 
     def _key(self, place: Place) -> str:
-        return repr((place, self._options, self.rule(place), self._fixed, self._datasource.settings.stored_time_zone))
+        zone = self._datasource.settings.stored_time_zone
+        return repr((place, self._options, self.rule(place), self._fixed, zone, sorted(self._text_columns)))
 
 
 def _remembered(cache: LRUCache[K, V], key: K) -> V | None:

@@ -1,168 +1,66 @@
-"""The type rule for text: a column gets a type only if every value in it is spelt as one. Else it stays text."""
+"""The type rule for text. It is decided for a whole column, never for a row.
+
+Where one reading fits every value, it is taken. Where two fit and differ, the column is in doubt, and stays text.
+"""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from datetime import datetime
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nl2sql_assets.columns.intake import from_python
-from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
-from nl2sql_assets.columns.variants import NUMBER, SPELLING, variant
+from nl2sql_assets.columns.doubts import DOUBTS
+from nl2sql_assets.columns.names import TIMESTAMP
+from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.project.file_options import FileOptions
+from nl2sql_assets.sources.files.cells import all_match, trimmed
+from nl2sql_assets.sources.files.dates import Dates, Spelling, given_spellings, iso, usual_spellings
+from nl2sql_assets.sources.files.header import LIKE_DATE, LIKE_NUMBER
+from nl2sql_assets.sources.files.numbers import Numbers
 
-# A leading zero or plus belongs to a code or a phone number, and would be lost.
-_WHOLE = r"(0|[1-9]\d*)"
-_DAY = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d-\d\d"
-_SECONDS = r":\d\d(\.\d{1,6})?"
-_MOMENT = rf"{_DAY}[T ]\d\d:\d\d({_SECONDS})?"
-_SAMPLE_VALUES = 200
-
-# These only word the warning for a column that stays text.
-_LIKE_DATE = re.compile(
-    r"(\d{1,2}([./-])(\d{1,2}|[^\W\d]{3,9})\2(\d{4}|\d\d)|\d{4}([./-])\d{1,2}\5\d{1,2}"
-    r"|\d{1,2}\.? [^\W\d]{3,9}\.? \d{4}|[^\W\d]{3,9}\.? \d{1,2},? \d{4})([T, ].*)?"
-)
-_LIKE_NUMBER = re.compile(r"[-−(]?[$€£¥]? ?-?\d+([,.'’\s]\d{3})*([.,]\d+)?\s?[%$€£]?[-)]?|\+\d+[.,]\d+")
-_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-_NO_DATES = (
-    "It stays text, as not all of its dates are valid and in ISO 8601 or the datasource's options.date_format. "
-    "Set that, such as %d.%m.%Y, or use try_strptime."
-)
-_NO_NUMBERS = (
-    "It stays text, as its numbers have marks or signs that can be read in more than one way. "
-    "Set the datasource's options.decimal to ',' or '.', or save them as plain numbers."
-)
-_MIXED = "It stays text, as it mixes numbers with other text. Empty those cells, or use TRY_CAST."
-_MAYBE_THOUSANDS = (
-    "Its points are read as decimal marks, but may group thousands. Set the datasource's options.decimal to say which."
-)
-
-
-class Spelling(NamedTuple):
-    pattern: str
-    # Raises ValueError for what has the pattern and still is no such value, as 2024-02-30 is no date.
-    parse: Callable[[pa.Array], pa.Array]
-
-    def matches(self, values: pa.Array) -> pa.Array:
-        return pc.match_substring_regex(values, f"^({self.pattern})$")
-
-    def fits(self, values: pa.Array) -> bool:
-        if self.matches(values).false_count:
-            return False
-        try:
-            self.parse(values)
-        except ValueError:
-            return False
-        return True
-
-
-def spellings(options: FileOptions, *, whole_numbers: bool = True) -> list[Spelling]:
-    """The first that fits all of a column's values is the one that holds."""
-    own_dates = [Spelling(r".*\d.*", partial(_formatted_dates, options.date_format))] if options.date_format else []
-    return [
-        Spelling(_DAY, lambda values: values.cast(pa.date32())),
-        Spelling(f"{_DAY}|{_MOMENT}", lambda values: values.cast(TIMESTAMP)),
-        Spelling(rf"{_MOMENT}(Z|[+-]\d\d(:?\d\d)?)", lambda values: values.cast(TIMESTAMPTZ)),
-        *own_dates,
-        Spelling(rf"\d\d:\d\d{_SECONDS}", _times),
-        Spelling("(?i:true|false)", lambda values: values.cast(pa.bool_())),
-        Spelling(f"-?{_WHOLE}", _whole_numbers if whole_numbers else _unchanged),
-        *_numbers(options.decimal),
+SHEET_ERRORS = pa.array(
+    [
+        *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#FIELD!"),
+        *("#BLOCKED!", "#CONNECT!", "#BUSY!", "#UNKNOWN!", "#GETTING_DATA"),
     ]
+)
+_WORDS_FOR_NOTHING = ("n/a", "n.a.", "na", "null", "none", "nil", "nan", "(blank)")
+_NO_VALUE = pa.array(
+    [spell(word) for word in _WORDS_FOR_NOTHING for spell in (str.lower, str.upper, str.title)]
+    + ["NaN", "NaT", "\\N", "-", "--", "–", "—", "$ -", "$-", *SHEET_ERRORS.to_pylist()]
+)
+_SAMPLE_VALUES = 200
+_NULLS = "Cells that stand for no value, such as n/a, are read as NULL."
+_ERRORS = "Cells with an error, such as #N/A, are read as NULL. Correct their formulas."
 
 
-class TextColumn:
-    """Is shown all of its values, and then converts them."""
-
-    def __init__(self, candidates: Sequence[Spelling], may_group_thousands: bool = False) -> None:
-        self._candidates = list(candidates)
-        self._may_group_thousands = may_group_thousands
-        self._sample: list[str] = []
+class Kind(Protocol):
+    """A way to read a column."""
 
     @property
-    def has_values(self) -> bool:
-        return bool(self._sample)
+    def type(self) -> pa.DataType | None: ...
 
-    @property
-    def is_text(self) -> bool:
-        return not self.has_values or not self._candidates or self._candidates[0].parse is _unchanged
+    def see(self, values: pa.Array) -> bool:
+        """Whether they fit too. They are trimmed, and none is NULL."""
 
-    def see(self, cells: pa.Array) -> None:
-        if not self._candidates:
-            return
-        values = pc.unique(_trimmed(cells)).drop_null()
-        if not len(values):
-            return
-        is_first = not self._sample
-        self._sample += values[: _SAMPLE_VALUES - len(self._sample)].to_pylist()
-        # Most fail at the first value, which saves a pass over the rest.
-        fitting = [each for each in self._candidates if each.fits(values[:1]) and each.fits(values)]
-        if not fitting and not is_first:
-            # The warning is worded by the sample, so it must hold some of the values that spoilt the type.
-            misfits = values.filter(pc.invert(self._candidates[-1].matches(values)))
-            self._sample += misfits[: _SAMPLE_VALUES // 10].to_pylist()
-        self._candidates = fitting
+    def doubt(self, *, suggests_decimal_comma: bool) -> Origin | None: ...
 
-    def convert(self, cells: pa.Array) -> pa.Array:
-        if not self.has_values:
-            return pa.nulls(len(cells))
-        if self.is_text:
-            return cells
-        return self._candidates[0].parse(_trimmed(cells))
-
-    def doubt(self) -> str | None:
-        """A warning for a column that was probably meant otherwise than it is read."""
-        if self._candidates:
-            with_points = [value for value in self._sample if "." in value]
-            is_unclear = with_points and all(map(_LIKE_THOUSANDS.fullmatch, with_points))
-            return _MAYBE_THOUSANDS if is_unclear and self._may_group_thousands else None
-        if 2 * sum(bool(_LIKE_DATE.fullmatch(value)) for value in self._sample) >= len(self._sample):
-            return _NO_DATES
-        numbers = [value for value in self._sample if _LIKE_NUMBER.fullmatch(value)]
-        if 2 * len(numbers) < len(self._sample) or any(re.match(r"0\d", value) for value in numbers):
-            return None
-        if len(numbers) < len(self._sample) or all(re.fullmatch(r"-?\d+(\.\d+)?", value) for value in numbers):
-            return _MIXED
-        return _NO_NUMBERS
+    def convert(self, values: pa.Array) -> pa.Array: ...
 
 
-def _trimmed(cells: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+@dataclass(frozen=True)
+class _OneSpelling:
+    pattern: str
+    type: pa.DataType
+    convert: Callable[[pa.Array], pa.Array]
 
+    def see(self, values: pa.Array) -> bool:
+        return all_match(values, self.pattern)
 
-def _unchanged(values: pa.Array) -> pa.Array:
-    return values
-
-
-def _numbers(decimal_mark: str | None) -> list[Spelling]:
-    """Thousands may be grouped only once the decimal mark is known: 1,234 means two things."""
-    mark = decimal_mark or "."
-    groups = " '’\u00a0\u202f" + ("," if mark == "." else ".")
-    whole = rf"({_WHOLE}|[1-9]\d{{0,2}}([{groups}]\d{{3}})+)" if decimal_mark else _WHOLE
-    # An exponent needs a fraction or a sign, as 1E5 is more often a code.
-    number = rf"-?({whole}|{whole}?[{mark}]\d+([eE]\d{{1,3}})?|{whole}([{mark}]\d+)?[eE][+-]\d{{1,3}})"
-
-    def ungrouped(values: pa.Array) -> pa.Array:
-        return pc.replace_substring_regex(values, f"[{groups}]", "") if decimal_mark else values
-
-    def decimals(values: pa.Array) -> pa.Array:
-        return variant({NUMBER: pc.replace_substring(ungrouped(values), mark, "."), SPELLING: values})
-
-    grouped_wholes = [Spelling(f"-?{whole}", lambda values: _whole_numbers(ungrouped(values)))] if decimal_mark else []
-    return [*grouped_wholes, Spelling(number, decimals)]
-
-
-def _whole_numbers(values: pa.Array) -> pa.Array:
-    try:
-        return values.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return variant({NUMBER: values})
+    def doubt(self, *, suggests_decimal_comma: bool) -> None:
+        return None
 
 
 def _times(values: pa.Array) -> pa.Array:
@@ -170,16 +68,106 @@ def _times(values: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("1970-01-01 ", values, "").cast(TIMESTAMP).cast(pa.time64("us"))
 
 
-def _formatted_dates(formats: list[str], values: pa.Array) -> pa.Array:
-    """By Python's strptime, as Arrow's takes 31 February for a day in March."""
-    encoded = values.dictionary_encode()
-    return from_python([_moment(text, formats) for text in encoded.dictionary.to_pylist()]).take(encoded.indices)
+_TIMES = _OneSpelling(r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?", pa.time64("us"), _times)
+_BOOLEANS = _OneSpelling("(?i:true|false)", pa.bool_(), lambda values: values.cast(pa.bool_()))
+_DURATIONS = _OneSpelling(
+    r"P(-?\d{1,6}D|(-?\d{1,6}D)?T(-?\d{1,6}H)?(-?\d{1,6}M)?(-?\d{1,6}(\.\d{1,6})?S)?)",
+    pa.string(),
+    lambda values: values,
+)
 
 
-def _moment(text: str, formats: list[str]) -> object:
-    # ISO dates come last, for a sheet in which some dates are typed in as text and the others are real.
-    for pattern in [*formats, "%Y-%m-%d"]:
-        with suppress(ValueError):
-            moment = datetime.strptime(text, pattern)
-            return moment if re.search("%[HIcX]", pattern) else moment.date()
-    raise ValueError
+class TextColumn:
+    """Is shown all of its values, is settled, and then converts them."""
+
+    def __init__(self, options: FileOptions, *, are_number_cells: bool = False, is_in_sheet: bool = False) -> None:
+        mark = options.decimal or ("." if are_number_cells else None)
+        self.numbers = Numbers(mark, are_cells=are_number_cells)
+        dates: list[list[Spelling]] = [[iso], given_spellings(options.date_format), usual_spellings()]
+        # The first that fits is the one that holds.
+        self._kinds: list[Kind] = [*map(Dates, dates), _TIMES, _BOOLEANS, self.numbers, *[_DURATIONS] * is_in_sheet]
+        self._is_in_sheet = is_in_sheet
+        self._sample: list[str] = []
+        self._has_other_codes = self._has_null_words = self._has_errors = False
+        self._kind: Kind | None = None
+        self._origin: Origin | None = None
+
+    @property
+    def has_values(self) -> bool:
+        return bool(self._sample) or self._has_null_words or self._has_errors
+
+    @property
+    def is_numbers(self) -> bool:
+        return bool(self._sample) and self.numbers in self._kinds[:1] and self.numbers.type is not None
+
+    @property
+    def is_typed(self) -> bool:
+        """As far as it has been shown."""
+        return bool(self._sample and self._kinds)
+
+    def see(self, cells: pa.Array) -> None:
+        if self._is_in_sheet:
+            self._has_errors |= bool(pc.is_in(cells, SHEET_ERRORS).true_count)
+        if not self._kinds:
+            return
+        distinct = pc.unique(trimmed(cells)).drop_null()
+        values = distinct.filter(pc.invert(pc.is_in(distinct, _NO_VALUE)))
+        self._has_null_words |= len(values) < len(distinct)
+        if not len(values):
+            return
+        self._sample += values[: _SAMPLE_VALUES - len(self._sample)].to_pylist()
+        # Most fail at the first value, which saves a pass over the rest.
+        self._kinds = [kind for kind in self._kinds if kind.see(values[:1]) and kind.see(values)]
+        if not self._kinds:
+            has_digits = values.filter(pc.match_substring_regex(values, r"\d"))
+            self._has_other_codes = not all_match(has_digits, r"[^\pL]*|.*\d{4}.*\d:\d\d.*")
+            self._has_other_codes |= bool(pc.match_substring_regex(values, r"^(0\d+|\+[\d ]+)$").true_count)
+
+    def settle(self, *, suggests_decimal_comma: bool = False, keeps_its_text: bool = False) -> None:
+        if keeps_its_text or not self._sample:
+            return
+        kind = next((kind for kind in self._kinds if kind.type is not None), None)
+        if kind is None:
+            self._origin = Origin.NOT_IN_ORDER if self._looks_typed() else None
+            return
+        self._origin = kind.doubt(suggests_decimal_comma=suggests_decimal_comma)
+        self._kind = None if self._origin else kind
+        if kind is _DURATIONS:
+            self._origin = Origin.DURATION
+
+    def settle_as_spelled(self) -> bool:
+        """For a sheet's text cells. 1.4 beside 1.10 are versions rather than numbers, and stay as they are."""
+        fractions = [value.partition(".")[2] for value in self._sample if re.fullmatch(r"\d+\.\d+", value)]
+        if self.is_numbers and len(set(map(len, fractions))) > 1 and any(each.endswith("0") for each in fractions):
+            self._origin = Origin.NOT_IN_ORDER
+        return self._origin is not None
+
+    def field(self, name: str) -> pa.Field:
+        kind = self._kind.type if self._kind else pa.string() if self.has_values else pa.null()
+        return marked(pa.field(name, kind), self._origin)
+
+    def convert(self, cells: pa.Array) -> pa.Array:
+        if not self.has_values:
+            return pa.nulls(len(cells))
+        if self._kind is None:
+            return _without(cells, SHEET_ERRORS) if self._has_errors else cells
+        return self._kind.convert(self.values(cells))
+
+    def values(self, cells: pa.Array) -> pa.Array:
+        return _without(trimmed(cells), _NO_VALUE) if self._has_null_words else trimmed(cells)
+
+    def warning(self) -> str | None:
+        if self._origin in DOUBTS:
+            return f"It stays text, as {DOUBTS[self._origin]}"
+        return _ERRORS if self._has_errors else _NULLS if self._kind and self._has_null_words else None
+
+    def _looks_typed(self) -> bool:
+        """Whether it is mostly numbers or dates, with a few words or a second spelling among them. Codes are not."""
+        if 2 * sum(bool(LIKE_DATE.fullmatch(value)) for value in self._sample) >= len(self._sample):
+            return True
+        numbers = sum(bool(LIKE_NUMBER.fullmatch(value)) for value in self._sample)
+        return 2 * numbers >= len(self._sample) and not self._has_other_codes
+
+
+def _without(cells: pa.Array, unwanted: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, unwanted), None, cells)

@@ -1,58 +1,64 @@
-"""The sheets of an .xlsx file, with each cell as text that spells its value exactly."""
+"""The sheets of an .xlsx file, with each cell as text that spells its value."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
 
-import fastexcel
 import pyarrow as pa
-import pyarrow.compute as pc
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from nl2sql_assets.columns.spelling import iso_interval
 from nl2sql_assets.project.file_options import MOST_TITLE_ROWS, FileOptions
-from nl2sql_assets.sources.files.grid import Cells, find_header, without_empty_rows
+from nl2sql_assets.sources.files.cells import Cells, without_empty_rows
+from nl2sql_assets.sources.files.header import find_header
 from nl2sql_assets.sources.files.job import Unreadable
+from nl2sql_assets.sources.files.sheet_xml import readable_copy
 
 MOST_UNPACKED_MB = 200
-# Excel holds a time of day as a moment on this day, and a duration as one on a day after it.
-_DAY_ZERO = "1899-12-31 "
-_DURATION = r"^1900-\d\d-\d\d"
-_ERRORS = "Cells with an error, such as #N/A, are read as NULL. Correct their formulas."
-_DURATIONS = "Durations of a day or more are read as moments in 1900. Format them as numbers."
+_YEARS = range(1900, 2101)
 
 
 def sheet_names(path: Path) -> list[str]:
-    with _opened(path) as book:
-        return book.sheet_names
+    """The first visible one comes first."""
+    with _refusing_damage(path):
+        sheets = [
+            each for each in CalamineWorkbook.from_path(path).sheets_metadata if each.typ == SheetTypeEnum.WorkSheet
+        ]
+    visible = [each for each in sheets if each.visible == SheetVisibleEnum.Visible]
+    return list(dict.fromkeys(each.name for each in (*visible[:1], *sheets)))
 
 
-def sheet_cells(path: Path, number: int, options: FileOptions) -> Cells:
-    # Left to choose the types, fastexcel would drop the cells that do not fit its choice, and text such as NA.
-    with _opened(path) as book:
-        text, errors = book.load_sheet(number, header_row=None, skip_rows=0, dtypes="string").to_arrow_with_errors()
-        numbers = book.load_sheet(number, header_row=None, skip_rows=0, dtypes="float").to_arrow()
-    top = [_dates_as_shown(column[: 2 * MOST_TITLE_ROWS]).to_pylist() for column in text.columns]
-    header = find_header(list(zip(*top, strict=True)), options)
-    first_row = header.index + 1
-    columns = [
-        _dates_as_shown(_with_exact_fractions(cells[first_row:], values[first_row:], options.decimal or "."))
-        for cells, values in zip(text.columns, numbers.columns, strict=True)
-    ]
-    faulty: dict[int, list[int]] = {}
-    for row, place in (error.offset_position for error in errors.errors) if errors else ():
-        faulty.setdefault(place, []).append(row)
-    rows = pa.arange(first_row, text.num_rows)
-    doubts = {(place, _ERRORS): pc.is_in(rows, pa.array(faulty[place])) for place in sorted(faulty)}
-    doubts |= {(place, _DURATIONS): pc.match_substring_regex(cells, _DURATION) for place, cells in enumerate(columns)}
-    marks = {doubt: pc.if_else(mask, "x", None) for doubt, mask in doubts.items() if mask.true_count}
-    arrays = [*columns, *marks.values()]
-    batch = without_empty_rows(pa.record_batch(arrays, [str(place) for place in range(len(arrays))]))
-    return Cells(header.names, lambda: iter([batch]), header.doubts, list(marks))
+def sheet_cells(path: Path, name: str, options: FileOptions, folder: Path) -> Cells:
+    with _refusing_damage(path):
+        sheet = CalamineWorkbook.from_path(readable_copy(path, name, folder)).get_sheet_by_name(name)
+        rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+        for (top, place), (bottom, _) in sheet.merged_cell_ranges or ():
+            _fill_down(rows[top : bottom + 1], place)
+    mark = options.decimal or "."
+    header = find_header([[_spelled(cell, mark) for cell in row] for row in rows[: 2 * MOST_TITLE_ROWS]], options)
+    del rows[: header.height]
+    header.names.extend([""] * (max(map(len, rows), default=0) - len(header.names)))
+
+    arrays, number_columns, text_columns = [], set(), set()
+    for place in range(len(header.names)):
+        cells = [row[place] for row in rows]
+        arrays.append(pa.array([_spelled(cell, mark) for cell in cells], pa.string()))
+        if {float, int}.isdisjoint(map(type, cells)):
+            text_columns.add(place)
+        elif not any(type(cell) is str and re.search(r"\d[.,]\d", cell) for cell in cells):
+            number_columns.add(place)
+    batch = without_empty_rows(pa.record_batch(arrays, list(map(str, range(len(arrays))))))
+    return Cells(header, lambda: iter([batch]), False, True, number_columns, text_columns)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[fastexcel.ExcelReader]:
+def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_MB * 10**6:
@@ -60,23 +66,36 @@ def _opened(path: Path) -> Iterator[fastexcel.ExcelReader]:
             # This reads each member only up to the size that it claims, so one that is larger fails its checksum.
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
-        yield fastexcel.read_excel(path)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, fastexcel.FastExcelError):
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, ParseError, CalamineError) as error:
+        if str(error).startswith("Cell limit"):
+            raise Unreadable("its cells lie too far apart. Delete the far-off ones, or save it as CSV.") from None
         raise Unreadable("it is no workbook, is damaged or has a password. Save it again as .xlsx.") from None
 
 
-def _with_exact_fractions(cells: pa.Array, values: pa.Array, decimal_mark: str) -> pa.Array:
-    """fastexcel spells a number with nine places. Text that only looks like a number, such as 1.10, stays as it is."""
-    has_fraction = pc.not_equal(values, pc.trunc(values)).fill_null(False)
-    pairs = zip(cells.filter(has_fraction).to_pylist(), values.filter(has_fraction).to_pylist(), strict=True)
-    spelled = []
-    for cell, value in pairs:
-        is_number = cell == f"{value:.9f}".rstrip("0").rstrip(".")
-        spelled.append(repr(value).replace(".", decimal_mark) if is_number else cell)
-    return pc.replace_with_mask(cells, has_fraction, pa.array(spelled, pa.string()))
+def _fill_down(rows: list[list[Any]], place: int) -> None:
+    """A merged label holds for each of its rows. A merged amount is there once, or a sum would count it again."""
+    if not rows or place >= len(rows[0]):
+        return
+    value = rows[0][place]
+    if (
+        type(value) in (str, date, datetime, bool)
+        or value in _YEARS
+        or (place == 0 and type(value) is float and value.is_integer())
+    ):
+        for row in rows:
+            row[place] = value
 
 
-def _dates_as_shown(cells: pa.Array) -> pa.Array:
-    """Excel has only moments. Those at midnight are dates, and those on its day zero are times."""
-    cells = pc.replace_substring_regex(cells, rf"^{_DAY_ZERO}(\d\d:)", r"\1")
-    return pc.replace_substring_regex(cells, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
+def _spelled(cell: object, decimal_mark: str) -> str | None:
+    if type(cell) is str:
+        return cell or None
+    if type(cell) is float:
+        # Excel shows and compares 15 digits. A longer whole number can only be another program's id.
+        is_whole = cell.is_integer() and abs(cell) <= 2**53
+        return str(int(cell)) if is_whole else f"{cell:.15g}".replace(".", decimal_mark)
+    if isinstance(cell, timedelta):
+        return iso_interval(0, 0, cell // timedelta(microseconds=1) * 1000)
+    if isinstance(cell, date | time):
+        return str(cell)
+    return str(cell).lower()

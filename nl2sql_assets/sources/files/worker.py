@@ -15,6 +15,7 @@ from tempfile import mkdtemp
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nl2sql_assets.columns.intake import empty_batch
@@ -28,12 +29,14 @@ from nl2sql_assets.combine.sql.nodes import SqlNodes
 from nl2sql_assets.combine.sql.views import distinct_in_any_case
 from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded
 from nl2sql_assets.project.tables import folded
+from nl2sql_assets.sources.files.cells import Cells
 from nl2sql_assets.sources.files.choice import RowChoice
-from nl2sql_assets.sources.files.conversion import jsonl_keys, jsonl_table, parquet_table, stored, typed_table
+from nl2sql_assets.sources.files.conversion import stored, typed_table
 from nl2sql_assets.sources.files.delimited import delimited_cells
-from nl2sql_assets.sources.files.grid import Cells
 from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, past_memory_limit, step_of
+from nl2sql_assets.sources.files.json_lines import jsonl_keys, jsonl_table
 from nl2sql_assets.sources.files.keys import with_keys_met
+from nl2sql_assets.sources.files.parquet import parquet_table
 from nl2sql_assets.sources.files.tenant_values import Condition
 from nl2sql_assets.sources.files.workbook import sheet_cells
 from nl2sql_assets.sources.stored_times import with_instants
@@ -105,15 +108,15 @@ def _contents(loading: Loading, settings: Settings, folder: Path) -> Iterator[_C
     path, options = loading.path, loading.options
 
     def of_cells(cells: Cells) -> _Contents:
-        return _Contents(lambda choice, _: typed_table(cells, options, folder, choice), cells.names)
+        return _Contents(lambda choice, _: typed_table(cells, loading, folder, choice), cells.header.names)
 
     if loading.suffix == ".parquet":
         yield _Contents(lambda choice, _: parquet_table(path, folder, choice))
     elif loading.suffix == ".jsonl":
         keys = jsonl_keys(path) if loading.rule.restricts else ([], [])
-        yield _Contents(partial(jsonl_table, path, options, folder), *keys)
+        yield _Contents(partial(jsonl_table, loading, folder), *keys)
     elif loading.suffix == ".xlsx":
-        yield of_cells(sheet_cells(path, loading.sheet, options))
+        yield of_cells(sheet_cells(path, str(loading.sheet), options, folder))
     else:
         with closing(Database([path], folder, settings)) as database:
             yield of_cells(delimited_cells(database.connection, path, options))
@@ -136,7 +139,7 @@ def _in_stored_zone(
         converted = stored(
             (with_instants(each, zone, lambda field: has_no_zone(field.type), warnings) for each in batches), folder
         )
-    return replace(converted, warnings=warnings)
+    return replace(converted, warnings=warnings, left_out=table.left_out)
 
 
 def _visible_part(contents: _Contents, loading: Loading, settings: Settings, scratch: Path) -> Table:
@@ -163,6 +166,10 @@ def _visible_part(contents: _Contents, loading: Loading, settings: Settings, scr
         numbered = f"(SELECT *, row_number() OVER () AS nl2sql_row FROM {name}) AS {name}"
         tested = selected(f"SELECT {condition.sql} IS TRUE FROM {numbered} ORDER BY nl2sql_row")
         mask = pq.read_table(tested.path)[0].combine_chunks()
+        # The rows that were left out have no answer, and stay out.
+        numbers = pa.arange(0, len(mask) + len(table.left_out))
+        was_kept = pc.invert(pc.is_in(numbers, pa.array(table.left_out, pa.int64())))
+        mask = pc.replace_with_mask(was_kept, was_kept, mask)
         table = contents.table(RowChoice(patterns, mask), dict.fromkeys(needed))
         shown = _shown(table, contents, loading)
         visible = selected(f"SELECT {', '.join(map(quoted, shown))} FROM {name}")

@@ -11,10 +11,13 @@ from nl2sql_assets.sources.http.origin import Origin
 from nl2sql_assets.sources.http.throttle import Throttle
 from nl2sql_assets.sources.http.transport import CONNECT_SECONDS, SILENCE_SECONDS, Transport, Unreachable
 from nl2sql_assets.sources.http.values import Problem
+from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 
-def api_of(datasource: Datasource, *, concurrency: int = 1, silence: float = SILENCE_SECONDS) -> Api:
+def api_of(
+    datasource: Datasource, workspace: Workspace, *, concurrency: int = 1, silence: float = SILENCE_SECONDS
+) -> Api:
     """The datasource's timeout_seconds count from now."""
     settings = datasource.settings
     origin = Origin(datasource.name, "base_url", settings.base_url, settings.headers)
@@ -24,16 +27,16 @@ def api_of(datasource: Datasource, *, concurrency: int = 1, silence: float = SIL
         from nl2sql_assets.sources.http.oauth import OAuth2Login
 
         token_origin = Origin(datasource.name, "token_url", settings.oauth2.token_url, {})
-        api = replace(api, login=OAuth2Login(settings.oauth2, replace(api, origin=token_origin)))
+        api = replace(api, login=OAuth2Login(settings.oauth2, replace(api, origin=token_origin), workspace))
     if concurrency > 1:
         api = replace(api, throttle=Throttle(concurrency))
     return api
 
 
-def check_datasource(datasource: Datasource, *, connect: bool) -> None:
+def check_datasource(datasource: Datasource, workspace: Workspace, *, connect: bool) -> None:
     """With `connect`, any answer to a HEAD request will do: an API's root need not be one of its routes."""
     settings = datasource.settings.model_copy(update={"max_attempts": 1, "timeout_seconds": None})
-    api = api_of(replace(datasource, settings=settings), silence=CONNECT_SECONDS)
+    api = api_of(replace(datasource, settings=settings), workspace, silence=CONNECT_SECONDS)
     if not connect:
         return
     origin = api.origin

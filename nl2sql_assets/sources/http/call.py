@@ -54,12 +54,6 @@ class Call:
         """Equal for equal calls, and small enough to keep for every call made."""
         return hashlib.blake2b(ascii((self.url, self.content, self.headers)).encode(), digest_size=12).digest()
 
-    @property
-    def is_graphql(self) -> bool:
-        fields = self.body if isinstance(self.body, dict) else self.params
-        query = fields.get("query")
-        return isinstance(query, str) and "{" in query
-
     def overlaid(
         self, *, params: Mapping[str, Any] | None = None, body: Any = None, headers: Mapping[str, Any] | None = None
     ) -> "Call":

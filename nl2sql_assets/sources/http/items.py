@@ -1,5 +1,6 @@
 """A loop's items, and the column that `loop.column` makes of them."""
 
+import re
 from collections.abc import Callable, Collection
 from itertools import chain, count
 from typing import Any
@@ -8,10 +9,12 @@ import pyarrow as pa
 
 from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.project.plan import SubQuery
-from nl2sql_assets.sources.http.templates import Scope, names_read, render
+from nl2sql_assets.sources.http.templates import Scope, names_read, render, values_read
 from nl2sql_assets.sources.http.values import Problem, as_written, kind_of
 from nl2sql_assets.sources.protocol import Reading
 from nl2sql_assets.sources.records import as_objects, to_batch
+
+_TESTS_A_VALUE = re.compile(r"\{[{%][^}]*\b(if|or|default)\b")
 
 
 def input_names(query: SubQuery) -> set[str]:
@@ -30,6 +33,19 @@ def loop_items(query: SubQuery, scope: Scope) -> list[Any]:
     if not isinstance(items, list):
         raise Problem(f"loop.in gave {kind_of(items)}, not a list. Correct it.")
     return items
+
+
+def sends_an_empty_list(reading: Reading) -> bool:
+    """Whether the call filters by an input or a fixed parameter that has no values. An API would then give all it has.
+
+    A template that tests the list has seen to that itself.
+    """
+    http = reading.query.http
+    assert http is not None
+    empty: set[tuple[str, str | None]] = {(name, None) for name, keys in reading.inputs.items() if not len(keys.values)}
+    empty |= {("parameters", name) for name, value in reading.datasource.tenant_parameters.items() if value == []}
+    parts = [http.path, *http.params.values(), *http.headers.values(), http.content] if empty else []
+    return any(values_read(part) & empty and not _TESTS_A_VALUE.search(str(part)) for part in parts)
 
 
 class ItemColumn:

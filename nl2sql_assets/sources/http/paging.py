@@ -9,6 +9,7 @@ from nl2sql_assets.sources.http.call import Call
 from nl2sql_assets.sources.http.json_path import JsonPath
 from nl2sql_assets.sources.http.origin import Origin
 from nl2sql_assets.sources.http.response import Response
+from nl2sql_assets.sources.http.signs import key_to_more
 from nl2sql_assets.sources.http.values import Problem, kind_of
 
 _WHOLE_NUMBER = re.compile(r"(\d{1,18})(\.0+)?", re.ASCII)
@@ -25,7 +26,7 @@ class Pager:
         self._has_more = _path("has_more", spec.has_more)
         self._total_path = _path("total", spec.total)
         self._keys = str(spec.param).split(".") if spec.location == "json" else [str(spec.param)]
-        self._position = self._pages = self._received = self._empty_at_total = 0
+        self._position = self._pages = self._received = self._empty_at_total = self._fullest = 0
         self._total: int | None = None
         self._promised_more = False
 
@@ -45,10 +46,11 @@ class Pager:
     @property
     def is_at_total(self) -> bool:
         """Whether `total` says that all is read. Many APIs stop counting at some number, and go on."""
-        return self._has_more is None and self._received == self._total
+        return self._has_more is None and self._total is not None and self._received >= self._total
 
-    def following(self, call: Call, response: Response, records: int) -> Call | None:
+    def following(self, call: Call, response: Response, page: list[Any]) -> Call | None:
         """The call for the page after this one, if there is one."""
+        records = len(page)
         if not response.is_page:
             return None
         self._pages += 1
@@ -57,11 +59,13 @@ class Pager:
         if not self._may_have_more(response, records):
             return None
         if self._spec.type in ("page", "offset"):
-            if self.is_at_total or not records:
+            # A full page at the total may be where the API has stopped counting.
+            if not records or (self._received == self._total and records < self._fullest and self._has_more is None):
                 return None
+            self._fullest = max(self._fullest, records)
             self._position += 1 if self._spec.type == "page" else records
             return self._carrying(call, self._position)
-        following = self._pointed_at(call, response)
+        following = self._pointed_at(call, response, page)
         if following is None or records:
             return following
         return self._after_empty_page(call, following)
@@ -105,17 +109,22 @@ class Pager:
         if total is not None and (records or self._total is None):
             self._total = _whole_number(total, self._total_path.label)
 
-    def _pointed_at(self, call: Call, response: Response) -> Call | None:
+    def _pointed_at(self, call: Call, response: Response, page: list[Any]) -> Call | None:
         if self._next:
-            pointer = self._next.find(response)
-            if pointer is None and self._pages == 1 and self._next.is_absent(response):
-                self._warn(f"{self._next.label} is absent from the first page, so no other was read. Check the path.")
+            pointer, place = self._next.find(response), self._next.label
         elif self._spec.header:
-            pointer = response.headers.get(self._spec.header)
+            pointer, place = response.headers.get(self._spec.header), f"the header {self._spec.header}"
         else:
-            pointer = response.next_link()
+            pointer, place = response.next_link(), "a next link in the Link header"
             if pointer is None and response.may_hide_next_link():
-                self._warn("the Link header does not follow RFC 8288, so a link to a next page may have been missed.")
+                raise Problem(
+                    "the Link header names a next page, but does not follow RFC 8288. Use another paginate type."
+                )
+        if pointer is None and self._pages == 1 and (not self._next or self._next.is_absent(response)):
+            if sign := sign_of_more(response, page, self._spec.next):
+                raise Problem(f"{place} is absent from the first page, which has {sign}. Correct paginate.")
+            if self._next:
+                self._warn(f"{place} is absent from the first page, so no other was read. Check the path.")
         if pointer is False or pointer in (None, "", [], {}):
             return None
         if self._spec.type == "cursor":
@@ -136,6 +145,13 @@ class Pager:
         for key in reversed(self._keys):
             value = {key: value}
         return value
+
+
+def sign_of_more(response: Response, records: list[Any], wanted: str | None = None) -> str | None:
+    """In words that are safe to log."""
+    if key := key_to_more(response.fields, records, wanted):
+        return f"the key '{key:.100}'"
+    return 'a Link header with rel="next"' if response.next_link() or response.may_hide_next_link() else None
 
 
 def _path(key: str, text: str | None) -> JsonPath | None:

@@ -28,7 +28,8 @@ class Repeats:
         return call.digest in self._made and not is_scroll
 
     def starts_over(self, records: list[Any]) -> bool:
-        return bool(records) and records in (self._first_records, self._last_records)
+        """Asked for what lies past the end, some servers give the first page, and some the last records again."""
+        return bool(records) and (records == self._first_records or records[-1:] == self._last_records[-1:])
 
     def check_call(self, call: Call) -> None:
         if self.goes_round(call):

@@ -92,11 +92,6 @@ class Response:
         return self.written if self.is_page and isinstance(self.written, dict) else {}
 
     @property
-    def lists_errors(self) -> bool:
-        errors = self.fields.get("errors")
-        return isinstance(errors, list) and bool(errors)
-
-    @property
     def repeats_a_key(self) -> bool:
         return self.is_page and bool(self.written) and self._repeats_a_key
 

@@ -1,6 +1,7 @@
 """`case` rules: which one a response matches, and what its actions do."""
 
-from contextlib import suppress
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,12 +30,10 @@ class Turn:
     matched: bool = False
     sunk: bool = False
     retry: Call | None = None
-
-    @property
-    def has_graphql_errors(self) -> bool:
-        """GraphQL reports a failure under the status 200, beside whatever `data` it could get."""
-        is_graphql = self.call.is_graphql or isinstance(self.response.fields.get("data", []), dict | None)
-        return is_graphql and self.response.lists_errors
+    # Why the response is no page, or no whole one, though its status says so. It fails unless a rule takes it.
+    fault: str | None = None
+    # A rule that was written for good pages must not swallow it, so only those are tried that name one of these keys.
+    telling_keys: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Rules:
             return
         scope = _with_response(scope, turn.response)
         for index, rule in enumerate(self.reading.query.case):
-            if turn.has_graphql_errors and not _reads_errors(rule):
+            if turn.fault and not _names_any(rule, turn.telling_keys):
                 continue
             try:
                 turn.matched = self._matches(index, rule, turn.response, scope)
@@ -78,16 +77,6 @@ class Rules:
             except Problem as problem:
                 status = "" if turn.response.succeeded else f" (status {turn.response.status})"
                 raise Problem(f"rule case.{index}{status}: {problem}") from None
-
-    def planned_failure(self, response: Response, scope: Scope) -> Problem | None:
-        """For a page with no list of records: the plan's own words, if the rule that it matches has a `fail`."""
-        with suppress(Problem):
-            scope = _with_response(scope, response)
-            for index, rule in enumerate(self.reading.query.case):
-                if self._matches(index, rule, response, scope):
-                    messages = [self._shown(action.fail, scope) for action in rule.then if action.fail is not None]
-                    return Problem(f"rule case.{index}: {messages[0]}") if messages else None
-        return None
 
     def _matches(self, index: int, rule: Rule, response: Response, scope: Scope) -> bool:
         condition = template(rule.when)
@@ -143,11 +132,12 @@ def _collect(collect: Collect, response: dict[str, Any], variables: Vars) -> Non
         )
 
 
-def _reads_errors(rule: Rule) -> bool:
-    """A rule that was written for good pages must not swallow GraphQL's errors."""
+def _names_any(rule: Rule, keys: Collection[str]) -> bool:
+    """A rule that fails swallows nothing."""
     texts = [rule.when, *(action.collect.path for action in rule.then if action.collect)]
     texts += [str(value) for action in rule.then for value in (action.vars or {}).values()]
-    return any("errors" in text for text in texts)
+    words = set(re.findall(r"\w+", " ".join(texts).replace("response.data", "")))
+    return not words.isdisjoint(keys) or any(action.fail is not None for action in rule.then)
 
 
 def _with_response(scope: Scope, response: Response) -> Scope:

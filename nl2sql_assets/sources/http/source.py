@@ -10,7 +10,7 @@ from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.sources.http.access import api_of
 from nl2sql_assets.sources.http.client import Client, Send
-from nl2sql_assets.sources.http.items import ItemColumn, loop_items
+from nl2sql_assets.sources.http.items import ItemColumn, loop_items, sends_an_empty_list
 from nl2sql_assets.sources.http.lookahead import Lookahead
 from nl2sql_assets.sources.http.rules import Effects, Turn
 from nl2sql_assets.sources.http.templates import Scope
@@ -36,13 +36,13 @@ class HttpSource:
         """Only its records show an API's columns."""
 
     def read(self, outlets: Outlets) -> Batches:
-        api = api_of(self._reading.datasource, concurrency=self._concurrency)
+        api = api_of(self._reading.datasource, outlets.workspace, concurrency=self._concurrency)
         # Any variable may be made of an input's values, which must not reach the state database.
         store = None if self._query.inputs else outlets.variables
         with Vars(store) as variables, closing(Client(api)) as client:
             scope = self._scope(variables)
             with self._failing_at(lambda: Walk(self._reading, scope, client).place):
-                items = loop_items(self._query, scope)
+                items = loop_items(self._query, scope) if not sends_an_empty_list(self._reading) else []
             column = ItemColumn(self._reading, scope, items)
             walk = Walk(self._reading, scope, client, Effects(outlets, variables, column))
             with self._failing_at(lambda: walk.place), self._sender(client, scope, items) as sender:

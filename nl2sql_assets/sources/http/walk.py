@@ -1,5 +1,6 @@
 """Walking through an HTTP sub-query: each loop item, and each of its pages."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,16 +10,18 @@ from nl2sql_assets.sources.http.call import Call
 from nl2sql_assets.sources.http.client import Client, Send
 from nl2sql_assets.sources.http.items import input_names
 from nl2sql_assets.sources.http.json_path import JsonPath
-from nl2sql_assets.sources.http.paging import Pager
+from nl2sql_assets.sources.http.paging import Pager, sign_of_more
 from nl2sql_assets.sources.http.repeats import Repeats
 from nl2sql_assets.sources.http.response import Response
 from nl2sql_assets.sources.http.rules import Effects, Rules, Turn
+from nl2sql_assets.sources.http.signs import keys_of_failure
 from nl2sql_assets.sources.http.templates import Scope, render, render_path, template
 from nl2sql_assets.sources.http.values import Problem, kind_of
 from nl2sql_assets.sources.protocol import Reading
 from nl2sql_assets.streaming.batches import SourceReport
 
 _MAX_WARNINGS = 20
+_CUTS = ("max_rows_reached", "max_pages_reached", "api_ended_early")
 # How servers refuse a cursor that leads past the end.
 _NO_SUCH_PAGE = (400, 404, 410, 416, 422)
 
@@ -37,8 +40,9 @@ class Walk:
         self._input_names = input_names(self._query)
         self._capped = False
         self._repeats = Repeats()
-        # The top-level keys of this loop item's pages that had the list of records.
-        self._page_keys: set[str] | None = None
+        # The top-level fields of this loop item's pages that had the list of records.
+        self._page_fields: dict[str, Any] | None = None
+        self._node_id = reading.node_id
         self._warned: set[str] = set()
         self._rows = self._pages = self._unsunk_pages = self._unsunk_rows = 0
         self._last: Response | None = None
@@ -86,7 +90,7 @@ class Walk:
         first = self._first_call(scope)
         call: Call | None = pager.first(first) if pager else first
         self._repeats.start_item()
-        self._page_keys = None
+        self._page_fields = None
         while call is not None:
             if self._page == self._query.max_pages:
                 self._truncate(
@@ -95,13 +99,13 @@ class Walk:
                 return
             self._page += 1
             at_total = pager is not None and pager.is_at_total
-            turn = self._past_total(call, scope) if at_total else self._fetch(call, scope)
+            turn = self._past_total(call) if at_total else self._fetch(call)
             if turn is None:
                 return
-            received = len(turn.records)
+            received = turn.records
             self._repeats.check_page(call, turn.response, turn.records)
             # Rules that were written for the counted pages do not expect an empty one after them.
-            is_blank = turn.response.succeeded and not turn.records and not turn.has_graphql_errors
+            is_blank = turn.response.succeeded and not turn.records and not turn.fault
             if not (at_total and is_blank):
                 turn.records = self._within_cap(turn.records)
                 if self._effects:
@@ -110,6 +114,8 @@ class Walk:
                 yield turn
             if self._capped:
                 return
+            if pager is None:
+                self._refuse_unread_pages(turn.response, received)
             call = pager.following(call, turn.response, received) if pager else turn.retry
         if pager and (shortfall := pager.shortfall()):
             self._truncate("api_ended_early", shortfall)
@@ -123,48 +129,60 @@ class Walk:
             params=render(http.params, scope), body=render(http.content, scope), headers=render(http.headers, scope)
         )
 
-    def _fetch(self, call: Call, scope: Scope) -> Turn:
+    def _fetch(self, call: Call) -> Turn:
         self._repeats.check_call(call)
         self._last = self._send(call)
         self._pages += self._last.succeeded
         turn = Turn(call, self._last, [])
         if turn.response.is_page:
-            turn.records = self._records_of(turn, scope)
+            self._read_records(turn)
         return turn
 
-    def _past_total(self, call: Call, scope: Scope) -> Turn | None:
-        """Follows a cursor that outlives `total`. None if it turns out to lead nowhere new."""
+    def _past_total(self, call: Call) -> Turn | None:
+        """Asks on, as many APIs stop counting at some number. None if that turns out to lead nowhere new."""
         if self._repeats.goes_round(call):
             return None
-        turn = self._fetch(call, scope)
+        turn = self._fetch(call)
         if turn.response.status in _NO_SUCH_PAGE:
-            self._warn(
-                "api_rows_missing",
-                f"the server answered {turn.response.status_line} to its own cursor, so total is taken as all.",
-            )
+            is_counted = self._query.paginate is not None and self._query.paginate.type in ("page", "offset")
+            if not (is_counted and turn.response.status in (404, 416)):
+                answer = turn.response.status_line
+                self._warn("api_rows_missing", f"the server answered {answer} past its total, which is taken as all.")
             return None
         return None if self._repeats.starts_over(turn.records) else turn
 
-    def _records_of(self, turn: Turn, scope: Scope) -> list[Any]:
-        response = turn.response
-        records = self._records.find(response)
-        if isinstance(records, list):
-            self._page_keys = {*(self._page_keys or ()), *response.fields}
-            return records
-        if turn.has_graphql_errors:
-            return []
-        reports_failure = response.fields.get("error") or response.fields.get("errors")
-        if records is None and self._page_keys is not None and not reports_failure:
-            if response.fields.keys() - self._page_keys:
-                self._warn(
-                    "api_rows_missing", "the page has no list, and keys that earlier pages lack. It is taken as empty."
-                )
-            return []
-        if planned := self._rules.planned_failure(response, scope):
-            raise planned
-        if self._http.records is None:
-            raise Problem(f"the body is {kind_of(records)}, not a list. Set records to the path of its list.")
-        raise Problem(f"{self._records.label} gave {kind_of(records)}, not a list. Correct the path.")
+    def _read_records(self, turn: Turn) -> None:
+        found, fields = self._records.find(turn.response), turn.response.fields
+        records = found if isinstance(found, list) else None
+        keys = keys_of_failure(fields, records, self._page_fields or {})
+        if keys:
+            turn.fault = (
+                f"the response's '{min(keys):.100}' says that the call has failed, so records may be missing. "
+                f"Correct the call, or add a case rule that tests response.data.{min(keys):.100}."
+            )
+        elif records is not None:
+            self._page_fields = {**(self._page_fields or {}), **fields}
+        elif self._http.records is None:
+            turn.fault = f"the body is {kind_of(found)}, not a list. Set records to the path of its list."
+        elif found is not None or self._page_fields is None:
+            turn.fault = f"{self._records.label} gave {kind_of(found)}, not a list. Correct the path."
+        turn.records = records or []
+        turn.telling_keys = keys
+        if keys and records is None and "errors" not in keys:
+            turn.telling_keys = keys | set(re.findall(r"\w+", self._http.records or ""))
+
+    def _refuse_unread_pages(self, response: Response, records: list[Any]) -> None:
+        query = self._query
+        if any(action.retry for rule in query.case for action in rule.then) or not response.is_page:
+            return
+        if (sign := sign_of_more(response, records)) is None:
+            return
+        if not (query.allow_truncated or "max_pages" in query.model_fields_set or query.max_rows == self._rows):
+            raise Problem(
+                f"there are more pages, as the answer has {sign}. Add paginate, or max_pages: 1 for the first."
+            )
+        code = "max_rows_reached" if query.max_rows == self._rows else "max_pages_reached"
+        self._truncate(code, "only the first page was read, as there is no paginate.")
 
     def _within_cap(self, records: list[Any]) -> list[Any]:
         if self._cap is not None and self._rows + len(records) > self._cap:
@@ -176,16 +194,13 @@ class Walk:
         self._rules.apply(turn, scope)
         if not turn.response.succeeded and not turn.matched:
             raise self._client.refusal(turn.response)
-        if turn.has_graphql_errors and not turn.matched:
-            raise Problem(
-                "the response lists GraphQL errors, so its data may be incomplete. "
-                "Correct the query, or add a case rule that tests response.data.errors."
-            )
+        if turn.fault and not turn.matched:
+            raise Problem(turn.fault)
         if turn.response.is_transient:
             self._warn(
                 "api_rows_missing", f"a rule accepted the status {turn.response.status}, so records may be missing."
             )
-        if turn.response.lists_errors and "errors" not in (self._http.records or ""):
+        if "errors" in turn.telling_keys:
             self._warn_once("api_rows_missing", "the response lists errors, so records may be missing or incomplete.")
         if turn.response.repeats_a_key:
             self._warn_once("api_response", "an object repeats a key, and only its last value is kept.")
@@ -195,7 +210,7 @@ class Walk:
 
     def _truncate(self, code: str, reason: str) -> None:
         self._report.truncated = True
-        self._warn(code, f"{reason} The artifact is truncated.")
+        self._warn(code, f"{reason} Sub-query '{self._node_id}' is truncated.")
 
     def _warn_once(self, code: str, message: str) -> None:
         if message not in self._warned:
@@ -204,7 +219,8 @@ class Walk:
 
     def _warn(self, code: str, message: str) -> None:
         warnings = self._report.warnings
-        if len(warnings) < _MAX_WARNINGS:
+        # Whether the rows may be used goes by the codes of the cuts.
+        if len(warnings) < _MAX_WARNINGS or (code in _CUTS and all(each.code != code for each in warnings)):
             warnings.append(ColumnWarning(code, None, f"{self.place}: {message}"))
         elif len(warnings) == _MAX_WARNINGS:
             warnings.append(ColumnWarning("api_response", None, "Further warnings about paging are left out."))

@@ -10,10 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nl2sql_assets.columns.casts import cast_exact, misfits
-from nl2sql_assets.columns.intake import empty_batch, from_arrow
+from nl2sql_assets.columns.doubts import in_doubt, may_be_matched
+from nl2sql_assets.columns.intake import empty_batch, from_arrow, from_python
 from nl2sql_assets.columns.names import ColumnWarning, parse_type, unique_names
+from nl2sql_assets.columns.origins import Origin, marked, origin_of
 from nl2sql_assets.columns.rule import decide, fits_float
 from nl2sql_assets.columns.variants import is_settled
+from nl2sql_assets.columns.zones import has_no_zone, is_instant
 from nl2sql_assets.errors import QueryError, nearest
 from nl2sql_assets.storage.artifacts.row_groups import RowGroupWriter
 from nl2sql_assets.storage.artifacts.sizes import bounded
@@ -43,6 +46,7 @@ class Encoder:
         self._spool = Spool(folder / "spool.arrows")
         self._seen: dict[str, set[pa.DataType]] = {}
         self._source_fields: dict[str, pa.Field] = {}
+        self._declared_decimals: set[str] = set()
         self._rows = 0
 
     def add(self, batch: pa.RecordBatch) -> None:
@@ -91,6 +95,12 @@ class Encoder:
         arrays = []
         for name, field, column in zip(names, batch.schema, batch.columns, strict=True):
             array = from_arrow(column)
+            if origin_of(field) == Origin.DECLARED_DECIMAL:
+                field = field.remove_metadata()
+                self._declared_decimals.add(name)
+                array = _as_sqlite_holds(array) if name in self._required else array
+            if self._required.get(name, "text") != "text" and not may_be_matched(origin_of(field)):
+                raise QueryError(in_doubt(name, origin_of(field)))
             self._note_source(pa.field(name, array.type, metadata=_own_metadata(field)))
             array = self._as_required(name, array)
             self._seen.setdefault(name, set()).add(array.type)
@@ -108,7 +118,11 @@ class Encoder:
     def _schema(self, types: list[pa.DataType]) -> pa.Schema:
         fields = []
         for source, stored_type in zip(self._source_fields.values(), types, strict=True):
-            fields.append(source if source.type == stored_type else pa.field(source.name, stored_type))
+            field = source if source.type == stored_type else pa.field(source.name, stored_type)
+            # Its source will compare a watermark with the clock times.
+            fields.append(
+                marked(field, Origin.STORED_TIME) if has_no_zone(source.type) and is_instant(stored_type) else field
+            )
         return pa.schema(fields)
 
     def _as_required(self, name: str, array: pa.Array) -> pa.Array:
@@ -130,12 +144,22 @@ class Encoder:
         decision = decide(partial(self._column, name))
         if decision.warning:
             self.warnings.append(ColumnWarning("stored_as_text", name, decision.warning))
+        if decision.loses_order:
+            self._source_fields[name] = marked(pa.field(name, decision.type), Origin.NOT_IN_ORDER)
         return decision.type
 
     def _column(self, name: str) -> Iterator[pa.Array]:
         return (batch[name] for batch in self._batches(name) if name in batch.schema.names)
 
     def _batches(self, only: str | None = None) -> Iterator[pa.RecordBatch]:
+        """If a value does not fit a column's declared decimal, the declaration counts for none."""
+        undeclared = [name for name in self._declared_decimals if len(self._seen[name]) > 1]
+        for batch in self._as_added(only):
+            for name in set(undeclared) & set(batch.schema.names):
+                batch = batch.set_column(batch.schema.get_field_index(name), name, _as_sqlite_holds(batch[name]))
+            yield batch
+
+    def _as_added(self, only: str | None) -> Iterator[pa.RecordBatch]:
         if self._head is not None:
             # Declares the head's types even if it has no rows.
             yield empty_batch(self._head.schema)
@@ -146,6 +170,14 @@ class Encoder:
                     for batch in head.reader.read_row_group(group, column_indices=leaves).to_batches():
                         yield from bounded(batch)
         yield from self._spool
+
+
+def _as_sqlite_holds(values: pa.Array) -> pa.Array:
+    if not pa.types.is_decimal(values.type):
+        return values
+    return from_python(
+        [each if each is None else int(each) if each == int(each) else float(each) for each in values.to_pylist()]
+    )
 
 
 def _own_metadata(field: pa.Field) -> dict[bytes, bytes] | None:

@@ -204,12 +204,13 @@ class Requests:
                 connection.execute(delete, pairs)
 
     def save_artifact(self, record: ArtifactRecord) -> None:
-        same = artifacts.delete().filter_by(
-            tenant_id=record.tenant_id, request_id=record.request_id, sub_query_id=record.sub_query_id
-        )
         with self._database.transaction() as connection:
-            connection.execute(same)
+            connection.execute(_delete_artifact(record.tenant_id, record.request_id, record.sub_query_id))
             connection.execute(artifacts.insert(), {**vars(record), "recorded_at": time.time()})
+
+    def forget_artifact(self, tenant_id: str, request_id: str, sub_query_id: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(_delete_artifact(tenant_id, request_id, sub_query_id))
 
     def artifacts_of(self, tenant_id: str, request_id: str) -> dict[str, ArtifactRecord]:
         found = self._artifacts(artifacts.select().filter_by(tenant_id=tenant_id, request_id=request_id))
@@ -260,6 +261,10 @@ def _locked(connection: sa.Connection, key: RunKey) -> RequestRecord | None:
 
 def _update(key: RunKey) -> sa.Update:
     return requests.update().filter_by(tenant_id=key.tenant_id, request_id=key.request_id)
+
+
+def _delete_artifact(tenant_id: str, request_id: str, sub_query_id: str) -> sa.Delete:
+    return artifacts.delete().filter_by(tenant_id=tenant_id, request_id=request_id, sub_query_id=sub_query_id)
 
 
 def _newest(query: sa.Select[Any], count: int) -> sa.Select[Any]:

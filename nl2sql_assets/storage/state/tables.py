@@ -1,5 +1,7 @@
 """The state database's tables as they are now. A change here needs a step in migrations/."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 metadata = sa.MetaData()
@@ -7,6 +9,11 @@ metadata = sa.MetaData()
 
 def _request_key() -> list[sa.Column[str]]:
     return [sa.Column(name, sa.Text, primary_key=True) for name in ("tenant_id", "request_id")]
+
+
+def _window() -> list[sa.Column[Any]]:
+    """NULL before version 3."""
+    return [sa.Column("address", sa.Text), sa.Column("floor", sa.Double), sa.Column("delivered", sa.LargeBinary)]
 
 
 version = sa.Table("state_version", metadata, sa.Column("version", sa.Integer, primary_key=True))
@@ -80,6 +87,7 @@ watermark_advances = sa.Table(
     sa.Column("column_name", sa.Text, nullable=False),
     sa.Column("start", sa.Text),
     sa.Column("reached", sa.Text),
+    *_window(),
 )
 
 # All that is remembered of a request, and goes when it is forgotten.
@@ -95,6 +103,23 @@ watermarks = sa.Table(
     sa.Column("column_name", sa.Text, nullable=False),
     sa.Column("value", sa.Text, nullable=False),
     sa.Column("request_id", sa.Text, nullable=False),
+    *_window(),
+)
+
+appended_rows = sa.Table(
+    "appended_rows",
+    metadata,
+    *_request_key(),
+    *(sa.Column(name, sa.Text, primary_key=True) for name in ("node_id", "datasource", "schema_name", "table_name")),
+    sa.Column("plan", sa.Text, nullable=False),
+    sa.Column("owner_id", sa.Text),
+)
+
+refresh_tokens = sa.Table(
+    "refresh_tokens",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("sealed", sa.LargeBinary, nullable=False),
 )
 
 # An index of what the result store holds. The store is the truth, and these two can be rebuilt from it.

@@ -1,6 +1,6 @@
 """Each tenant's watermarks, and what each request has to do with them. Values are text that keeps their type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from nl2sql_assets.storage.state.database import StateDatabase
@@ -17,6 +17,11 @@ class Watermark:
     value: str
     # The request that set it.
     request_id: str
+    # A hash of where the datasource pointed. These three are None for a watermark of 0.2.0.
+    address: str | None = None
+    # From which position rows are read again, and the hashes of those that were delivered.
+    floor: float | None = None
+    delivered: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,13 @@ class Advance:
     plan: str
     parameter: str
     column_name: str
-    # None is the parameter's default.
+    # The request that had set the watermark. None if there was none.
     start: str | None
-    # Set just before the manifest is written, and cleared once the watermark has been told.
+    # The watermark that follows if the request is published. Cleared once it has been moved there.
     reached: str | None = None
+    address: str | None = None
+    floor: float | None = None
+    delivered: bytes | None = None
 
 
 class Watermarks:
@@ -45,13 +53,18 @@ class Watermarks:
         with self._database.reading() as connection:
             return {row.parameter: Watermark(*row) for row in connection.execute(query)}
 
-    def replace(self, old: Watermark | None, new: Watermark) -> bool:
-        """False if somebody else has changed the watermark since `old` was read."""
+    def move(self, advance: Advance) -> None:
+        """Leaves the watermark alone if it is no longer the one that the advance started from."""
+        key = {"tenant_id": self._tenant_id, "plan": advance.plan, "parameter": advance.parameter}
+        new = {name: getattr(advance, name) for name in ("column_name", "request_id", "address", "floor", "delivered")}
+        new["value"] = advance.reached
         with self._database.transaction() as connection:
-            if old is None:
-                insert = self._database.insert(watermarks).values(asdict(new)).on_conflict_do_nothing()
-                return connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount == 1
-            return connection.execute(watermarks.update().filter_by(**asdict(old)).values(asdict(new))).rowcount == 1
+            if advance.start is None:
+                connection.execute(self._database.insert(watermarks).values(key | new).on_conflict_do_nothing())
+            else:
+                connection.execute(watermarks.update().filter_by(**key, request_id=advance.start).values(new))
+            done = advances.update().filter_by(**key, request_id=advance.request_id)
+            connection.execute(done.values(reached=None, delivered=None))
 
     def reset(self, plan: str) -> None:
         with self._database.transaction() as connection:
@@ -62,11 +75,12 @@ class Watermarks:
         with self._database.transaction() as connection:
             connection.execute(watermarks.delete().filter_by(tenant_id=self._tenant_id))
 
-    def begin(self, request_id: str, begun: Sequence[Advance]) -> None:
+    def save(self, changed: Sequence[Advance]) -> None:
         with self._database.transaction() as connection:
-            connection.execute(advances.delete().filter_by(tenant_id=self._tenant_id, request_id=request_id))
-            if begun:
-                connection.execute(advances.insert(), [asdict(advance) for advance in begun])
+            for advance in changed:
+                same = {"tenant_id": self._tenant_id, "request_id": advance.request_id, "parameter": advance.parameter}
+                connection.execute(advances.delete().filter_by(**same))
+                connection.execute(advances.insert(), asdict(advance))
 
     def advances_of(self, request_id: str) -> dict[str, Advance]:
         """By parameter."""
@@ -74,14 +88,9 @@ class Watermarks:
         with self._database.reading() as connection:
             return {row.parameter: Advance(*row) for row in connection.execute(query)}
 
-    def set_reached(self, request_id: str, values: Mapping[str, str | None]) -> None:
-        of_request = advances.update().filter_by(tenant_id=self._tenant_id, request_id=request_id)
-        with self._database.transaction() as connection:
-            for parameter, value in values.items():
-                connection.execute(of_request.filter_by(parameter=parameter).values(reached=value))
-
-    def reached_advances(self, plan: str) -> list[Advance]:
-        """Those that have reached a value of which the watermark may not know."""
-        query = advances.select().filter_by(tenant_id=self._tenant_id, plan=plan).where(advances.c.reached.is_not(None))
+    def advancing(self, plan: str) -> list[str]:
+        """The requests that have reached a value of which the watermark may not know."""
+        query = advances.select().with_only_columns(advances.c.request_id).distinct()
+        query = query.filter_by(tenant_id=self._tenant_id, plan=plan).where(advances.c.reached.is_not(None))
         with self._database.reading() as connection:
-            return [Advance(*row) for row in connection.execute(query)]
+            return list(connection.scalars(query))

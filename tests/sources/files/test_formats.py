@@ -45,6 +45,15 @@ def assert_clean(result, warning=None):
         "sep": ("t.csv", "sep=^\n" + CLEAN.replace(",", "^")),
         "empty rows": ("t.csv", f"\n\n{CLEAN},,,,\n\n,,,,\n  \n\t"),
         "empty last column": ("t.csv", CLEAN.replace("\n", ",\n")),
+        "short rows": ("t.csv", CLEAN.replace("Ulm,,", "Ulm")),
+        "header ends in a delimiter": ("t.csv", CLEAN.replace("day\n", "day,\n")),
+        "rows end in a delimiter": ("t.csv", CLEAN.replace("02\n", "02,\n")),
+        "a line of spaces": ("t.csv", CLEAN.replace("02\n", "02\n   \n")),
+        "padded quotes": ("t.csv", CLEAN.replace("id,zip,city,price,day", '"id", "zip", "city", "price", "day"')),
+        "grouped": ("t.csv", CLEAN.replace("1200.50", '"1,200.50"')),
+        "money": ("t.csv", CLEAN.replace("1200.50", '"$1,200.50"').replace("19.99", "$19.99")),
+        "month first": ("t.csv", CLEAN.replace("2024-01-02", "1/2/2024").replace("2024-03-14", "3/14/2024")),
+        "month names": ("t.csv", CLEAN.replace("2024-01-02", "2-Jan-2024").replace("2024-03-14", "14-Mar-2024")),
         "padded": ("t.csv", CLEAN.replace(",", ", ").replace(", ,", ",,").replace(", \n", ",\n")),
     }.values(),
 )
@@ -53,7 +62,16 @@ def test_text_files_give_the_clean_result(uploads, name, content):
     assert_clean(uploads.read())
 
 
-@pytest.mark.parametrize("title", ["Sales\n", "Sales, 2024\n\n", "Sales,,,,\nBy:,Ann,,,\n,,,,\n", '"Two\nlines"\n\n'])
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Sales\n",
+        "Sales, 2024\n\n",
+        "By:,Ann,Bo\nOn:,2024-01-01,x\n",
+        "Sales,,,,\nBy:,Ann,,,\n,,,,\n",
+        '"Two\nlines"\n\n',
+    ],
+)
 @pytest.mark.parametrize("delimiter", ",;")
 def test_a_title_is_skipped_and_said_so(uploads, title, delimiter):
     uploads.put("t.csv", (title + CLEAN).replace(",", delimiter))
@@ -66,15 +84,17 @@ def test_options_say_what_a_file_cannot(uploads):
         uploads.read()
 
     uploads.configure(options={"encoding": "cp1252"})
-    unsure = uploads.read("SELECT price, day FROM t")
-    assert unsure.rows[0] == ("19,99", "02.01.2024")
-    assert "options.decimal" in unsure.warnings[0]
-    assert "options.date_format" in unsure.warnings[1]
-    with pytest.raises(SourceError, match=r"Column 'price' of 't'.*options\.decimal"):
-        uploads.read("SELECT sum(price) FROM t")
-
+    assert_clean(uploads.read())
     uploads.configure(options={"encoding": "cp1252", "decimal": ",", "date_format": "%d.%m.%Y"})
     assert_clean(uploads.read())
+
+
+def test_an_entry_has_options_of_its_own(uploads):
+    uploads.put("t.csv", GERMAN.encode("cp1252"))
+    uploads.put("bare.csv", "1,10\n2,20\n")
+    uploads.configure(tables={"t": {"options": {"encoding": "cp1252"}}, "bare": {"options": {"header_row": 0}}})
+    assert_clean(uploads.read())
+    assert uploads.read("SELECT sum(column2) FROM bare").rows == [(30,)]
 
 
 @pytest.mark.parametrize("options", [{"encoding": "nope"}, {"decimal": ";"}, {"date_format": "DD.MM.YYYY"}, {"sep": 1}])
@@ -88,9 +108,11 @@ def test_wrong_options_are_refused_with_the_config(uploads, options):
     ("content", "message"),
     [
         (CLEAN + "4,1,secret,2,2024-01-01,x\n", "row 5 has more cells than the header's 5"),
-        (CLEAN + "Total,secret\n", "row 5 has fewer cells than the header's 5"),
+        ("1,10\n2,20\n", "may have no header.*options.header_row"),
+        ("north,10\nsouth,20\n", "may have no header"),
+        ("Report,Sales\nBy,Ann\n\nid,n\n1,2\n3,4\n", "either row 1 or row 4"),
         (CLEAN.replace("Köln", '"secret'), "not valid CSV"),
-        (CLEAN.replace("Köln", '"secret"x'), "not valid CSV"),
+        (CLEAN.replace("Köln", '"secret"x').replace("Ulm", '"U,lm"'), "not valid CSV"),
         ("price\n1,5\n2,5\n", "options.header_row"),
         (CLEAN.encode("utf-16-le").replace(b"\xf6", b"o"), "options.encoding"),
         ("\n\n", "it is empty"),
@@ -105,16 +127,11 @@ def test_a_broken_file_fails_only_its_own_queries(uploads, content, message):
     assert_clean(uploads.read())
 
 
-def test_a_row_of_totals_gets_a_warning(uploads):
-    uploads.put("t.csv", "city,n\nUlm,1\nBonn,2\nTotal,3\n")
-    assert "looks like a total" in uploads.read().warnings[0]
-
-
 def test_headers_of_numbers_repeats_and_gaps(uploads):
     uploads.put("t.csv", ",2023,a,a\nx,1,2,3\n")
     result = uploads.read()
     assert (list(result.types), result.rows) == (["column1", "2023", "a", "a_2"], [("x", 1, 2, 3)])
-    assert len(result.warnings) == 3
+    assert len(result.warnings) == 2
 
 
 def test_a_file_with_only_a_header_has_its_columns(uploads):
@@ -135,11 +152,11 @@ STAY_TEXT = [
     ["1", "007"],
     ["+4930123", "1"],
     ["1E5", "2"],
-    ["1", "n/a"],
+    ["1", "unknown"],
+    ["$1", "€2"],
     ["1", "9" * 39],
     ["2024-02-28", "2024-02-30"],
     ["2024-01-02 03:04:05Z", "2024-01-02 03:04:05"],
-    ["2024-01-02 03:04:05.1234567", "2024-01-02 03:04:05"],
 ]
 
 
@@ -156,13 +173,6 @@ def test_the_last_row_counts_as_much_as_the_first(uploads):
     uploads.put("t.csv", "zip,price\n" + "10115,2\n" * 70_000 + "01067,0.125\n")
     result = uploads.read("SELECT min(zip), sum(price) FROM t")
     assert (result.rows, result.warnings) == ([("01067", Decimal("140000.125"))], [])
-
-
-def test_points_that_may_group_thousands_get_a_warning(uploads):
-    uploads.put("t.csv", "id;amount\n1;1.234\n2;17\n")
-    assert "options.decimal" in uploads.read().warnings[0]
-    uploads.configure(options={"decimal": ","})
-    assert uploads.read().rows == [(1, 1234), (2, 17)]
 
 
 @pytest.mark.parametrize("seed", range(8))

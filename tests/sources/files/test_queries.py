@@ -214,7 +214,7 @@ def test_a_tenant_sees_checks_and_asks(uploads):
         assert engine.catalog("acme").datasources["uploads"].tables["book"].columns == []
 
 
-def test_a_request_resumes_and_reuse_ends_with_another_folder(uploads):
+def test_a_request_resumes_and_reuse_ends_with_the_file(uploads):
     plan = plan_of("SELECT count(*) AS n FROM late", reuse_seconds=600)
     with Engine.load(uploads.folder) as engine:
         with pytest.raises(RunFailed, match="no table 'late'"):
@@ -222,9 +222,6 @@ def test_a_request_resumes_and_reuse_ends_with_another_folder(uploads):
         uploads.put("late.csv", "a\n1\n")
         assert engine.resume("r1", tenant="acme").terminal_results["rows"].rows == [[1]]
         uploads.put("late.csv", "a\n1\n2\n")
-        assert engine.run(plan, tenant="acme").terminal_results["rows"].rows == [[1]]
-    uploads.configure(files="uploads/acme")
-    with Engine.load(uploads.folder) as engine:
         assert engine.run(plan, tenant="acme").terminal_results["rows"].rows == [[2]]
 
 

@@ -217,14 +217,14 @@ def test_certificates_are_checked(read, failure, tmp_path, monkeypatch):
 )
 def test_bad_settings_are_refused_without_being_quoted(tmp_path, settings):
     with pytest.raises(ConfigError, match="datasource 'api'") as raised:
-        check_datasource(datasource("api", tmp_path, **settings), connect=False)
+        check_datasource(datasource("api", tmp_path, **settings), None, connect=False)
     assert MARKER not in str(raised.value)
 
 
 def test_checking_the_connection(tmp_path):
     with Api() as server:
         source = datasource("api", tmp_path, base_url=server.url)
-        check_datasource(source, connect=True)
+        check_datasource(source, None, connect=True)
     assert [asked.method for asked in server.calls] == ["HEAD"]
     with pytest.raises(ConnectionLost, match="Cannot connect to datasource 'api'"):
-        check_datasource(source, connect=True)
+        check_datasource(source, None, connect=True)

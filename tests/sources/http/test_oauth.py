@@ -14,7 +14,7 @@ from nl2sql_assets.sources.http import oauth
 from nl2sql_assets.sources.http.access import check_datasource
 from nl2sql_assets.streaming import stopping
 from tests.support.api import MARKER, Api, Raw, Reply, datasource, records
-from tests.support.projects import write_project
+from tests.support.projects import cli, write_project
 
 SECRET = f"{MARKER}+/%41"
 PAGE = {"type": "page", "param": "page"}
@@ -164,13 +164,13 @@ def test_a_timeout_or_a_stop_ends_a_token_call_and_blocks_no_later_one(issuer, r
     assert read.ids() == [1]
 
 
-def test_check_asks_for_a_token_only_with_connect(api, issuer, tmp_path):
+def test_check_asks_for_a_token_only_with_connect(read, api, issuer, tmp_path):
     source = datasource("api", tmp_path, base_url=api.url, oauth2=issuer.config | {"client_secret": "wrong"})
-    check_datasource(source, connect=False)
+    check_datasource(source, read.workspace, connect=False)
     assert issuer.server.calls == []
     with pytest.raises(SourceError, match="invalid_client"):
-        check_datasource(source, connect=True)
-    check_datasource(datasource("api", tmp_path, base_url=api.url, oauth2=issuer.config), connect=True)
+        check_datasource(source, read.workspace, connect=True)
+    check_datasource(datasource("api", tmp_path, base_url=api.url, oauth2=issuer.config), read.workspace, connect=True)
     assert issuer.issued == 1
 
 
@@ -214,3 +214,22 @@ def test_a_real_run_keeps_secrets_and_inputs_out_of_logs_events_and_state(
     for path in filter(lambda path: path.is_file(), folder.rglob("*")):
         assert MARKER.encode() not in path.read_bytes(), path
         assert path.suffix == ".parquet" or b"k3yvalue" not in path.read_bytes(), path
+
+
+def test_parameters_go_to_the_token_server_and_a_null_error_is_none(issuer, read):
+    issuer.config["parameters"] = {"audience": "https://api.example.com"}
+    issuer.server.answer = lambda asked: issuer.answer(asked) | {"error": None}
+    assert read.ids() == [1]
+    assert issuer.server.calls[-1].form["audience"] == "https://api.example.com"
+
+
+@pytest.mark.slow
+def test_a_replaced_refresh_token_serves_the_next_process_and_is_stored_encrypted(issuer, api, tmp_path):
+    settings = {"base_url": api.url, "oauth2": issuer.config | {"refresh_token": issuer.refresh}}
+    plan = {"sub_queries": {"items": {"datasource": "api", "http": {"path": "/items"}}}}
+    folder = write_project(tmp_path / "project", {"p": plan}, datasources={"api": settings})
+    for command in (["run", "p", "--tenant", "acme"], ["check", "--connect"], ["run", "p", "--tenant", "globex"]):
+        done = cli(folder, *command)
+        assert done.returncode == 0, done.stderr
+    assert issuer.issued == 3
+    assert not any(MARKER.encode() in path.read_bytes() for path in (folder / ".nl2sql").glob("state.db*"))

@@ -158,7 +158,9 @@ def test_has_more_may_compare_numbers(api, read):
     assert read.ids(http=DATA, paginate=PAGE | {"has_more": "done < `1`"}) == [1, 2]
 
 
-@pytest.mark.parametrize(("total", "calls", "truncated"), [(3, 2, False), ("3", 2, False), (5, 3, True), (1, 3, False)])
+@pytest.mark.parametrize(
+    ("total", "calls", "truncated"), [(3, 2, False), ("3", 2, False), (5, 3, True), (1, 3, False), (2, 3, False)]
+)
 def test_total(api, read, total, calls, truncated):
     api.serve(page(1, 2, total=total), page(3, total=total), page(total=0))
     assert read.ids(http=DATA, paginate=PAGE | {"total": "total"}) == [1, 2, 3]

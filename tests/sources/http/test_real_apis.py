@@ -64,7 +64,7 @@ def test_a_failure_after_total_is_not_taken_for_the_end(api, failure):
 @pytest.mark.parametrize("case", [[], [{"when": True, "then": []}]])
 def test_graphql_errors_fail_on_any_page(api, failure, data, case):
     api.serve({"data": {"items": records(7)}, "next": "a"}, {"data": data, "errors": ERRORS})
-    assert "page 2: the response lists GraphQL errors" in failure(http=GRAPHQL, paginate=CURSOR, case=case)
+    assert "page 2: the response's 'errors' says" in failure(http=GRAPHQL, paginate=CURSOR, case=case)
 
 
 def test_a_rule_that_reads_graphql_errors_handles_them(api, read):
@@ -80,7 +80,6 @@ def test_a_rule_that_reads_graphql_errors_handles_them(api, read):
         ({"data": {"items": records(1)}, "errors": []}, GRAPHQL, False),
         ({"data": {"items": records(1)}, "errors": None}, GRAPHQL, False),
         ({"errors": records(1)}, {"records": "errors"}, False),
-        (page(1, errors=ERRORS), DATA, True),
     ],
 )
 def test_other_keys_named_errors_do_not_fail(api, read, body, http, warns):
@@ -109,10 +108,9 @@ def test_no_spelling_hides_a_repeated_key_or_fakes_one(encoding):
         assert Response("", 200, {}, body).repeats_a_key == (len(set(keys)) < 3), body
 
 
-def test_a_link_header_that_cannot_be_read_is_a_warning(api, read):
+def test_a_link_header_that_cannot_be_read_fails(api, failure):
     api.serve(Reply(records(1), headers={"Link": '/more; rel="next"'}))
-    assert read.ids(paginate={"type": "link"}) == [1]
-    assert "does not follow RFC 8288" in read.warnings[0]
+    assert "does not follow RFC 8288" in failure(paginate={"type": "link"})
 
 
 def test_the_bytes_of_a_link_go_back_as_they_came(api, read):
@@ -205,7 +203,7 @@ def test_statuses_that_ask_to_come_back(api, read, waits, status, seconds):
     assert waits == [seconds or pytest.approx(0.375, abs=0.125)]
 
 
-@pytest.mark.parametrize(("last", "warns"), [({}, False), ({"data": None}, False), ({"message": MARKER}, True)])
+@pytest.mark.parametrize(("last", "warns"), [({}, False), ({"data": None}, False)])
 def test_the_last_page_may_leave_out_its_list(api, read, last, warns):
     api.serve(page(1), last)
     assert (read.ids(http=DATA, paginate=PAGE), len(read.warnings)) == ([1], warns)
@@ -218,7 +216,7 @@ def test_a_page_with_no_list_but_a_cursor_goes_on(api, read):
 
 def test_an_error_or_a_first_page_with_no_list_is_no_end(api, failure):
     api.serve(page(1), {"error": MARKER})
-    assert "page 2: records (data) gave nothing" in failure(http=DATA, paginate=PAGE)
+    assert "page 2: the response's 'error' says" in failure(http=DATA, paginate=PAGE)
     api.serve(page(1), {}, {})
     keys = {"http": {**DATA, "path": "/{{ item }}"}, "loop": {"in": ["a", "b"]}, "paginate": PAGE}
     assert "loop item 2, page 1: records (data) gave nothing" in failure(**keys)

@@ -131,7 +131,7 @@ def test_a_fail_rule_speaks_before_the_missing_records_do(api, failure):
     refusal = rule("{{ response.data.error is defined }}", {"fail": "The API said no."})
     assert failure(http=DATA, case=[refusal]).endswith("rule case.0: The API said no.")
     for other in (rule(MORE), rule(True, SINK)):
-        assert "records (data) gave nothing" in failure(http=DATA, case=[other, refusal])
+        assert failure(http=DATA, case=[other, refusal]).endswith("rule case.1: The API said no.")
 
 
 def test_a_refused_row_fails_the_sub_query(api, read, failure):

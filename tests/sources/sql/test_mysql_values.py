@@ -3,6 +3,9 @@ from decimal import Decimal
 
 import pytest
 
+from nl2sql_assets.errors import SourceError
+from tests.support.extracting import extract
+
 CASES = [
     ("BIGINT UNSIGNED", ["1", "18446744073709551615"], "decimal(38,0)", [1, 2**64 - 1]),
     ("BIGINT UNSIGNED", ["1", "NULL"], "int", [1, None]),
@@ -68,6 +71,16 @@ def test_values_on_both_sides_of_each_length_prefix_and_of_a_packet(read, mysql)
     assert [(len(text), end) for text, end in stored.rows] == [(size, "e") for size in sizes]
 
 
-def test_what_the_server_rounds_or_cuts_gets_a_warning(read, mysql):
-    assert read(mysql.url, table_of(mysql, "FLOAT", ["16777216"])).warned == ["v"]
+def test_what_the_server_coerces_gets_a_warning(read, mysql):
     assert "warnings" in read(mysql.url, "SELECT CAST('12abc' AS SIGNED)").ref.warnings[0].message
+
+
+def test_floats_and_long_concatenations_are_whole(any_mysql, tmp_path):
+    any_mysql.run("CREATE TABLE measures (n integer, f float)")
+    any_mysql.run("INSERT INTO measures VALUES (2, 123456.75), (1, 16777216), (3, NULL)")
+    floats = extract(tmp_path / "f", any_mysql.url, "SELECT f FROM measures ORDER BY n")
+    assert (floats.rows, floats.warned) == ([(16777216,), (123456.75,), (None,)], [])
+    joined = extract(tmp_path / "a", any_mysql.url, "SELECT length(group_concat(repeat('x', 500000))) FROM measures")
+    assert joined.rows == [(1_500_002,)]
+    with pytest.raises(SourceError, match="cut the answer short"):
+        extract(tmp_path / "b", any_mysql.url, "SELECT length(group_concat(repeat('x', 7000000))) FROM measures")

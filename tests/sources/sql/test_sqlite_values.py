@@ -11,6 +11,7 @@ from nl2sql_assets.project.config import DatasourceConfig
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.streaming.batches import SourceReport
+from tests.support.extracting import extract
 
 
 def table_of(sqlite, declaration, values):
@@ -44,7 +45,13 @@ def test_the_declaration_decides_without_values(read, sqlite, rows):
     sqlite.run("CREATE TABLE t (a BIGINT, b NVARCHAR(9), c NUMERIC(10,2), d BLOB, e DATETIME)")
     if rows:
         sqlite.run(f"INSERT INTO t VALUES {rows}")
-    assert read(sqlite.url, "SELECT * FROM t WHERE :x", {"x": 1}).ref.types == ["int", "text", "float", "bytes", "text"]
+    assert read(sqlite.url, "SELECT * FROM t WHERE :x", {"x": 1}).ref.types == [
+        "int",
+        "text",
+        "decimal(10,2)",
+        "bytes",
+        "text",
+    ]
 
 
 def test_the_row_past_the_cap_sways_no_type(read, sqlite):
@@ -86,3 +93,20 @@ def test_the_reader_for_other_dialects_binds_through_sqlalchemy(sqlite, tmp_path
     with closing(OtherReader(query)) as reader:
         reader.read(batches.append)
     assert [batch.to_pylist() for batch in batches] == [[{"a": ":x 5%", "b": "it's"}]]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 100])
+@pytest.mark.parametrize(
+    ("values", "stored"),
+    [
+        ("(0.1), (0.2), (NULL), (-3)", [Decimal("0.10"), Decimal("0.20"), None, Decimal("-3.00")]),
+        ("(0.1), (2), (0.125)", [0.1, 2.0, 0.125]),
+        ("(1), (12345678901)", [1, 12345678901]),
+        ("(0.1), (2), ('n/a')", ["0.1", "2", "n/a"]),
+    ],
+)
+def test_a_declared_decimal_holds_if_every_value_fits(sqlite, tmp_path, batch_size, values, stored):
+    sqlite.run("CREATE TABLE money (v DECIMAL(10, 2))")
+    sqlite.run(f"INSERT INTO money VALUES {values}")
+    rows = extract(tmp_path / "out", sqlite.url, "SELECT v FROM money", batch_size=batch_size).rows
+    assert [repr(value) for (value,) in rows] == list(map(repr, stored))

@@ -9,6 +9,7 @@ import pymysql
 import pytest
 
 from nl2sql_assets import ConfigError, SourceError
+from tests.support.projects import cli, write_project
 from tests.support.servers import find_program
 
 # 02:30 in Berlin twice, as the clocks go back.
@@ -146,3 +147,16 @@ def test_an_unknown_zone_in_a_url_is_named(read, postgres, mysql):
 
 def test_sqlite_warns_of_the_machines_zone(read, sqlite):
     assert "machine" in read(sqlite.url, "SELECT date('now', 'localtime')").ref.warnings[0].message
+
+
+@pytest.mark.slow
+def test_check_tries_each_tenants_zone(mysql, tmp_path):
+    tenants = {"acme": None, "globex": {"time_zone": "America/Los_Angeles"}}
+    done = cli(write_project(tmp_path, datasources={"db": {"url": mysql.url}}, tenants=tenants), "check", "--connect")
+    assert done.returncode != 0
+    assert "mysql_tzinfo_to_sql" in done.stdout + done.stderr
+
+
+def test_sqlites_localtime_is_refused_in_another_zone_than_the_machines(read, sqlite):
+    with pytest.raises(SourceError, match="not the request's"):
+        read(sqlite.url, "SELECT date('now', 'localtime')", time_zone="Pacific/Chatham")

@@ -13,7 +13,7 @@ from nl2sql_assets.errors import StoreError
 from nl2sql_assets.storage.state import tables
 
 # By the version that each leads to.
-_STEPS = {2: "v2_status_and_store_index", 3: "v3_callers"}
+_STEPS = {2: "v2_status_and_store_index", 3: "v3_callers_and_deliveries"}
 VERSION = max(_STEPS)
 _ADVISORY_LOCK = 0x6E6C3273
 

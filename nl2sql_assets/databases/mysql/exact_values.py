@@ -1,11 +1,12 @@
-"""Reading TIMESTAMP columns exactly where the session's zone is not UTC.
+"""Reading exactly the columns that the server sends with a loss.
 
-The server writes them as local time with no offset, which is ambiguous when the clocks go back. So the query is
-wrapped in one that works each instant out from the stored seconds.
+It writes a FLOAT with six digits. Outside UTC, it writes a TIMESTAMP as local time with no offset, which is ambiguous
+when the clocks go back. So the query is wrapped in one that selects these in another form.
 """
 
 from collections.abc import Sequence
 
+from pymysql.constants import FIELD_TYPE
 from pymysql.protocol import FieldDescriptorPacket
 from sqlglot.tokens import TokenType
 
@@ -16,8 +17,10 @@ NO_LIMIT = 2**64 - 1
 _LIMITS = {TokenType.LIMIT, TokenType.FETCH, TokenType.OFFSET}
 
 
-def with_instants_in_utc(sql: str, query: Query, fields: Sequence[FieldDescriptorPacket], is_mariadb: bool) -> str:
-    """The same rows in the same order, with each TIMESTAMP column as text in UTC."""
+def with_exact_values(
+    sql: str, query: Query, fields: Sequence[FieldDescriptorPacket], is_mariadb: bool, is_utc: bool
+) -> str:
+    """The same rows in the same order, with each FLOAT as a DOUBLE, and each TIMESTAMP as text in UTC."""
     keywords = _outermost_keywords(query)
     # A limit makes the server store the inner rows first. MariaDB would otherwise drop their order, and
     # MySQL would go by way of local time.
@@ -27,8 +30,18 @@ def with_instants_in_utc(sql: str, query: Query, fields: Sequence[FieldDescripto
         # MariaDB renames the columns before it reads a UNION's ORDER BY, so keep the two apart.
         sql = f"SELECT * FROM ({sql}\n) AS nl2sql_named"
     names = [f"nl2sql_{index}" for index in range(len(fields))]
-    selected = [_in_utc(name) if is_instant(field) else name for name, field in zip(names, fields, strict=True)]
+    selected = [_exact(name, field, is_utc) for name, field in zip(names, fields, strict=True)]
     return f"WITH nl2sql_rows ({', '.join(names)}) AS ({sql}\n) SELECT {', '.join(selected)} FROM nl2sql_rows"
+
+
+def is_lossy(field: FieldDescriptorPacket, is_utc: bool) -> bool:
+    return field.type_code == FIELD_TYPE.FLOAT or (is_instant(field) and not is_utc)
+
+
+def _exact(column: str, field: FieldDescriptorPacket, is_utc: bool) -> str:
+    if not is_lossy(field, is_utc):
+        return column
+    return _in_utc(column) if is_instant(field) else f"CAST({column} AS DOUBLE)"
 
 
 def _in_utc(column: str) -> str:

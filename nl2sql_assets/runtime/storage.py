@@ -38,21 +38,26 @@ class Storage:
 
     def erase(self, tenant_id: str) -> int:
         """Remove the tenant's files, scratch files, state and runs, and return how many files went."""
+        from nl2sql_assets.runtime.deliveries import taking_back_purged_rows
         from nl2sql_assets.storage.retention.erase import Erase
 
-        files = Erase(self._workspace, tenant_id).run()
-        if self._history is not None:
-            self._history.erase(tenant_id)
+        with taking_back_purged_rows(self._workspace):
+            files = Erase(self._workspace, tenant_id).run()
+            if self._history is not None:
+                self._history.erase(tenant_id)
         return files
 
 
 def purge(workspace: Workspace, history: History | None, *, dry_run: bool = False) -> "PurgeReport":
+    from nl2sql_assets.runtime.deliveries import taking_back_purged_rows
     from nl2sql_assets.storage.retention.purge import Purge
 
-    if history is None:
-        return Purge(workspace, lambda run_ids: None, dry_run=dry_run).run()
-    report = Purge(workspace, history.note_purged, dry_run=dry_run).run()
-    days = workspace.project.config.storage.history_days
-    if days is not None and not dry_run:
-        history.purge(datetime.now(UTC) - timedelta(days=days))
+    one_pass = Purge(workspace, history.note_purged if history else lambda run_ids: None, dry_run=dry_run)
+    if dry_run:
+        return one_pass.run()
+    with taking_back_purged_rows(workspace):
+        report = one_pass.run()
+        days = workspace.project.config.storage.history_days
+        if history is not None and days is not None:
+            history.purge(datetime.now(UTC) - timedelta(days=days))
     return report
