@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.intake import from_python
 from nl2sql_assets.columns.key_casts import is_number, without_trailing_zeros
-from nl2sql_assets.columns.names import TIMESTAMPTZ
+from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
 from nl2sql_assets.columns.rule import decide
 
 HOUR = 3600 * 10**6
@@ -49,8 +49,13 @@ def positions(values: pa.Array) -> pa.Array:
         )
         return pc.if_else(pc.is_finite(floats), floats, None)
     if values.type == pa.string():
+        # Rows that are read again tend to share their times.
+        distinct = values.dictionary_encode()
+        if len(distinct.dictionary) < len(values) - values.null_count:
+            return positions(distinct.dictionary).take(distinct.indices)
         to_microseconds = pc.replace_substring_regex(values, r"(\.\d{6})\d+", r"\1")
-        instants = cast_exact(to_microseconds, TIMESTAMPTZ)
+        has_offset = pc.match_substring_regex(values, r"\d:\d\d.*(Z|[+-]\d\d(:?\d\d)?)$").true_count
+        instants = cast_exact(to_microseconds, TIMESTAMPTZ if has_offset else TIMESTAMP)
         if misfits(values, instants).true_count or pc.match_substring_regex(values, _ISO_DAY).false_count:
             raise NotOrdered
         values = instants

@@ -80,6 +80,10 @@ class Database:
             return self._memory_mb < 10**6
         if self._has_one_thread:
             return False
+        if self._memory_mb:
+            self._set("memory_limit", f"{self._memory_mb}MB")
+        else:
+            self.connection.execute("RESET memory_limit").fetchall()
         self._has_one_thread = True
         self._set("threads", 1)
         return True

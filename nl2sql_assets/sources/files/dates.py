@@ -56,6 +56,12 @@ class Dates:
         return pa.timestamp(unit)
 
     def see(self, values: pa.Array) -> bool:
+        if _are_iso(values):
+            # These may stand among any others, as where some of a sheet's dates are typed in as text.
+            with suppress(ValueError):
+                self._see_iso(values)
+                return bool(self._spellings)
+            return False
         readings = {}
         for spelling in self._spellings:
             with suppress(ValueError):
@@ -72,7 +78,7 @@ class Dates:
         return Origin.DATES_IN_DOUBT if self._differing & set(combinations(self._spellings, 2)) else None
 
     def convert(self, values: pa.Array) -> pa.Array:
-        texts = self._spellings[0](values)
+        texts = self._spellings[0](values) if self._spellings[0] is not iso else values
         if self._kinds != {"day"} and not self._has_nanoseconds:
             texts = pc.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")
         return texts.cast(self.type)
@@ -116,9 +122,6 @@ def _are_iso(values: pa.Array) -> bool:
 
 
 def _rearranged(pattern: str, values: pa.Array) -> pa.Array:
-    """ISO dates may stand among them, as where some of a sheet's dates are typed in as text."""
-    if _are_iso(values):
-        return values
     parts = pc.extract_regex(values, pattern)
     day, month, year, hour, rest, half, offset = (
         pc.struct_field(parts, name) for name in ("day", "month", "year", "hour", "rest", "half", "offset")

@@ -26,12 +26,13 @@ _DELIMITERS = "\t;,|"
 _MOST_LINE_BYTES = 2_000_000
 _MOST_COLUMNS = 16_384
 _BATCH_CHARACTERS = 4 << 20
+_BUFFERS_MB = 20
 _CLOSE_QUOTES = 'Close each quote, and write one that is inside a quoted cell as "".'
 _READ = f"""
     FROM read_csv($path, auto_detect = false, header = false, skip = $skip, delim = $delimiter, quote = $quote,
         escape = $quote, columns = $columns, strict_mode = true, hive_partitioning = false,
         null_padding = true, parallel = false,
-        max_line_size = {_MOST_LINE_BYTES}, buffer_size = {4 * _MOST_LINE_BYTES})
+        max_line_size = {_MOST_LINE_BYTES}, buffer_size = {2 * _MOST_LINE_BYTES})
 """
 
 
@@ -50,6 +51,8 @@ def delimited_cells(connection: duckdb.DuckDBPyConnection, path: Path, options: 
     header = find_header(rows, options)
     if len(header.names) > _MOST_COLUMNS:
         raise Unreadable(f"it has over {_MOST_COLUMNS} columns. Check its line ends.")
+    # DuckDB would keep all that it has read for as long as it has room.
+    connection.execute(f"SET memory_limit = '{_BUFFERS_MB + len(header.names) // 4}MB'").fetchall()
     skipped = header.height + bool(declared)
     is_as_typed = _has_quotes_as_typed(path, delimiter, skipped)
     arguments = {
@@ -73,6 +76,8 @@ def delimited_cells(connection: duckdb.DuckDBPyConnection, path: Path, options: 
                 columns = list(map(_unquoted, columns)) if is_as_typed else columns
                 yield without_empty_rows(pa.record_batch(columns, batch.schema.names))
         except FAILURES as error:
+            if is_out_of_memory(error):
+                raise
             raise Unreadable(_reason(error, delimiter)) from None
         if not has_ended:
             raise Unreadable(f"it is not valid CSV, as a quote is never closed. {_CLOSE_QUOTES}")
@@ -142,8 +147,6 @@ def _reason(error: Exception, delimiter: str) -> str:
     message = str(error)
     line = re.search(r"CSV Error on Line: (\d+)", message)
     row = f"row {line[1]}" if line else "a row"
-    if is_out_of_memory(error):
-        return "reading it needs more memory than it may use. Raise limits.memory_mb."
     if counts := re.findall(r"^Expected Number of Columns: (\d+) Found: (\d+)", message, re.MULTILINE):
         return (
             f"{row} has more cells than the header's {counts[-1][0]}, with {delimiter!r} between them. "

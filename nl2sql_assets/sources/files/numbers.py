@@ -45,10 +45,12 @@ class _Reading:
     digits: int = 0
     places: int = 0
     is_int: bool = True
+    # Whether all values so far were digits and the mark alone, which saves passes over them.
+    are_bare: bool = True
 
-    def plain(self, values: pa.Array) -> pa.Array:
+    def plain(self, values: pa.Array, *, are_bare: bool = False) -> pa.Array:
         """With a point, a minus and an exponent, and nothing else."""
-        if not all_match(values, rf"-?\d*[{self.mark}]?\d+([eE][+-]?\d+)?"):
+        if not are_bare:
             is_scientific = pc.match_substring_regex(values, r"\d[eE][+-]?\d")
             sign = pc.if_else(pc.match_substring_regex(values, "[-−(]"), "-", "")
             digits = pc.replace_substring_regex(values, rf"[^\d{self.mark}]", "")
@@ -102,16 +104,18 @@ class Numbers:
             self._units |= {""} if longest else set()
             return True
         self.are_plain_wholes = self.are_plain_wholes and all_match(values, f"-?{_WHOLE}")
-        self._readings = [reading for reading in self._readings if all_match(values, reading.pattern)]
+        bare = {each.mark: all_match(values, rf"-?{_WHOLE}(?:[{each.mark}]\d+)?") for each in self._readings}
+        self._readings = [each for each in self._readings if bare[each.mark] or all_match(values, each.pattern)]
         if not self._readings:
             return False
-        plain = [reading.plain(values) for reading in self._readings]
+        plain = [reading.plain(values, are_bare=bare[reading.mark]) for reading in self._readings]
         for reading, texts in zip(self._readings, plain, strict=True):
             reading.see(texts)
+            reading.are_bare &= bare[reading.mark]
         if len(plain) > 1:
             unclear = values.filter(pc.not_equal(*plain))
             self._unclear_marks |= {mark for mark in ".," if pc.match_substring(unclear, mark).true_count}
-        self._see_signs(values)
+        self._see_signs(values, are_bare=any(bare.values()))
         return True
 
     def doubt(self, *, suggests_decimal_comma: bool) -> Origin | None:
@@ -124,9 +128,9 @@ class Numbers:
         return None if is_point else Origin.NUMBERS_IN_DOUBT
 
     def convert(self, values: pa.Array) -> pa.Array:
-        if self.are_plain_wholes and self.type == pa.int64():
-            return values.cast(pa.int64())
-        return cast_exact(self._readings[0].plain(values), self.type)
+        reading = self._readings[0]
+        plain = reading.plain(values, are_bare=reading.are_bare)
+        return plain.cast(self.type) if reading.are_bare or self.type == pa.float64() else cast_exact(plain, self.type)
 
     def value_of(self, text: str) -> Decimal | None:
         """Of a cell that was not shown to it."""
@@ -134,10 +138,10 @@ class Numbers:
         reading = next((each for each in self._readings if all_match(cell, each.pattern)), None)
         return Decimal(reading.plain(cell)[0].as_py()) if reading else None
 
-    def _see_signs(self, values: pa.Array) -> None:
-        self._has_minus |= bool(pc.match_substring_regex(values, "^[-−]").true_count)
-        if all_match(values, r"[-\d.,eE]+"):
-            self._units |= set() if all_match(values, "0") else {""}
+    def _see_signs(self, values: pa.Array, *, are_bare: bool) -> None:
+        self._has_minus |= any(pc.starts_with(values, minus).true_count for minus in "-−")
+        if are_bare:
+            self._units.add("")
             return
         self._has_bare_plus |= bool(pc.match_substring_regex(values, r"^\+[\d ]+$").true_count)
         units = pc.struct_field(

@@ -16,6 +16,9 @@ from nl2sql_assets.sources.files.header import LIKE_DATE, LIKE_NUMBER
 from nl2sql_assets.sources.files.text_types import TextColumn
 
 _TOTAL = r"(?:grand |sub-? ?)?totals?|sum|summe|gesamt(?:summe|ergebnis)?|ergebnis|totaal|totale|somme|suma|合計|合计"
+# Each of those words has one of these stems, and each stem one of these bytes.
+_STEMS = [stem.encode() for stem in ("tota", "sum", "gesamt", "ergebnis", "somme", "合")]
+_LETTERS = [b"t", b"s", "合".encode()[:1]]
 _LABEL = rf"(?i)^\s*(?:(?:.{{1,80}} )?(?:{_TOTAL})|(?:sub)?total(?: for|:)? .{{1,80}}?)\s*:?\s*$"
 _TOTAL_OF = re.compile(r"(?i)(?:sub)?total(?: for|:)? (.+?):?")
 _BARE_LABEL = re.compile(rf"(?i)(?:.+ )?(?:{_TOTAL})\s*:?")
@@ -165,10 +168,15 @@ def _row(batch: pa.RecordBatch, place: int) -> list[str | None]:
 
 
 def _labelled(batch: pa.RecordBatch) -> list[int]:
-    if batch.num_columns < 2:
-        return []
-    matches = (pc.match_substring_regex(column, _LABEL).fill_null(False) for column in batch.columns)
-    return list(pc.indices_nonzero(reduce(pc.or_, matches)).to_pylist())
+    columns = list(filter(_has_a_word_for_total, batch.columns)) if batch.num_columns > 1 else []
+    matches = [pc.match_substring_regex(column, _LABEL).fill_null(False) for column in columns]
+    return list(pc.indices_nonzero(reduce(pc.or_, matches)).to_pylist()) if matches else []
+
+
+def _has_a_word_for_total(cells: pa.Array) -> bool:
+    """A look at all of the column's bytes at once is ten times as fast as the pattern."""
+    text = bytes(cells.buffers()[2] or b"").lower()
+    return any(letter in text for letter in _LETTERS) and any(stem in text for stem in _STEMS)
 
 
 def _is_label(cell: str, row_before: Sequence[str | None]) -> bool:

@@ -119,7 +119,9 @@ def _contents(loading: Loading, settings: Settings, folder: Path) -> Iterator[_C
         yield of_cells(sheet_cells(path, str(loading.sheet), options, folder))
     else:
         with closing(Database([path], folder, settings)) as database:
-            yield of_cells(delimited_cells(database.connection, path, options))
+            contents = of_cells(delimited_cells(database.connection, path, options))
+            # Long lines need more memory than the reader starts with.
+            yield contents._replace(table=lambda choice, names: database.retried(partial(contents.table, choice, names)))
 
 
 def _in_stored_zone(

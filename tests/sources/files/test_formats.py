@@ -258,3 +258,11 @@ def test_a_far_off_cell_does_not_take_the_machines_memory(uploads):
         sheet.write("XFD1048576", "z")
     with pytest.raises(SourceError, match=r"Cannot read 't\.xlsx'.*CSV"):
         uploads.read()
+
+
+def test_wide_files_and_long_lines_fit_the_readers_memory(uploads):
+    uploads.put("wide.csv", ",".join(f"c{place}" for place in range(600)) + "\n" + ("some words," * 599 + "x\n") * 2500)
+    uploads.put("long.csv", "id,text\n" + f"1,{'x' * 1_900_000}\n" * 30)
+    assert uploads.read("SELECT (SELECT count(c599) FROM wide), sum(length(text)) FROM long").rows == [
+        (2500, 57_000_000)
+    ]
