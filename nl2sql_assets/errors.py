@@ -118,6 +118,24 @@ class QueryError(SourceError):
     for_tenant = True
 
 
+class Misfit(QueryError):
+    """A value does not fit the type that its column was given."""
+
+    column = ""
+    wanted = ""
+
+    def in_a_table(self, column: str) -> str:
+        """The same for a statement, whose author has no `types`."""
+        return (
+            f"{f'the column {column!r}' if column else 'a column that is added up'} has a value that does not fit "
+            f"{self.wanted} exactly. The operator can give it another type, under `columns` in the table's entry."
+        )
+
+
+class TooManyKeys(QueryError):
+    """An input has more values than can be sent."""
+
+
 class ConnectionLost(SourceError):
     """A datasource could not be reached or went away, so another attempt may succeed."""
 

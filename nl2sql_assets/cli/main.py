@@ -13,7 +13,7 @@ from nl2sql_assets.cli.asking import cancel, catalog, status
 from nl2sql_assets.cli.output import complain
 from nl2sql_assets.cli.projects import check, demo, init
 from nl2sql_assets.cli.results import results
-from nl2sql_assets.cli.runs import events, resume, run
+from nl2sql_assets.cli.runs import events, query, resume, run
 from nl2sql_assets.cli.servers import mcp, serve, ui, worker
 from nl2sql_assets.cli.storage import storage
 from nl2sql_assets.cli.watermarks import watermarks
@@ -28,6 +28,7 @@ _INTERRUPTED = 130
         demo,
         check,
         run,
+        query,
         resume,
         status,
         cancel,

@@ -1,4 +1,4 @@
-"""run, resume and events."""
+"""run, query, resume and events."""
 
 import gc
 import sys
@@ -66,6 +66,44 @@ def run(
         statuses = [_one_of_many(tenant_id, run_for, as_json) for tenant_id in tenants]
     # 2 says that nothing ran.
     return 2 if set(statuses) == {2} else min(max(statuses), 1)
+
+
+@click.command()
+@click.argument("sql")
+@tenant_option
+@click.option("--param", "params", multiple=True, metavar="NAME=VALUE", help="The value of :NAME, as in YAML.")
+@json_option
+@click.option("--explain", is_flag=True, help="Show how it would be split, and read no row.")
+def query(sql: str, tenant: str, params: tuple[str, ...], as_json: bool, explain: bool) -> None:
+    """Answer one statement over all datasources, and publish the answer.
+
+    SQL is in DuckDB's dialect, and names its tables as datasource.table. - reads it from standard input.
+    """
+    _postpone_garbage_collection()
+    from nl2sql_assets.engine.asking import explained
+    from nl2sql_assets.project.loading import MAX_PLAN_BYTES, plan_from_mapping
+    from nl2sql_assets.project.parameters import as_typed
+    from nl2sql_assets.runtime.admission import Ask, bind_parameters
+
+    running = runner()
+    plan = plan_from_mapping({"sql": sys.stdin.read(MAX_PLAN_BYTES) if sql == "-" else sql})
+    parameters = {name: as_typed(text) for name, text in _parameters(params).items()}
+    if not explain:
+        show(
+            with_display(f"a statement for {tenant}", tenant, partial(running.run, plan, tenant, parameters, None)),
+            as_json,
+        )
+        return
+    caller = running.workspace.project.caller(tenant)
+    bound = bind_parameters(running.workspace.project, Ask(plan, caller, "explain", "", parameters))
+    report = explained(running.workspace, plan, caller, bound)
+    if as_json:
+        print_json(report)
+        return
+    for name, each in report.sub_queries.items():
+        click.echo("\n".join(map(printable, [f"-- {name}, from {each.datasource}", *each.sql.splitlines(), ""])))
+    for columns in report.columns.values():
+        click.echo(printable(f"-- answer: {', '.join(f'{column.name} {column.type}' for column in columns)}"))
 
 
 @click.command()

@@ -32,7 +32,7 @@ def run(steps: list[Step], settings: Settings, files: Mapping[str, Path], folder
         graph = _Graph(database, settings, files, folder)
         try:
             for step in steps:
-                with failures_of(step.name):
+                with failures_of(step):
                     graph.run(step, [other for other in steps if step.name in other.inputs])
         except OSError as error:
             raise store_error("use the scratch folder", error) from None
@@ -43,7 +43,7 @@ def bind(steps: list[Step], settings: Settings, known: Mapping[str, pa.Schema]) 
     schemas = dict(known)
     for step in steps:
         if schemas.keys() >= set(step.inputs):
-            with failures_of(step.name):
+            with failures_of(step):
                 schema = _bound(step, schemas, settings)
             if schema is not None:
                 schemas[step.name] = schema

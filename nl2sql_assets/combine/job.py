@@ -31,6 +31,7 @@ class Step:
     name: str
     node: CombineNode
     inputs: list[str]
+    is_statement: bool = False
 
 
 @dataclass
@@ -43,13 +44,13 @@ class Combined:
 
 
 @contextmanager
-def failures_of(node_id: str) -> Iterator[None]:
+def failures_of(step: Step) -> Iterator[None]:
     """Names the node in a failure."""
     try:
         yield
     except (CombineError, LimitExceeded) as error:
-        named = type(error)(f"Combine node '{node_id}': {error}")
-        named.node_id = node_id
+        named = type(error)(f"The statement: {error}" if step.is_statement else f"Combine node '{step.name}': {error}")
+        named.node_id = step.name
         raise named from None
 
 

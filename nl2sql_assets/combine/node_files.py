@@ -1,6 +1,6 @@
 """In the worker: rows to a Parquet file in the scratch folder, and what an engine must know to read one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
@@ -33,9 +33,11 @@ def batch_rows(files: Iterable[NodeFile]) -> int:
     return _FEW_ROWS if any(file.has_large_rows for file in files) else ROW_GROUP_ROWS
 
 
-def write_rows(batches: Iterable[pa.RecordBatch], folder: Path) -> tuple[Path, list[ColumnWarning]]:
+def write_rows(
+    batches: Iterable[pa.RecordBatch], folder: Path, types: Mapping[str, str] | None = None
+) -> tuple[Path, list[ColumnWarning]]:
     """To a new file somewhere in the folder, under the type rule."""
-    encoder = Encoder(Path(mkdtemp(dir=folder)), {})
+    encoder = Encoder(Path(mkdtemp(dir=folder)), types or {})
     try:
         for batch in batches:
             encoder.add(batch)

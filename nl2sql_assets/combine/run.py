@@ -6,7 +6,7 @@ Both happen in a worker process, as DuckDB cannot always be interrupted or held 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -50,19 +50,24 @@ def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: 
     known = {name: schema for name, schema in schemas.items() if schema is not None}
     if not any(known.keys() >= set(step.inputs) for step in steps):
         return {}
-    too_slow = LimitExceeded(f"The combine's SQL took over {_MOST_BINDING_SECONDS} seconds to check. Simplify it.")
+    return dict(in_worker(f"{_GRAPH}:bind", settings, steps, settings, known))
+
+
+def in_worker(function: str, settings: Settings, *arguments: object) -> Any:
+    """For work on SQL that reads no rows. It is held to the request's memory, and to a time of its own."""
+    too_slow = LimitExceeded(f"The SQL took over {_MOST_BINDING_SECONDS} seconds to check. Simplify it.")
     with _prepared_worker() as worker, time_limit(_MOST_BINDING_SECONDS, too_slow):
-        return dict(worker.call(f"{_GRAPH}:bind", steps, settings, known, watch=_watcher(worker, settings)))
+        return worker.call(function, *arguments, watch=_watcher(worker, settings))
 
 
 def warm_up(plan: Plan) -> None:
     """Starts what the plan's combine will need, and returns at once."""
-    if plan.combine:
+    if plan.combine or plan.is_statement:
         workers.pool.warm_up(_PREPARE)
 
 
 def _steps_of(plan: Plan) -> list[Step]:
-    return [Step(name, plan.combine[name], plan.inputs(name)) for name in plan.combine_order()]
+    return [Step(name, plan.combine[name], plan.inputs(name), plan.is_statement) for name in plan.combine_order()]
 
 
 @contextmanager

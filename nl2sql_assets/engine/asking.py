@@ -15,11 +15,19 @@ import pyarrow as pa
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.engine.plans import Plans
 from nl2sql_assets.engine.queue import RequestQueue
-from nl2sql_assets.errors import ConfigError, ErrorDetail, LimitExceeded, PlanError, RequestRefused, nearest
+from nl2sql_assets.errors import (
+    ConfigError,
+    ErrorDetail,
+    LimitExceeded,
+    PlanError,
+    RequestRefused,
+    SourceError,
+    nearest,
+)
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import as_json, decode_parameters, encode_parameters
-from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.project.plan import ANSWER, Plan
 from nl2sql_assets.runtime.admission import Ask, admit, bind_parameters, check_ask
 from nl2sql_assets.runtime.binding import known_columns
 from nl2sql_assets.runtime.catalog import Catalog, describe_datasources, describe_plan
@@ -49,12 +57,19 @@ class ColumnSummary(Record):
     type: str
 
 
+class SubQueryText(Record):
+    datasource: str
+    sql: str
+
+
 class CheckReport(Record):
     """`columns` has each node whose columns can be known without reading a row."""
 
     ok: bool
     errors: list[ErrorDetail]
     columns: dict[str, list[ColumnSummary]] = {}
+    # How a statement would be split. The SQL is without the rules of `tables`.
+    sub_queries: dict[str, SubQueryText] = {}
 
 
 class Asking:
@@ -104,8 +119,11 @@ class Asking:
                 _CHECK_SECONDS,
                 LimitExceeded(f"The check took longer than {_CHECK_SECONDS} seconds. Simplify the plan."),
             ):
-                schemas, errors = known_columns(self._unclaimed(self._ask(plan, parameters, None)))
-        except (ConfigError, LimitExceeded) as error:
+                request = self._unclaimed(self._ask(plan, parameters, None))
+                if request.plan.is_statement:
+                    return explained(self._workspace, request.plan, self._caller, request.parameters)
+                schemas, errors = known_columns(request)
+        except (ConfigError, LimitExceeded, SourceError) as error:
             return CheckReport(ok=False, errors=[error.detail()])
         columns = {node_id: [_column(field) for field in schema] for node_id, schema in schemas.items()}
         return CheckReport(ok=not errors, errors=[error.detail() for error in errors], columns=columns)
@@ -132,7 +150,7 @@ class Asking:
         if isinstance(plan, Mapping):
             return self._plans.find(plan)
         if not isinstance(plan, str):
-            raise PlanError("A plan is a saved plan's name, or an object with sub_queries.")
+            raise PlanError("A plan is a saved plan's name, or an object with sql or sub_queries.")
         with suppress(ConfigError):
             saved = self._plans.saved(plan)
             if may_run(self._project, saved, self._tenant_id):
@@ -189,6 +207,22 @@ class Asking:
         # As they would read from its record.
         parameters = decode_parameters(encode_parameters(bind_parameters(self._project, ask)))
         return Request(self._workspace, ask.plan, ask.caller, ask.request_id, ask.run_id, parameters, time.time())
+
+
+def explained(workspace: Workspace, plan: Plan, caller: Caller, parameters: Mapping[str, object]) -> CheckReport:
+    """How a statement would be split."""
+    from nl2sql_assets.runtime.statements import split_statement
+
+    split, schema = split_statement(workspace, plan, caller, parameters)
+    return CheckReport(
+        ok=True,
+        errors=[],
+        columns={} if schema is None else {ANSWER: list(map(_column, schema))},
+        sub_queries={
+            name: SubQueryText(datasource=each.datasource, sql=str(each.sql))
+            for name, each in split.sub_queries.items()
+        },
+    )
 
 
 def _are_equal(first: object, second: object) -> bool:

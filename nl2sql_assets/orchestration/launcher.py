@@ -79,7 +79,6 @@ class Launcher:
 
     def _run(self, supervisor: Supervisor) -> None:
         request, instance = supervisor.request, self.instance
-        nodes = _nodes_by_step(self._names, request.plan)
         causes = []
         with storage_errors(request.project), run_requests(self._workspace, instance, request.run_id) as requests:
             requests.hand_over(supervisor)
@@ -87,7 +86,7 @@ class Launcher:
                 self._names.register_tenants(instance, [request.tenant_id])
             self.history.close_dead_runs()
             for event in self._execute(request, instance):
-                node_id = nodes.get(event.step_key or "")
+                node_id = _node_of(self._names, request.plan, event.step_key or "")
                 if node_id and event.is_step_start:
                     supervisor.progress.started(node_id)
                 elif node_id and event.is_step_success:
@@ -165,8 +164,9 @@ def _tags(request: Request) -> dict[str, str]:
     return tags
 
 
-def _nodes_by_step(names: Names, plan: Plan) -> dict[str, str]:
-    if plan.is_adhoc:
-        fanned = {names.of(f"adhoc_sub_query[{node_id}]"): node_id for node_id in plan.sub_queries}
-        return fanned | {names.of("adhoc_result"): RESULT}
-    return {names.op(plan.name, node_id): node_id for node_id in (*plan.sub_queries, RESULT)}
+def _node_of(names: Names, plan: Plan, step_key: str) -> str | None:
+    op, _, fanned = step_key.rpartition(".")[2].removesuffix("]").partition("[")
+    if fanned or op == names.of("adhoc_result"):
+        return fanned or RESULT
+    steps = [RESULT] if plan.fans_out else [*plan.sub_queries, RESULT]
+    return next((node_id for node_id in steps if names.op(plan.name, node_id) == op), None)

@@ -9,6 +9,7 @@ from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive
 from nl2sql_assets.project.time_zone import TimeZone
+from nl2sql_assets.project.type_names import canonical_type_name
 
 DEFAULT_PATH_TEMPLATE = "<tenant_id>/<request_id>/<sub_query_id>.parquet"
 OTHER_TABLES = "*"
@@ -28,6 +29,15 @@ def _function_name(name: str) -> str:
     return name
 
 
+class ColumnRule(Model):
+    """What a database or a file cannot say of a column."""
+
+    type: Annotated[str, AfterValidator(canonical_type_name)] | None = None
+    """Its type in a statement, as in a sub-query's types."""
+    description: str | None = None
+    """For the catalog. Default: the database's comment."""
+
+
 class TableRule(Model):
     """What a tenant may see of one table or view."""
 
@@ -39,6 +49,8 @@ class TableRule(Model):
     """Columns that plans cannot see."""
     description: str | None = None
     """For the catalog. Default: the database's comment."""
+    columns: Annotated[dict[str, Annotated[ColumnRule, BlankIsEmpty]], BlankIsEmpty] = {}
+    """Types and descriptions, by column. Columns that are not named here are seen too."""
     options: FileOptions | None = None
     """For a file: laid over the datasource's options, key by key."""
 
@@ -186,6 +198,8 @@ class ExecutionConfig(Model):
 
     For in_process, sub-queries at a time per run. Default: 4.
     """
+    pushdown: Literal[0, 1, 2, 3] = 3
+    """What a statement leaves to its sources: 1 is columns and filters, 2 also keys, 3 also joins and aggregates."""
     broker_url: str | None = None
     """Celery's Redis broker."""
     instance_url: str | None = None

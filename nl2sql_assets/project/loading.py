@@ -15,6 +15,8 @@ from nl2sql_assets.project.plan import CombineNode, Plan
 
 MAX_PLAN_BYTES = 1 << 20
 MAX_NODES = 500
+MAX_STATEMENT_CHARACTERS = 100_000
+MAX_TABLES = 100
 _MAX_RESULT_NAME = 128 - len("result_")
 
 
@@ -34,11 +36,13 @@ def plan_from_mapping(mapping: object) -> Plan:
 
 def _build(document: Document, name: str | None) -> Plan:
     if not isinstance(document.data, dict):
-        raise document.error((), "a plan must be a mapping with the key sub_queries.")
+        raise document.error((), "a plan must be a mapping with the key sql or sub_queries.")
     plan = parse_model(Plan, document.data, document)
     plan._name, plan._document = name, document
     _refuse_references(document)
     check_declared(plan.parameters, document, ("parameters",))
+    if plan.sql is not None:
+        plan._table_paths = _table_paths(plan, plan.sql)
     _check_names(plan)
     check_incrementals(plan)
     dependents = [node_id for node_id, query in plan.sub_queries.items() if query.inputs]
@@ -59,6 +63,23 @@ def _build(document: Document, name: str | None) -> Plan:
                 ("combine", node_id, "sink"), "another node reads this one. Move the sink to a terminal node."
             )
     return plan
+
+
+def _table_paths(plan: Plan, sql: str) -> list[tuple[str, ...]]:
+    from nl2sql_assets.sql.duckdb_reach import table_nodes
+    from nl2sql_assets.sql.duckdb_statement import duckdb_statement
+
+    try:
+        if len(sql) > MAX_STATEMENT_CHARACTERS:
+            raise PlanError(f"it has over {MAX_STATEMENT_CHARACTERS:,} characters. Give long lists as parameters.")
+        paths = [tuple(node["qualified_name"]["path"]) for node in table_nodes(duckdb_statement(sql).parsed.tree)]
+        if len(paths) > MAX_TABLES:
+            raise PlanError(f"it names tables {len(paths)} times, and the limit is {MAX_TABLES}. Use CTEs.")
+        if bare := [path[0] for path in paths if len(path) == 1 and not plan.is_adhoc]:
+            raise PlanError(f"a saved statement names each table's datasource. Write datasource.{bare[0]}.")
+    except ConfigError as error:
+        raise plan.document.error(("sql",), str(error)) from None
+    return list(dict.fromkeys(paths))
 
 
 def _refuse_references(document: Document) -> None:

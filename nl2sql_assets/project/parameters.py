@@ -56,6 +56,13 @@ def resolve_parameters(plan: Plan, given: Mapping[str, Any], fixed: Mapping[str,
     return values | dict(fixed)
 
 
+def as_typed(text: str) -> object:
+    """For a parameter with no default: a plain number, date, boolean or [list] is one, and all else is text."""
+    if not re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?|\d{4}-\d\d-\d\d(T[\d:.+Z-]+)?|true|false|\[.*\]|'.*'", text):
+        return text
+    return decode_parameters(f"value: {text}")["value"]
+
+
 def encode_parameters(values: Mapping[str, Any]) -> str:
     """Text that keeps each value's type, unlike JSON."""
     return dump_yaml(dict(values))

@@ -15,6 +15,8 @@ from nl2sql_assets.project.sink_spec import Sink
 from nl2sql_assets.project.type_names import canonical_type_name
 
 ADHOC = "adhoc"
+# The name of a statement's result.
+ANSWER = "answer"
 
 
 def _key_pairs(keys: object) -> object:
@@ -155,7 +157,7 @@ class CombineNode(Model):
 
 
 class Plan(Model):
-    """An nl2sql-assets plan: sub-queries, and the nodes that combine them."""
+    """An nl2sql-assets plan: one statement, or sub-queries and the nodes that combine them."""
 
     description: str | None = None
     schedule: Cron | None = None
@@ -166,12 +168,40 @@ class Plan(Model):
     """Changes nothing: all combine nodes are in DuckDB's SQL."""
     parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
     """Defaults. A default's type is the type that a given value is read as."""
-    sub_queries: Annotated[dict[str, SubQuery], Field(min_length=1)]
+    sql: str | None = None
+    """One statement in DuckDB's SQL, over tables named as datasource.table. In place of sub_queries and combine."""
+    sink: Sink | None = None
+    """Also write the statement's answer to a table."""
+    sub_queries: Annotated[dict[str, SubQuery], Field(min_length=1)] = {}
     combine: Annotated[dict[str, CombineNode], BlankIsEmpty] = {}
 
     _name: str | None = PrivateAttr()
     _document: Document = PrivateAttr()
     _inputs: dict[str, list[str]] = PrivateAttr()
+    _table_paths: list[tuple[str, ...]] = PrivateAttr([])
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if (self.sql is None) != bool(self.sub_queries) or (self.sql is not None and self.combine):
+            raise ValueError("give either sql, or sub_queries and any combine.")
+        if self.sink and self.sql is None:
+            raise ValueError("sink stands here only beside sql. Move it to its node.")
+        return self
+
+    @property
+    def is_statement(self) -> bool:
+        """It has nodes only once it is split."""
+        return self.sql is not None
+
+    @property
+    def fans_out(self) -> bool:
+        """Whether its sub-queries are known only once it is admitted."""
+        return self.is_adhoc or self.is_statement
+
+    @property
+    def table_paths(self) -> list[tuple[str, ...]]:
+        """A statement's tables, as it names them."""
+        return self._table_paths
 
     @property
     def name(self) -> str:
@@ -218,6 +248,7 @@ class Plan(Model):
     def datasources(self) -> list[str]:
         """The names of those that it reads or writes."""
         read = [query.datasource for query in self.sub_queries.values()]
+        read += [] if self.is_adhoc else [path[0] for path in self._table_paths]
         return list(dict.fromkeys([*read, *(sink.datasource for _, sink in self.sinks())]))
 
     def sinks(self) -> Iterator[tuple[KeyPath, Sink]]:
@@ -228,6 +259,9 @@ class Plan(Model):
                 for position, action in enumerate(rule.then):
                     if action.sink:
                         yield ("sub_queries", name, "case", index, "then", position, "sink"), action.sink
+        if self.sink:
+            yield ("sink",), self.sink
+            return
         for name, node in self.combine.items():
             if node.sink:
                 yield ("combine", name, "sink"), node.sink
@@ -238,7 +272,7 @@ class Plan(Model):
 
     def node_sinks(self) -> dict[str, Sink]:
         """By node, those that are written when the request is published."""
-        return {str(at[1]): sink for at, sink in self.sinks() if at[2] == "sink"}
+        return {node_id: node.sink for node_id, node in (self.sub_queries | self.combine).items() if node.sink}
 
 
 def upstream_nodes(node_id: str, inputs: Mapping[str, list[str]]) -> set[str]:

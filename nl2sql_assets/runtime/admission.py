@@ -97,7 +97,7 @@ def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
     request = Request.from_record(workspace, plan, record)
     # This process may have another config than the one that admitted the request.
     check_untrusted(workspace.project, plan, request.caller)
-    check_isolation(workspace.project, plan, request.caller)
+    check_isolation(workspace.project, request.plan, request.caller)
     return request
 
 
@@ -123,7 +123,7 @@ def _begin(workspace: Workspace, ask: Ask) -> Request:
         raise ask.refusal(f"differs only in case from '{earlier.request_id}'. Choose another request id")
     record = _resumed(workspace, ask, earlier) if ask.resuming else _afresh(workspace, ask, earlier)
     request = Request.from_record(workspace, ask.plan, record)
-    workspace.requests.save(record, ask.plan.node_ids())
+    workspace.requests.save(record, request.plan.node_ids())
     return request
 
 
@@ -133,6 +133,7 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
         raise ask.refusal("exists already. Ask for its status, or choose another request id")
     parameters = bind_parameters(workspace.project, ask)
     check_quota(workspace, ask.tenant_id)
+    split = _split(workspace, ask, parameters)
     if earlier:
         workspace.requests.forget([(ask.tenant_id, ask.request_id)])
         discard_request(workspace, ask.tenant_id, ask.request_id)
@@ -152,6 +153,7 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
         state="queued" if ask.queued else "running",
         untrusted=ask.caller.untrusted,
         caller=ask.caller.encoded(),
+        split=split,
     )
 
 
@@ -167,9 +169,12 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
     fixed = workspace.project.fixed_parameters(ask.caller)
     parameters = {**ask.plan.parameters, **decode_parameters(earlier.parameters), **fixed}
     _check_runnable(workspace.project, ask, parameters)
+    fingerprint = plan_fingerprint(workspace.project, ask.plan, ask.caller)
+    is_unchanged = fingerprint == earlier.fingerprint and encode_parameters(parameters) == earlier.parameters
     return replace(
         earlier,
-        fingerprint=plan_fingerprint(workspace.project, ask.plan, ask.caller),
+        split=earlier.split if is_unchanged else _split(workspace, ask, parameters),
+        fingerprint=fingerprint,
         parameters=encode_parameters(parameters),
         run_ids=[*earlier.run_ids, ask.run_id],
         started_at=time.time(),
@@ -179,6 +184,16 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
         errors=[],
         caller=ask.caller.encoded(),
     )
+
+
+def _split(workspace: Workspace, ask: Ask, parameters: Mapping[str, object]) -> str | None:
+    if not ask.plan.is_statement:
+        return None
+    from nl2sql_assets.runtime.statements import split_statement
+
+    # As they will read from the record.
+    recorded = decode_parameters(encode_parameters(parameters))
+    return split_statement(workspace, ask.plan, ask.caller, recorded).split.encoded()
 
 
 def _check_runnable(project: Project, ask: Ask, parameters: Mapping[str, object]) -> None:

@@ -11,6 +11,7 @@ from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.run import bind_combine
 from nl2sql_assets.errors import CombineError, Nl2sqlError, Stopped
+from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.runtime.increments import check_watermark_column
 from nl2sql_assets.runtime.inputs import check_input_column, empty_inputs
 from nl2sql_assets.runtime.request import Request
@@ -27,6 +28,8 @@ _bound: WeakSet[Supervisor] = WeakSet()
 
 def reading_of(request: Request, node_id: str, inputs: Mapping[str, Keys]) -> Reading:
     query = request.plan.sub_queries[node_id]
+    if isinstance(query, TableQuery) and query.inputs and not inputs:
+        query = query.without_keys()
     return Reading(
         node_id=node_id,
         query=query,
@@ -81,7 +84,8 @@ def binding_meanwhile(supervisor: Supervisor) -> Iterator[None]:
     timer = threading.Timer(_PATIENCE_SECONDS, _bind_once, [supervisor])
     timer.daemon = True
     # A resumed request leaves the sources of its finished sub-queries alone.
-    if plan.combine and not supervisor.request.is_resumed:
+    # A statement was bound when it was split.
+    if plan.combine and not (supervisor.request.is_resumed or plan.is_statement):
         timer.start()
     try:
         yield

@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
+from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.errors import Misfit, QueryError, TooManyKeys
 from nl2sql_assets.project.datasource import LOCATION_KEYS
+from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.project.tables import TableId
 from nl2sql_assets.runtime.binding import binding_meanwhile, reading_of
 from nl2sql_assets.runtime.deliveries import PageSinks
@@ -76,7 +80,9 @@ def extract(
         return reference
     slot = datasource_slot(request, node_id)
     with request.workspace.leases.slot(*slot, lambda: tell(slot.waiting)), binding_meanwhile(supervisor):
-        return _read(supervisor, node_id, upstream, events, version)
+        read = partial(_read, supervisor, node_id, upstream, events, version)
+        inputs = partial(read_inputs, request.workspace.artifacts.files, request.plan, node_id, upstream)
+        return _read_table(query, read, inputs) if isinstance(query, TableQuery) else read(inputs())
 
 
 def store_extracted(supervisor: Supervisor, node_id: str, rows: Extracted | Reference) -> Reference:
@@ -123,8 +129,28 @@ def datasource_slot(request: Request, node_id: str) -> Slot:
     return Slot(pool, size, f"{request.run_id}/{request.plan.name}/{node_id}")
 
 
+def _read_table(
+    query: TableQuery, read: Callable[[Mapping[str, Keys]], Extracted], inputs: Callable[[], Mapping[str, Keys]]
+) -> Extracted:
+    """A statement's keys only save time, so too many of them are left out."""
+    try:
+        with suppress(TooManyKeys):
+            keys = inputs()
+            if all(len(each.values) <= query.most_keys for each in keys.values()):
+                return read(keys)
+        return read({})
+    except Misfit as misfit:
+        column = query.columns.get(misfit.column, "" if misfit.column.startswith("nl2sql_") else misfit.column)
+        raise QueryError(misfit.in_a_table(column)) from None
+
+
 def _read(
-    supervisor: Supervisor, node_id: str, upstream: Mapping[str, Reference], events: EventLog, version: str | None
+    supervisor: Supervisor,
+    node_id: str,
+    upstream: Mapping[str, Reference],
+    events: EventLog,
+    version: str | None,
+    inputs: Mapping[str, Keys],
 ) -> Extracted:
     request = supervisor.request
     query = request.plan.sub_queries[node_id]
@@ -132,7 +158,6 @@ def _read(
     started_at = time.time()
     report = SourceReport()
     supervisor.note(node_id, "running", 0)
-    inputs = read_inputs(request.workspace.artifacts.files, request.plan, node_id, upstream)
     with ExitStack() as cleanup:
         outcome = cleanup.enter_context(artifact_events(request, node_id, metadata, events))
         increment, reading = increment_of(request, node_id), reading_of(request, node_id, inputs)

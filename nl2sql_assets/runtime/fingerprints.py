@@ -24,12 +24,22 @@ def node_version(plan: Plan, node_id: str) -> str:
 
 
 def combine_version(plan: Plan) -> str:
+    if plan.is_statement:
+        return _digest(plan.sql, plan.sink)
     versions = {node_id: node_version(plan, node_id) for node_id in (*plan.combine, *plan.terminals())}
     return _digest(versions, *_if_set(dialect=plan.dialect))
 
 
 def plan_fingerprint(project: Project, plan: Plan, caller: Caller) -> str:
-    nodes = {node_id: node_version(plan, node_id) for node_id in plan.node_ids()}
+    nodes: object = {node_id: node_version(plan, node_id) for node_id in plan.node_ids()}
+    if plan.is_statement:
+        # With the types that the operator gives columns, so that a resume follows a corrected one.
+        tables = [
+            getattr(project.datasource_settings(caller.tenant_id, name), "tables", None)
+            for name in project.config.datasources
+        ]
+        types = [[(name, rule.columns) for name, rule in (each or {}).items() if rule.columns] for each in tables]
+        nodes = combine_version(plan), list(filter(None, types))
     return _digest(
         plan.name,
         nodes,

@@ -35,7 +35,7 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
     yield finding("execution", partial(check_execution, workspace))
     files = project.plan_files()
     for name in files:
-        yield finding(f"plan {name}", partial(_check_saved_plan, project, name, files, connecting))
+        yield finding(f"plan {name}", partial(_check_saved_plan, workspace, name, files, connecting))
     for name in project.config.datasources:
         for subject, tenant_id in _versions_of(project, name).items():
             yield finding(subject, partial(_check_datasource, workspace, project.caller(tenant_id), name, connecting))
@@ -68,13 +68,18 @@ def _versions_of(project: Project, name: str) -> dict[str, str]:
     return shared | own
 
 
-def _check_saved_plan(project: Project, name: str, files: dict[str, list[Path]], connecting: bool) -> None:
+def _check_saved_plan(workspace: Workspace, name: str, files: dict[str, list[Path]], connecting: bool) -> None:
+    project = workspace.project
     plan = project.plan(name, files)
     check_plan(project, plan)
     for tenant_id in _tenants_to_check(project, plan):
         caller = project.caller(tenant_id)
         check_plan_for(project, plan, caller, {*plan.parameters, *caller.parameters})
         check_sub_queries(project, plan, caller)
+        if plan.is_statement and connecting:
+            from nl2sql_assets.runtime.statements import split_statement
+
+            split_statement(workspace, plan, caller, {**plan.parameters, **project.fixed_parameters(caller)})
         for query in plan.sub_queries.values() if connecting else ():
             if project.written_datasource(caller, query.datasource).has_tenant_settings:
                 check_policies(project.datasource(caller, query.datasource), query)

@@ -9,7 +9,7 @@ from nl2sql_assets.columns.doubts import in_doubt, may_be_matched
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.origins import origin_of
-from nl2sql_assets.errors import QueryError, nearest
+from nl2sql_assets.errors import QueryError, TooManyKeys, nearest
 from nl2sql_assets.project.plan import InputColumn, Plan, SubQuery
 from nl2sql_assets.runtime.references import Reference
 from nl2sql_assets.storage.artifacts.files import StoredFiles
@@ -89,7 +89,7 @@ def _distinct(arrays: Iterable[pa.Array], kind: pa.DataType, source: InputColumn
 def _merged(arrays: list[pa.Array], source: InputColumn, room: int) -> pa.Array:
     values = pa.chunked_array(arrays).unique()
     if len(values) > MAX_VALUES:
-        raise QueryError(f"The input {source} has more than {MAX_VALUES:,} distinct values. {_NARROW_IT}")
+        raise TooManyKeys(f"The input {source} has more than {MAX_VALUES:,} distinct values. {_NARROW_IT}")
     if values.nbytes > room:
-        raise QueryError(f"With {source}, the inputs take more than {MAX_BYTES // 10**6} MB. {_NARROW_IT}")
+        raise TooManyKeys(f"With {source}, the inputs take more than {MAX_BYTES // 10**6} MB. {_NARROW_IT}")
     return values

@@ -11,6 +11,7 @@ from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import RESERVED, decode_parameters
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.project.split import Split
 from nl2sql_assets.storage.retention.scratch import scratch_folders_of
 from nl2sql_assets.storage.state.requests import RequestRecord, RunKey
 from nl2sql_assets.storage.workspace import Workspace
@@ -31,7 +32,7 @@ class Request:
     def from_record(cls, workspace: Workspace, plan: Plan, record: RequestRecord) -> Self:
         return cls(
             workspace=workspace,
-            plan=plan,
+            plan=as_it_was_split(plan, record),
             caller=Caller.decoded(record.caller) if record.caller else caller_now(workspace.project, record),
             request_id=record.request_id,
             run_id=record.run_id,
@@ -72,6 +73,10 @@ class Request:
 
     def is_published(self) -> bool:
         return self.workspace.is_published(self.tenant_id, self.request_id)
+
+
+def as_it_was_split(plan: Plan, record: RequestRecord) -> Plan:
+    return Split.model_validate_json(record.split).laid_over(plan) if record.split and plan.is_statement else plan
 
 
 def caller_now(project: Project, record: RequestRecord) -> Caller:

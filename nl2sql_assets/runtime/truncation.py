@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from nl2sql_assets.errors import LimitExceeded
+from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.storage.artifacts.models import ArtifactRef
 
@@ -29,6 +30,11 @@ def unwanted_cut(request: Request, node_id: str, warning_codes: Collection[str])
         f"Sub-query '{node_id}' {cut}, so what is made of its rows would be wrong. {remedy} "
         "If a part of the rows will do, give it allow_truncated: true."
     )
+    if isinstance(query, TableQuery):
+        error = LimitExceeded(
+            f"{query.subject}: the statement needs more rows than its datasource's max_rows ({cap}). "
+            "Narrow it with a filter."
+        )
     error.node_id = node_id
     return error
 

@@ -83,6 +83,9 @@ def check_plan_for(project: Project, plan: Plan, caller: Caller, parameters: Col
 
             for inner, problem in check_http(query, parameters):
                 raise error((*at, *inner), problem)
+    if plan.sql is not None:
+        with _placed(plan.document, ("sql",)):
+            _check_parameters(duckdb_statement(plan.sql), known)
     for name, node in plan.combine.items():
         if node.sql is not None:
             with _placed(plan.document, ("combine", name, "sql")):
@@ -180,6 +183,8 @@ def _sharer(project: Project, tenant_id: str, name: str) -> str | None:
 
 
 def _datasource_uses(plan: Plan) -> Iterator[tuple[KeyPath, str]]:
+    for path in [] if plan.is_adhoc else plan.table_paths:
+        yield ("sql",), path[0]
     for name, query in plan.sub_queries.items():
         yield ("sub_queries", name, "datasource"), query.datasource
     for at, sink in plan.sinks():

@@ -4,9 +4,9 @@ import json
 import re
 from collections import Counter
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NoReturn, TypeVar
+from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.requests import ClientDisconnect, Request
 
 from nl2sql_assets.errors import ConfigError
@@ -26,7 +26,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 def _name_or_object(plan: object) -> object:
     if not isinstance(plan, str | dict):
-        raise ValueError("must be a saved plan's name, or an object with sub_queries.")
+        raise ValueError("must be a saved plan's name, or an object with sql or sub_queries.")
     return plan
 
 
@@ -40,10 +40,22 @@ class CatalogCall(Model):
 
 
 class CheckCall(Model):
-    plan: Annotated[str | dict[str, Any], BeforeValidator(_name_or_object)]
+    plan: Annotated[str | dict[str, Any], BeforeValidator(_name_or_object)] = ""
     """A saved plan's name, or a plan as an object."""
+    sql: str | None = None
+    """In place of plan: one statement in DuckDB's SQL, over tables named as datasource.table."""
     parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
     """Values for the plan's parameters."""
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if len({"plan", "sql"} & self.model_fields_set) != 1 or (self.sql is None and "sql" in self.model_fields_set):
+            raise ValueError("give exactly one of sql and plan.")
+        return self
+
+    @property
+    def asked(self) -> str | dict[str, Any]:
+        return self.plan if self.sql is None else {"sql": self.sql}
 
 
 class RunCall(CheckCall):

@@ -75,10 +75,10 @@ class Gateway:
         self._shutdown.set(reason)
 
     async def run(self, access: Access, call: RunCall) -> Status:
-        require_runs(access, call.plan)
+        require_runs(access, call.asked)
 
         def submit() -> Status:
-            status = self._asking(access).submit(call.plan, call.parameters, call.request_id)
+            status = self._asking(access).submit(call.asked, call.parameters, call.request_id)
             return _worded(access, status)
 
         status = await self._on_thread(access, self._threads[access.tenant_id].admitting, submit)
@@ -96,12 +96,12 @@ class Gateway:
         return await self._follow(access, await self.read(access, cancel), CANCEL_SECONDS)
 
     async def check(self, access: Access, call: CheckCall) -> CheckReport:
-        require_runs(access, call.plan)
-        check = partial(self._asking(access).check, call.plan, call.parameters)
+        require_runs(access, call.asked)
+        check = partial(self._asking(access).check, call.asked, call.parameters)
         report = await self._ask_datasources(access, check)
         subject = f"A check by tenant {access.tenant_id}"
         # A saved plan's parameters are the tenant's, but its SQL is not.
-        is_saved = isinstance(call.plan, str)
+        is_saved = isinstance(call.asked, str)
         report.errors = [
             for_tenant(error, subject, is_operators=is_saved and error.code == SourceError.code)
             for error in report.errors

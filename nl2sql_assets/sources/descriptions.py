@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel
 
+from nl2sql_assets.project.config import ColumnRule, TableRule
+from nl2sql_assets.project.tables import folded
+
 
 class ColumnDescription(BaseModel):
     name: str
@@ -21,3 +24,9 @@ class TableDescription(BaseModel):
     columns: list[ColumnDescription]
     primary_key: list[str]
     foreign_keys: list[ForeignKey]
+
+
+def described_column(name: str, type_name: str, description: str | None, rule: TableRule) -> ColumnDescription:
+    """With what the table's entry says of it."""
+    given = next((each for key, each in rule.columns.items() if folded(key) == folded(name)), ColumnRule())
+    return ColumnDescription(name=name, type=type_name, description=given.description or description)

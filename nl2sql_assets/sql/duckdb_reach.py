@@ -24,7 +24,7 @@ def tables_read(tree: Tree) -> list[str]:
     """The names as they are written, without the query's own CTEs. Refuses a query that reaches for more."""
     for node in walk(tree):
         _check(node)
-    return list(dict.fromkeys(_tables(tree)))
+    return list(dict.fromkeys(".".join(node["qualified_name"]["path"]) for node in table_nodes(tree)))
 
 
 def _check(node: Tree) -> None:
@@ -45,7 +45,8 @@ def out_of_reach(what: str) -> ConfigError:
     )
 
 
-def _tables(tree: Tree) -> Iterator[str]:
+def table_nodes(tree: Tree) -> Iterator[Tree]:
+    """Each place that names a table, and not a CTE."""
     # Each part of the tree, with the CTEs that it can see.
     pending: list[tuple[object, frozenset[str]]] = [(tree, frozenset())]
     while pending:
@@ -57,7 +58,7 @@ def _tables(tree: Tree) -> Iterator[str]:
             if len(path) > 1 and path[0].lower() == "recurring":
                 path = path[1:]
             if len(path) > 1 or path[0].lower() not in ctes:
-                yield ".".join(path)
+                yield item
             pending += [(each, ctes) for each in item.values()]
         elif isinstance(item, dict):
             pending += reversed(list(_parts(item, ctes)))

@@ -8,7 +8,7 @@ from sqlglot.tokens import Token, TokenType
 
 from nl2sql_assets.errors import PlanError
 from nl2sql_assets.sql.duckdb_reach import out_of_reach, tables_read
-from nl2sql_assets.sql.duckdb_tree import parse
+from nl2sql_assets.sql.duckdb_tree import folded_name, parse
 from nl2sql_assets.sql.edits import edited
 from nl2sql_assets.sql.statement import Placeholder, Statement, no_value
 
@@ -43,8 +43,8 @@ class DuckDbStatement(Statement):
 
     def table_names(self, known: Collection[str] = ()) -> list[str]:
         """Each table once. A known name matches in any letter case, and is given as it is known."""
-        spellings = {_folded(name): name for name in (*self._tables, *known)}
-        return list(dict.fromkeys(spellings[_folded(name)] for name in self._tables))
+        spellings = {folded_name(name): name for name in (*self._tables, *known)}
+        return list(dict.fromkeys(spellings[folded_name(name)] for name in self._tables))
 
     def _check(self) -> None:
         if not self.tokens:
@@ -63,11 +63,6 @@ class DuckDbStatement(Statement):
 @lru_cache(maxsize=64)
 def duckdb_statement(sql: str) -> DuckDbStatement:
     return DuckDbStatement(sql)
-
-
-def _folded(name: str) -> bytes:
-    """DuckDB ignores the case of ASCII letters only."""
-    return name.encode().lower()
 
 
 def _reading_its_variable(placeholder: Placeholder) -> str:

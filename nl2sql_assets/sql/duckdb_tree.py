@@ -62,7 +62,8 @@ def parse(sql: str) -> Parsed:
         raise PlanError(f"DuckDB cannot parse this SQL: {tree['error_message'][:300].rstrip('.')}. Correct it.")
     if tree["error"] or len(tree["statements"]) != 1:
         raise PlanError("this is not one query. Use one SELECT that changes nothing, with any PIVOT's values listed.")
-    return Parsed(tree, pivots_on_rows)
+    # A statement that was split comes back with its PIVOTs as they are in the tree.
+    return Parsed(tree, pivots_on_rows or f"{UNLISTED_PIVOT}(" in sql)
 
 
 def parse_expression(sql: str) -> Tree:
@@ -83,6 +84,11 @@ def walk(tree: object) -> Iterator[Tree]:
             pending += item.values()
         elif isinstance(item, list):
             pending += item
+
+
+def folded_name(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()
 
 
 def quoted(name: str) -> str:

@@ -10,7 +10,7 @@ SELECT CAST(JSON_OBJECT(
     'description', IF(table_type = 'VIEW', NULL, table_comment),
     'in_default_schema', BINARY table_schema = DATABASE(), 'needs_no_schema', BINARY table_schema = DATABASE(),
     'any_case', @@lower_case_table_names > 0, 'is_view', table_type = 'VIEW', 'is_derived', table_type = 'VIEW',
-    'is_child', FALSE, 'is_parent', FALSE, 'is_system', FALSE
+    'is_child', FALSE, 'is_parent', FALSE, 'is_system', FALSE, 'rows', NULLIF(table_rows, 0)
 ) AS CHAR)
 FROM information_schema.tables
 WHERE {_WANTED} AND table_type IN ('BASE TABLE', 'VIEW', 'SYSTEM VERSIONED')
@@ -19,7 +19,8 @@ SELECT CAST(JSON_OBJECT(
     'fact', 'column', 'schema', table_schema, 'table', table_name, 'name', column_name, 'position', ordinal_position,
     'type', CAST(column_type AS CHAR), 'description', CAST(column_comment AS CHAR),
     'is_granted', privileges LIKE '%select%', 'is_invisible', COALESCE(extra, '') LIKE '%INVISIBLE%',
-    'collation', collation_name, 'is_exact', collation_name IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin')
+    'is_in_key', column_key = 'PRI', 'collation', collation_name,
+    'is_exact', collation_name IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin')
 ) AS CHAR)
 FROM information_schema.columns
 WHERE {_WANTED}

@@ -19,7 +19,7 @@ from nl2sql_assets.databases.mysql.backend import exact_collation, is_from_clien
 from nl2sql_assets.databases.mysql.types import known_type, origin
 from nl2sql_assets.databases.mysql.zones import SessionZone
 from nl2sql_assets.databases.reader import Query
-from nl2sql_assets.errors import QueryError
+from nl2sql_assets.errors import TooManyKeys
 from nl2sql_assets.sql.operands import operand_queries
 from nl2sql_assets.sql.statement import Placeholder
 
@@ -62,7 +62,7 @@ class KeyLists:
             cursor.execute("SELECT @@max_allowed_packet")
             [(most_bytes,)] = cursor.fetchall()
             if len(sql.encode()) + 1024 > most_bytes:
-                raise QueryError(
+                raise TooManyKeys(
                     f"With its inputs the query takes {len(sql.encode()) >> 20} MiB, and the server of datasource "
                     f"'{self._query.datasource.name}' takes {most_bytes >> 20} MiB. Raise its max_allowed_packet, "
                     "or read both sides whole and join them."

@@ -2,7 +2,7 @@
 
 FACTS = r"""
 WITH wanted AS (
-    SELECT c.oid, n.nspname, c.relname, c.relkind, c.relhassubclass, c.relrowsecurity, c.reloptions
+    SELECT c.oid, n.nspname, c.relname, c.relkind, c.relhassubclass, c.relrowsecurity, c.reloptions, c.reltuples
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
       AND (lower(c.relname::text) IN :tables OR (:default_schema AND n.nspname = current_schema()))
@@ -12,6 +12,7 @@ WITH wanted AS (
 SELECT json_build_object(
     'fact', 'table', 'schema', nspname, 'table', relname, 'description', obj_description(oid, 'pg_class'),
     'in_default_schema', nspname = current_schema(), 'needs_no_schema', pg_table_is_visible(oid), 'any_case', false,
+    'rows', CASE WHEN reltuples > 0 THEN reltuples WHEN relkind = 'r' THEN pg_relation_size(oid) / 80 END,
     'is_view', relkind = 'v', 'is_derived', relkind IN ('v', 'm'), 'is_parent', relhassubclass,
     'is_child', EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = w.oid),
     'is_system', EXISTS (SELECT FROM from_extension WHERE classid = 'pg_class'::regclass AND objid = w.oid)
@@ -71,6 +72,8 @@ JOIN pg_catalog.pg_namespace n ON n.oid = oprnamespace
 JOIN pg_catalog.pg_proc p ON p.oid = oprcode::oid
 WHERE n.nspname <> 'pg_catalog' AND n.nspname = ANY (current_schemas(true))
   AND NOT EXISTS (SELECT FROM from_extension WHERE classid = 'pg_operator'::regclass AND objid = o.oid)
+UNION ALL
+SELECT json_build_object('fact', 'server', 'version', '', 'encoding', current_setting('server_encoding'))::text
 """
 
 # Added to FACTS for a datasource with `settings`. A policy of `true` lets every row through, and a view is as good as a

@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from nl2sql_assets.orchestration.defs.descriptions import describe_result, describe_sub_query, kind_of_datasource
+from nl2sql_assets.orchestration.defs.fan_out import op_keys, sub_query_steps
 from nl2sql_assets.orchestration.defs.location import Location
 from nl2sql_assets.orchestration.defs.metadata import warning_lines
 from nl2sql_assets.orchestration.defs.names import CHECKS, IO_MANAGER, REQUEST_RESOURCE, RESULT, SUB_QUERY_TAG, Names
@@ -20,6 +21,8 @@ from nl2sql_assets.sql.lineage import named_columns, source_tables
 
 
 def plan_assets(location: Location, plan: Plan) -> list[dg.AssetsDefinition]:
+    if plan.is_statement:
+        return [_statement_asset(location, plan)]
     assets = [_sub_query_asset(location, plan, node_id) for node_id in plan.sub_queries]
     result = _asset(
         location,
@@ -40,6 +43,7 @@ def source_assets(project: Project, plans: Sequence[Plan]) -> list[dg.AssetSpec]
     # By source and column, the plans that read it.
     readers: dict[dg.AssetKey, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for plan in plans:
+        datasources |= {Names(project.config.name).source(path[0], path[1:]): path[0] for path in plan.table_paths}
         for query in plan.sub_queries.values():
             datasources |= dict.fromkeys(_source_keys(project, query), query.datasource)
             for table, column in named_columns(query.sql or "", dialect_of(project, None, query.datasource)):
@@ -73,6 +77,41 @@ def broken_plan_asset(names: Names, name: str, problem: str) -> dg.AssetsDefinit
         raise dg.Failure(problem, allow_retries=False)
 
     return broken
+
+
+def _statement_asset(location: Location, plan: Plan) -> dg.AssetsDefinition:
+    """One asset of several ops, as a statement is split anew for each request."""
+    names = location.names
+    key = names.asset(plan.name, RESULT)
+    checks = _check_specs(names, key)
+    outs = {"result": dg.Out(io_manager_key=names.of(IO_MANAGER))}
+    outs |= {check.get_python_identifier(): dg.Out(dg.Nothing) for check in checks}
+
+    @dg.op(out=outs, description="Writes the answer and the manifest.", **op_keys(location, plan, RESULT))
+    def answer(context: dg.OpExecutionContext, extracted: Any) -> Iterator[Any]:
+        yield from _materialized(
+            context, location, plan, "result", lambda context: result_step(context, location, plan)
+        )
+
+    def statement(**tables: Any) -> dict[str, Any]:
+        return dict(zip(outs, answer(sub_query_steps(location, plan, **tables)), strict=True))
+
+    sources = dict.fromkeys(names.source(path[0], path[1:]) for path in plan.table_paths)
+    graph = dg.graph(
+        name=names.op(plan.name, "statement"),
+        ins={f"table_{number}": dg.GraphIn() for number in range(len(sources))},
+        out={name: dg.GraphOut() for name in outs},
+    )(statement)
+    return dg.AssetsDefinition.from_graph(
+        graph,
+        keys_by_input_name={f"table_{number}": source for number, source in enumerate(sources)},
+        keys_by_output_name={"result": key},
+        partitions_def=names.partitions,
+        group_name=names.of(plan.name),
+        descriptions_by_output_name={"result": describe_result(plan)},
+        code_versions_by_output_name={"result": combine_version(plan)[:12]},
+        check_specs=checks,
+    )
 
 
 def _sub_query_asset(location: Location, plan: Plan, node_id: str) -> dg.AssetsDefinition:
@@ -117,19 +156,29 @@ def _asset(
         op_tags={**location.op_tags(plan.name), SUB_QUERY_TAG: node_id},
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[dg.Output[StepOutput | None] | dg.AssetCheckResult]:
-        if reason := reason_to_skip(location.workspace.project, plan, context.run):
-            # Dagster fails a backfill unless each partition gets a materialization.
-            yield dg.Output(None, "artifact", {"note": reason})
-            yield from (location.check_result(check_name=name, passed=True) for name in CHECKS)
-            return
-        output = step(context.op_execution_context)
-        yield dg.Output(output, "artifact")
-        warn = dg.AssetCheckSeverity.WARN
-        yield location.check_result(check_name="not_truncated", passed=not output.truncated, severity=warn)
-        found = {"warnings": warning_lines(output.warnings)} if output.warnings else {}
-        yield location.check_result(check_name="no_warnings", passed=not found, severity=warn, metadata=found)
+        yield from _materialized(context.op_execution_context, location, plan, "artifact", step)
 
     return materialize
+
+
+def _materialized(
+    context: dg.OpExecutionContext,
+    location: Location,
+    plan: Plan,
+    output_name: str,
+    step: Callable[[dg.OpExecutionContext], StepOutput],
+) -> Iterator[dg.Output[StepOutput | None] | dg.AssetCheckResult]:
+    if reason := reason_to_skip(location.workspace.project, plan, context.run):
+        # Dagster fails a backfill unless each partition gets a materialization.
+        yield dg.Output(None, output_name, {"note": reason})
+        yield from (location.check_result(check_name=name, passed=True) for name in CHECKS)
+        return
+    output = step(context)
+    yield dg.Output(output, output_name)
+    warn = dg.AssetCheckSeverity.WARN
+    yield location.check_result(check_name="not_truncated", passed=not output.truncated, severity=warn)
+    found = {"warnings": warning_lines(output.warnings)} if output.warnings else {}
+    yield location.check_result(check_name="no_warnings", passed=not found, severity=warn, metadata=found)
 
 
 def _check_specs(names: Names, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:

@@ -31,6 +31,8 @@ def describe_sub_query(query: SubQuery) -> str:
 
 
 def describe_result(plan: Plan) -> str:
+    if plan.sql is not None:
+        return f"{plan.description or 'The answer of a statement.'}\n\n{_code(plan.sql, 'sql')}"
     parts = [
         plan.description or "The plan's results and their manifest.",
         f"Results: {', '.join(f'`{name}`' for name in plan.terminals())}.",

@@ -47,8 +47,8 @@ class Location:
         execution = self.workspace.project.config.execution
         if execution.executor == "celery":
             raise ConfigError(f"The celery executor needs Dagster {TESTED}. Install one, or change the executor.")
-        # Dagster cannot order the steps that one op fans out to, so an ad-hoc plan's run one at a time.
-        if execution.executor == "in_process" or plans is None:
+        # Dagster cannot order the steps that one op fans out to, so those run one at a time.
+        if execution.executor == "in_process" or plans is None or any(plan.is_statement for plan in plans):
             return dg.in_process_executor
         return dg.multiprocess_executor.configured({"max_concurrent": execution.max_concurrent})
 

@@ -76,6 +76,11 @@ def result_metadata(request: Request, made: Results, published: Published) -> di
         column: [origin for key, name in deps for origin in sources[key.path[-1]].get(name) or [(key, name)]]
         for column, deps in lineage.items()
     }
+    if request.plan.is_statement:
+        # Its sub-queries are no assets.
+        lineage = origins = {
+            column: [each for each in deps if each not in lineage[column]] for column, deps in origins.items()
+        }
     fields = {"uri", "row_count", "bytes", "content_hash", "truncated"}
     handed_on = {
         "results": [{"node_id": node_id, **result.model_dump(include=fields)} for node_id, result in results.items()],

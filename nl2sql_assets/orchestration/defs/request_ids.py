@@ -33,8 +33,8 @@ class RunAsks:
         self._workspace = workspace
         self._instance = instance
         self._run = run
-        self._plan_names = {node.tags[PLAN_TAG] for node in job.graph.nodes if PLAN_TAG in node.tags}
-        self._ops = {node.name for node in job.graph.nodes}
+        self._plan_names = {op.tags[PLAN_TAG] for op in job.graph.iterate_op_defs() if PLAN_TAG in op.tags}
+        self._ops = {op.name for op in job.graph.iterate_op_defs()}
         self._is_partial = bool(_FROM_FAILURE_TAGS & run.tags.keys() or run.step_keys_to_execute)
         parent = parent_of(instance, run)
         # Re-execution from Python drops the tags.

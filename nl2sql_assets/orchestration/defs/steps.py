@@ -17,6 +17,7 @@ from nl2sql_assets.orchestration.defs.names import BACKFILL_TAG, PARTITION_TAG, 
 from nl2sql_assets.orchestration.defs.runs import RunRequests
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import ADHOC, Plan
+from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.runtime.extraction import Extracted, extract, store_extracted, upstream_of
 from nl2sql_assets.runtime.publication import Results, make_results, publish
 from nl2sql_assets.runtime.references import Reference, is_from_this_run, turn_at
@@ -69,7 +70,10 @@ class Step:
     def _in_our_words(self, error: Exception) -> Nl2sqlError:
         if self.name == RESULT or isinstance(error, Stopped):
             return in_our_words(error)
-        ours = in_our_words(error, f"Sub-query '{self.name}': ")
+        query = self.supervisor.request.plan.sub_queries[self.name]
+        ours = in_our_words(
+            error, f"{query.subject}: " if isinstance(query, TableQuery) else f"Sub-query '{self.name}': "
+        )
         ours.node_id = self.name
         return ours
 
@@ -138,7 +142,7 @@ def store_output(output: StepOutput) -> dict[str, Any]:
 def materialization(step: Step, metadata: dict[str, Any]) -> dg.AssetMaterialization:
     request = step.supervisor.request
     key = [request.plan.name, step.name]
-    if request.plan.is_adhoc and step.name != RESULT:
+    if request.plan.fans_out and step.name != RESULT:
         # One key for all sub-queries, or every ad-hoc name would stay in the catalog.
         key = [ADHOC, "sub_queries"]
     asset = Names(request.project.config.name).asset(*key)
@@ -180,7 +184,7 @@ def _extract(context: dg.OpExecutionContext, step: Step) -> StepOutput:
 
 def _may_be_early(step: Step) -> bool:
     request = step.supervisor.request
-    if step.requests.spans_the_run or not request.plan.is_adhoc:
+    if step.requests.spans_the_run or not request.plan.fans_out:
         return False
     # An input that has failed for good is not tried again.
     record = step.do(lambda: request.workspace.requests.of_run(request.key))

@@ -11,7 +11,7 @@ from dagster._core.execution.context.system import PlanOrchestrationContext
 from dagster._core.execution.plan.step import ExecutionStep
 from dagster._utils.interrupts import pop_captured_interrupt
 
-from nl2sql_assets.errors import Cancelled, Stopped, StoreError
+from nl2sql_assets.errors import Cancelled, Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.orchestration.defs.failures import failure, in_our_words
 from nl2sql_assets.orchestration.defs.names import BACKFILL_TAG, PARTITION_TAG, PLAN_TAG, SUB_QUERY_TAG, Names
 from nl2sql_assets.orchestration.defs.runs import RunRequests
@@ -29,6 +29,7 @@ class RunControl:
     def __init__(self, context: PlanOrchestrationContext, requests: RunRequests, plans: Mapping[str, Plan]) -> None:
         self._context = context
         self._requests = requests
+        self._plans = plans
         self._from_outside: Stopped | None = None
         self._status_read_at = time.monotonic()
         self.project = requests.workspace.project
@@ -44,6 +45,20 @@ class RunControl:
         }
         # The plans that this run makes a request for.
         self.plan_names = planned - self._skipped.keys()
+
+    def admit(self, name: str) -> None:
+        context = self._context
+        job = context.job.get_definition()
+        self.watch(lambda: self._requests.get(self._plans.get(name), context.dagster_run, job, context.log.info))
+
+    def admitted_plan(self, name: str) -> Plan | None:
+        """None if its request is refused, which each of its steps then says itself."""
+        # Only a re-execution gets here before a step has admitted it.
+        with suppress(Nl2sqlError):
+            if name not in self._requests.supervisors:
+                self.admit(name)
+            return self._requests.supervisors[name].request.plan
+        return None
 
     def reason_to_skip(self, step: ExecutionStep) -> str | None:
         return self._skipped.get(step.tags.get(PLAN_TAG, ""))

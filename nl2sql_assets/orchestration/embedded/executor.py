@@ -56,18 +56,14 @@ class RequestExecutor(dg.Executor):
             # The first step admits the request, so that a mistake in the Launchpad shows as that step's failure.
             return run_in_threads(context, execution.max_concurrent or _THREADS, control)
         cleanly(lambda: check_execution(requests.workspace))
-        cleanly(lambda: self._admit_all(context, requests, control))
+        for name in sorted(control.plan_names):
+            cleanly(partial(control.admit, name))
         if execution.executor == "multiprocess":
             at_once = execution.max_concurrent or os.cpu_count() or 1
             return run_steps(context, partial(run_in_subprocess, context), at_once, control)
         from nl2sql_assets.orchestration.celery.dispatch import run_on_workers
 
         return run_on_workers(context, requests, control)
-
-    def _admit_all(self, context: PlanOrchestrationContext, requests: RunRequests, control: RunControl) -> None:
-        job = context.job.get_definition()
-        for name in sorted(control.plan_names):
-            control.watch(partial(requests.get, self._plans.get(name), context.dagster_run, job, context.log.info))
 
 
 def executor(location: Location, plans: Sequence[Plan]) -> dg.ExecutorDefinition:

@@ -97,7 +97,7 @@ class _StepThreads:
 def _schedule(
     context: Context, active: ActiveExecution, threads: _StepThreads, at_once: int, control: RunControl
 ) -> Events:
-    order = StepOrder(context, active, control.project)
+    order = StepOrder(context, active, control)
     while not is_complete(active) or threads.under_way:
         if not control.is_stopped():
             for step in order.take(at_once - threads.under_way):

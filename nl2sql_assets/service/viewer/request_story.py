@@ -11,6 +11,7 @@ from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.project.parameters import as_json, decode_parameters
 from nl2sql_assets.project.plan import CombineNode, Plan
 from nl2sql_assets.runtime.fingerprints import ran_with
+from nl2sql_assets.runtime.request import as_it_was_split
 from nl2sql_assets.runtime.status import status_of
 from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.refusals import for_tenant
@@ -137,10 +138,10 @@ def _plan_as_it_ran(access: Access, record: RequestRecord | None) -> Plan | None
     project = access.workspace.project
     with suppress(*_NOT_TO_BE_HAD):
         if record.adhoc_plan is not None:
-            return parse_plan(record.adhoc_plan.encode())
+            return as_it_was_split(parse_plan(record.adhoc_plan.encode()), record)
         plan = project.plan(record.plan)
         if ran_with(record, project, plan):
-            return plan
+            return as_it_was_split(plan, record)
     return None
 
 
@@ -152,7 +153,7 @@ def _steps(plan: Plan) -> dict[str, Step]:
         steps[node_id] = Step(node_id, datasource=query.datasource, action=action, sql=query.sql)
     for node_id in plan.combine_order():
         node = plan.combine[node_id]
-        steps[node_id] = Step(node_id, action=_action(node), sql=node.sql)
+        steps[node_id] = Step(node_id, action=_action(node), sql=plan.sql or node.sql)
     for node_id, step in steps.items():
         step.inputs = plan.inputs(node_id)
     return steps

@@ -1,6 +1,6 @@
 """The cells of a text file or a sheet as a typed Parquet file."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,8 +20,8 @@ _UNNAMED = "It has values, but no name in the header. Check that row."
 _NO_TOTAL = "A row is called a total, but its numbers are not the sums of the rows above. It is read as data."
 
 
-def stored(batches: Iterable[pa.RecordBatch], folder: Path) -> Table:
-    path, warnings = write_rows(batches, folder)
+def stored(batches: Iterable[pa.RecordBatch], folder: Path, types: Mapping[str, str] | None = None) -> Table:
+    path, warnings = write_rows(batches, folder, types)
     return Table(path, pq.read_schema(path), warnings)
 
 
@@ -43,7 +43,7 @@ def typed_table(cells: Cells, loading: Loading, folder: Path, choice: RowChoice)
         each.is_numbers and each.numbers.has_decimal_comma for each in columns
     )
     for place, name in zip(kept, names, strict=True):
-        column, keeps_its_text = columns[place], folded(name) in loading.text_columns
+        column, keeps_its_text = columns[place], loading.types.get(folded(name)) == "text"
         if (
             keeps_its_text
             or place not in cells.text_columns

@@ -33,8 +33,8 @@ class Loading:
     # For the rule's `where`: the tenant's id and fixed parameters.
     fixed_parameters: Mapping[str, object]
     stored_time_zone: str | None
-    # The columns that keep their spelling, in folded case.
-    text_columns: frozenset[str]
+    # By folded name. A column that is to be text keeps its spelling.
+    types: Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def jsonl_table(loading: Loading, folder: Path, choice: RowChoice, keys: Collect
         for name, column in columns.items():
             # Whoever quotes a whole number in JSON means it as an id.
             are_ids = column.is_numbers and column.numbers.are_plain_wholes
-            column.settle(keeps_its_text=are_ids or folded(name) in loading.text_columns)
+            column.settle(keeps_its_text=are_ids or loading.types.get(folded(name)) == "text")
         table = stored((_with_converted(batch, columns) for batch in reader.batches()), folder)
     warnings = [warning for warning in records.warnings if table.schema.field(warning.column).type == pa.string()]
     warned = {warning.column for warning in warnings}

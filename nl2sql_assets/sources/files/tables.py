@@ -79,6 +79,9 @@ class Tables:
             raise ConfigError(f"the datasource's tables names '{place.name}' twice. The operator must correct it.")
         return self._entries.rules[str(self._entries.entry_for(place.id))]
 
+    def has(self, name: str) -> bool:
+        return self._is_listed(name) and any(self._entries.entry_for(place.id) for place in self._places_named(name))
+
     def find(self, name: str) -> Place:
         self._check_entries()
         named = self._places_named(name) if self._is_listed(name) else []
@@ -94,6 +97,7 @@ class Tables:
 
     def load(self, place: Place) -> Table:
         file, own = place.file, self.rule(place).options
+        declared = {folded(name): each.type for name, each in self.rule(place).columns.items() if each.type}
         options = self._options.model_copy(update=own.model_dump(exclude_unset=True) if own else {})
         with _naming(file):
             loading = Loading(
@@ -106,7 +110,7 @@ class Tables:
                 has_own_rule=bool(self._entries.naming(place.id)),
                 fixed_parameters=self._fixed,
                 stored_time_zone=self._datasource.settings.stored_time_zone,
-                text_columns=self._text_columns,
+                types={**dict.fromkeys(self._text_columns, "text"), **declared},
             )
             table = self._session.load(file, loading)
         with _lock:

@@ -6,7 +6,7 @@ from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError
 from nl2sql_assets.project.datasource import Datasource
-from nl2sql_assets.sources.descriptions import ColumnDescription, TableDescription
+from nl2sql_assets.sources.descriptions import TableDescription, described_column
 from nl2sql_assets.sources.files.folder import access_errors, folder_of
 from nl2sql_assets.sources.files.session import session_for
 from nl2sql_assets.sources.files.tables import Tables
@@ -44,7 +44,7 @@ def _describe(tables: Tables, name: str) -> TableDescription:
     return TableDescription(
         description=tables.rule(place).description,
         columns=[
-            ColumnDescription(name=field.name, type=type_name(field.type), description=notes.get(field.name))
+            described_column(field.name, type_name(field.type), notes.get(field.name), tables.rule(place))
             for field in schema
         ],
         primary_key=[],

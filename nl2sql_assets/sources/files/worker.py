@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nl2sql_assets.columns.intake import empty_batch
-from nl2sql_assets.columns.names import ColumnWarning
+from nl2sql_assets.columns.names import ColumnWarning, type_name
 from nl2sql_assets.columns.zones import has_no_zone
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.node_files import node_file
@@ -27,7 +27,7 @@ from nl2sql_assets.combine.sql.binding import bind
 from nl2sql_assets.combine.sql.database import Database, open_ahead
 from nl2sql_assets.combine.sql.nodes import SqlNodes
 from nl2sql_assets.combine.sql.views import distinct_in_any_case
-from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded
+from nl2sql_assets.errors import CombineError, ConfigError, LimitExceeded, Misfit
 from nl2sql_assets.project.tables import folded
 from nl2sql_assets.sources.files.cells import Cells
 from nl2sql_assets.sources.files.choice import RowChoice
@@ -52,6 +52,8 @@ def prepare() -> None:
 
 def load(loading: Loading, settings: Settings, scratch: Path) -> Table:
     with _new_folder(scratch) as folder, _contents(loading, settings, folder) as contents:
+        if loading.rule.columns:
+            contents = contents._replace(table=partial(_with_types, contents.table, loading.types, folder))
         if loading.stored_time_zone:
             contents = contents._replace(
                 table=partial(_in_stored_zone, contents.table, loading.stored_time_zone, folder)
@@ -121,7 +123,33 @@ def _contents(loading: Loading, settings: Settings, folder: Path) -> Iterator[_C
         with closing(Database([path], folder, settings)) as database:
             contents = of_cells(delimited_cells(database.connection, path, options))
             # Long lines need more memory than the reader starts with.
-            yield contents._replace(table=lambda choice, names: database.retried(partial(contents.table, choice, names)))
+            yield contents._replace(
+                table=lambda choice, names: database.retried(partial(contents.table, choice, names))
+            )
+
+
+def _with_types(
+    typed: Callable[[RowChoice, Collection[str]], Table],
+    types: Mapping[str, str],
+    folder: Path,
+    choice: RowChoice,
+    names: Collection[str],
+) -> Table:
+    """Those that the table's entry gives in `columns`."""
+    table = typed(choice, names)
+    wanted = {
+        field.name: kind
+        for field in table.schema
+        if (kind := types.get(folded(field.name))) and kind != type_name(field.type)
+    }
+    if not wanted:
+        return table
+    with pq.ParquetFile(table.path) as file:
+        try:
+            converted = stored(chain([empty_batch(file.schema_arrow)], file.iter_batches()), folder, wanted)
+        except Misfit as misfit:
+            raise Unreadable(misfit.in_a_table(misfit.column)) from None
+    return replace(converted, warnings=table.warnings, left_out=table.left_out)
 
 
 def _in_stored_zone(

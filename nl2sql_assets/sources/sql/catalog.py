@@ -32,6 +32,8 @@ class CatalogColumn:
     is_granted: bool
     # Whether `SELECT *` leaves it out.
     is_invisible: bool
+    # On PostgreSQL, without a domain's name or a size.
+    base_type: str
 
     @property
     def type(self) -> str:
@@ -70,6 +72,8 @@ class CatalogTable:
     # Whether PostgreSQL's row security filters it for this account, and whether it does so only for other accounts.
     has_policy: bool = False
     bypasses_policy: bool = False
+    # An estimate.
+    rows: float | None = None
     columns: list[CatalogColumn] = field(default_factory=list)
     primary_key: list[str] = field(default_factory=list)
     references: dict[str, Reference] = field(default_factory=dict)
@@ -87,6 +91,7 @@ class Catalog:
     is_mariadb: bool
     # One under which no two texts are equal.
     exact_collation: str
+    is_unicode: bool
 
 
 def read_catalog(
@@ -117,7 +122,8 @@ def read_catalog(
     tables = [table for table in _tables(facts, dialect) if fold(table.schema) not in dialect.system_schemas]
     is_mariadb = any("MariaDB" in fact["version"] for fact in facts if fact["fact"] == "server")
     exact_collation = "utf8mb4_nopad_bin" if is_mariadb else _EXACT_COLLATIONS[dialect.name]
-    return Catalog(tables, _routines(facts), is_mariadb, exact_collation)
+    is_unicode = all(fact.get("encoding", "UTF8") == "UTF8" for fact in facts)
+    return Catalog(tables, _routines(facts), is_mariadb, exact_collation, is_unicode)
 
 
 def _facts(datasource: Datasource, dialect: Dialect, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
@@ -156,13 +162,18 @@ def _tables(facts: list[dict[str, Any]], dialect: Dialect) -> list[CatalogTable]
         place = (fact.get("schema", ""), fact.get("table", ""))
         if fact["fact"] == "table":
             flags: dict[str, Any] = {flag: bool(fact[flag]) for flag in _TABLE_FLAGS}
-            tables[place] = CatalogTable(*place, fact["description"] or None, **flags)
+            tables[place] = CatalogTable(*place, fact["description"] or None, rows=fact.get("rows"), **flags)
         elif fact["fact"] == "column" and place in tables:
             tables[place].columns.append(_column(fact, tables[place], dialect))
         elif fact["fact"] == "policy" and place in tables:
             tables[place].has_policy, tables[place].bypasses_policy = fact["has_policy"], fact["bypasses_policy"]
         elif fact["fact"] == "key" and place in tables:
             _add_key(tables[place], fact)
+    # MySQL is slow to list keys, and its columns tell this much.
+    keyless = {place for place, table in tables.items() if not table.primary_key}
+    for fact in facts:
+        if fact.get("is_in_key") and (fact["schema"], fact["table"]) in keyless:
+            tables[fact["schema"], fact["table"]].primary_key.append(fact["name"])
     return [tables[place] for place in sorted(tables)]
 
 
@@ -176,7 +187,9 @@ def _column(fact: dict[str, Any], table: CatalogTable, dialect: Dialect) -> Cata
         is_stored=bool(fact.get("is_stored", not table.is_view)),
     )
     description = fact["description"] or None
-    return CatalogColumn(fact["name"], column_type, description, bool(fact["is_granted"]), bool(fact["is_invisible"]))
+    return CatalogColumn(
+        fact["name"], column_type, description, bool(fact["is_granted"]), bool(fact["is_invisible"]), base_type
+    )
 
 
 def _add_key(table: CatalogTable, fact: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from nl2sql_assets.project.config import OTHER_TABLES
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.tables import Entries
-from nl2sql_assets.sources.descriptions import ColumnDescription, ForeignKey, TableDescription
+from nl2sql_assets.sources.descriptions import ForeignKey, TableDescription, described_column
 from nl2sql_assets.sources.sql.catalog import CatalogTable, read_catalog
 from nl2sql_assets.sources.sql.guarded import checked_sql, dialect_of, guarded, is_guarded
 from nl2sql_assets.sources.sql.row_filters import RowFilters, names_read_by_rules
@@ -83,7 +83,9 @@ def _describe(table: CatalogTable, rules: TableRules, visible: dict[tuple[str, s
             foreign_keys.append(ForeignKey(columns=key.columns, table=name, referenced_columns=key.referenced_columns))
     return TableDescription(
         description=rules.rule(table).description or table.description,
-        columns=[ColumnDescription.model_validate(column, from_attributes=True) for column in rules.columns(table)],
+        columns=[
+            described_column(each.name, each.type, each.description, rules.rule(table)) for each in rules.columns(table)
+        ],
         primary_key=table.primary_key if shows(table, table.primary_key) else [],
         foreign_keys=sorted(foreign_keys, key=lambda key: key.columns),
     )

@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 from nl2sql_assets.columns.casts import cast_exact, misfits
 from nl2sql_assets.columns.doubts import in_doubt, may_be_matched
 from nl2sql_assets.columns.intake import empty_batch, from_arrow, from_python
-from nl2sql_assets.columns.names import ColumnWarning, parse_type, unique_names
+from nl2sql_assets.columns.names import ColumnWarning, parse_type, type_name, unique_names
 from nl2sql_assets.columns.origins import Origin, marked, origin_of
 from nl2sql_assets.columns.rule import decide, fits_float
 from nl2sql_assets.columns.variants import is_settled
 from nl2sql_assets.columns.zones import has_no_zone, is_instant
-from nl2sql_assets.errors import QueryError, nearest
+from nl2sql_assets.errors import Misfit, QueryError, nearest
 from nl2sql_assets.storage.artifacts.row_groups import RowGroupWriter
 from nl2sql_assets.storage.artifacts.sizes import bounded
 from nl2sql_assets.storage.artifacts.spool import Spool
@@ -98,7 +98,8 @@ class Encoder:
             if origin_of(field) == Origin.DECLARED_DECIMAL:
                 field = field.remove_metadata()
                 self._declared_decimals.add(name)
-                array = _as_sqlite_holds(array) if name in self._required else array
+                is_other = self._required.get(name, type_name(array.type)) != type_name(array.type)
+                array = _as_sqlite_holds(array) if is_other else array
             if self._required.get(name, "text") != "text" and not may_be_matched(origin_of(field)):
                 raise QueryError(in_doubt(name, origin_of(field)))
             self._note_source(pa.field(name, array.type, metadata=_own_metadata(field)))
@@ -131,10 +132,12 @@ class Encoder:
         cast = cast_exact(array, parse_type(self._required[name]))
         row = pc.index(misfits(array, cast), True).as_py()
         if row >= 0:
-            raise QueryError(
+            misfit = Misfit(
                 f"Column '{name}', row {self._rows + row + 1}: the value does not fit "
                 f"{self._required[name]} exactly. Widen its entry in types:, or correct the value."
             )
+            misfit.column, misfit.wanted = name, self._required[name]
+            raise misfit
         return cast
 
     def _decide(self, name: str) -> pa.DataType:

@@ -57,6 +57,8 @@ class RequestRecord:
     errors: list[ErrorDetail] = field(default_factory=list)
     # An encoded Caller. A record from before version 3 has none.
     caller: str | None = None
+    # For a statement, its encoded Split.
+    split: str | None = None
 
     @property
     def run_id(self) -> str:

@@ -47,6 +47,7 @@ requests = sa.Table(
     sa.Column("stop_requested_at", sa.Double),
     # NULL before version 3.
     sa.Column("caller", sa.Text),
+    sa.Column("split", sa.Text),
     sa.Index("requests_by_folded_id", "tenant_id", "folded_id"),
 )
 nodes = sa.Table(

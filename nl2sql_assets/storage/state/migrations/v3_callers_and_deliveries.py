@@ -1,4 +1,4 @@
-"""Version 3: who asked for each request, what watermarks and sinks have delivered, and refresh tokens."""
+"""Version 3: each request's caller and split, what watermarks and sinks have delivered, and refresh tokens."""
 
 import sqlalchemy as sa
 from alembic.operations import Operations
@@ -16,6 +16,7 @@ WHERE start IS NOT NULL
 
 def upgrade(op: Operations) -> None:
     op.add_column("requests", sa.Column("caller", sa.Text))
+    op.add_column("requests", sa.Column("split", sa.Text))
     for table in ("watermarks", "watermark_advances"):
         op.add_column(table, sa.Column("address", sa.Text))
         op.add_column(table, sa.Column("floor", sa.Double))
