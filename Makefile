@@ -3,7 +3,7 @@ PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-stock-dagster test-newest-dagster lint schemas bench faults guard-trials
+.PHONY: demo test test-quick test-stock-dagster test-newest-dagster lint schemas bench faults guard-trials statement-trials
 
 demo: .venv/installed
 	@$(BIN)/nl2sql-assets demo .demo
@@ -32,8 +32,8 @@ lint: .venv/installed-dev
 schemas: .venv/installed
 	$(BIN)/python -m nl2sql_assets.project.json_schema schemas
 
-BENCHMARKS ?= latency asking runaways extraction large_cells dependent watermarks fences files combining tpch reading finding \
-	paging api_calls engine_plugin storage service scaling
+BENCHMARKS ?= latency asking runaways extraction large_cells dependent watermarks fences files combining tpch statements \
+	reading finding paging api_calls engine_plugin storage service scaling
 bench: .venv/installed-dev .bench/peers/installed
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
@@ -42,6 +42,9 @@ faults: .venv/installed-dev
 
 guard-trials: .venv/installed-dev
 	$(BIN)/python -m benchmarks.guard_trials
+
+statement-trials: .venv/installed-dev
+	$(BIN)/python -m benchmarks.statement_trials
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

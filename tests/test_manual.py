@@ -103,7 +103,7 @@ def test_the_tutorial(tmp_path):
     acmes, other, globexs = blocks("tutorial.md", "csv")
     assert other in printed.partition(acmes)[2]
     assert printed.count("Anvil,39.98") == 1
-    assert printed.count("Magnet,12.00") == 1
+    assert printed.count("Magnet,12.00") == 2
     assert '"state":"published"' in printed
     assert printed.endswith(globexs)
     assert "card_number" not in printed
@@ -111,8 +111,7 @@ def test_the_tutorial(tmp_path):
 
 @pytest.mark.slow
 def test_the_command_examples(demo):
-    [script] = blocks("commands.md", "sh")
-    run_script(script, demo)
+    run_script("".join(block for name in ("commands.md", "statements.md") for block in blocks(name, "sh")), demo)
     assert len((demo / "june.csv").read_text().splitlines()) == 9
 
 

@@ -36,14 +36,17 @@ def demo(project: Path | None, folder: Path | None) -> None:
     from nl2sql_assets.engine.runner import Runner
 
     folder = ensure_demo(folder or project or Path("nl2sql-demo"))
+    click.echo("A music shop and a help desk in two databases, and a spreadsheet.")
     with closing(Runner(open_workspace(folder))) as runner:
-        plan = runner.plans.saved("revenue")
-        outcome = with_display("revenue for acme", "acme", partial(runner.run, plan, "acme", {}, None))
-    click.echo(f"A music shop and a help desk, in two databases. {plan.description}\n")
-    show(outcome, as_json=False)
+        for plan in map(runner.plans.saved, ("at_risk", "revenue")):
+            outcome = with_display(f"{plan.name} for acme", "acme", partial(runner.run, plan, "acme", {}, None))
+            kind = "One statement" if plan.is_statement else "A hand-written plan"
+            click.echo(f"\n{kind}: {plan.description}\n" + (f"\n{plan.sql}" if plan.sql else ""))
+            show(outcome, as_json=False)
     command, request = _command(folder), f"{outcome.request_id} {plan.terminals()[0]} --tenant acme"
     click.echo(
         f"\nThe project is in {folder}. Try next:\n\n"
+        f"  {command} query 'SELECT status, count(*) FROM help_desk.tickets GROUP BY ALL' --tenant acme\n"
         f"  {command} ui\n"
         f"  {command} run revenue --tenant globex --param since=2025-06-01\n"
         f"  {command} run shipping --tenant acme\n"

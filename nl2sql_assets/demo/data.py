@@ -76,7 +76,8 @@ def write_starter_database(path: Path) -> None:
         (4, "globex", "Magnet", 12.0, "2025-02-11"),
     ]
     _write(
-        path, {"orders (id INTEGER PRIMARY KEY, tenant TEXT, product TEXT, amount NUMERIC, ordered_on DATE)": orders}
+        path,
+        {"orders (id INTEGER PRIMARY KEY, tenant TEXT, product TEXT, amount DECIMAL(12,2), ordered_on DATE)": orders},
     )
 
 
@@ -88,5 +89,5 @@ def _write(path: Path, tables: Mapping[str, Iterable[Sequence[object]]]) -> None
     with closing(sqlite3.connect(path)) as connection, connection:
         for definition, rows in tables.items():
             connection.execute(f"CREATE TABLE {definition}")
-            marks = ", ".join("?" * (definition.count(",") + 1))
+            marks = ", ".join("?" * (definition.count(", ") + 1))
             connection.executemany(f"INSERT INTO {definition.split()[0]} VALUES ({marks})", rows)

@@ -16,6 +16,7 @@ from nl2sql_assets.sql.duckdb_tree import Tree, folded_name, quoted, walk
 
 # These give the same however often a row comes.
 _BLIND_TO_REPEATS = ("min", "max", "bool_and", "bool_or")
+_MAKE_ROWS = {"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}
 _MOST_FIRST_ROWS = 100_000
 
 
@@ -27,9 +28,7 @@ def aggregate_at_the_source(draft: Draft) -> None:
             for read in reads
             if read.dialect.computes and not any(scan.table.is_typed_by_values for scan in read.scans)
         ]
-        if not scope.join_types <= {"INNER", "LEFT"} or any(
-            call["function_name"] in volatile_names() for call in scope.calls
-        ):
+        if not scope.join_types <= {"INNER", "LEFT"} or scope.function_names & volatile_names():
             continue
         for read in sorted(reads, key=lambda read: -read.rows):
             if _is_grouped(scope) or _wants_each_row_once(scope):
@@ -144,11 +143,7 @@ def _keep_the_first(draft: Draft, scope: Scope, read: Read, operand_of: Callable
         draft.constants.value(limit["offset"]) if limit["offset"] else 0,
     ]
     wanted = [count for count in counts if type(count) is int and count >= 0]
-    changes_rows = any(
-        call["function_name"].lower() in ("unnest", "unlist", "generate_subscripts", "regexp_split_to_table")
-        for call in scope.calls
-    )
-    if len(wanted) < 2 or sum(wanted) > _MOST_FIRST_ROWS or changes_rows:
+    if len(wanted) < 2 or sum(wanted) > _MOST_FIRST_ROWS or scope.function_names & _MAKE_ROWS:
         return
     order = []
     for each in (scope.modifier("ORDER") or {}).get("orders", ()):

@@ -59,12 +59,12 @@ def _key_filters(conjunct: Conjunct) -> Iterator[KeyFilter]:
     pairs: list[tuple[Ref | None, Meaning | None]] = []
     if sides := _equal_sides(node):
         pairs = [(filterable(conjunct, one), conjunct.meaning(other)) for one, other in (sides, sides[::-1])]
-    elif inner and node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
+    elif inner and node.get("subquery_type") == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
         selected = inner.resolve(inner.node["select_list"][0], inner.sources)
         pairs = [(filterable(conjunct, node["child"]), selected)]
         if selected and selected.source in inner.preserved and selected.passes_filters and inner.passes_filters:
             pairs += [(selected.ref, conjunct.meaning(node["child"]))] if conjunct.targets else []
-    elif inner and node["subquery_type"] == "EXISTS" and _has_no_row_without_one(inner):
+    elif inner and node.get("subquery_type") == "EXISTS" and _has_no_row_without_one(inner):
         equalities = [
             (each, sides) for each in inner.conjuncts if each.is_in_where and (sides := _equal_sides(each.node))
         ]

@@ -94,6 +94,11 @@ class Scope:
         return {folded_name(item["alias"]): item for item in self.node["select_list"] if item["alias"]}
 
     @property
+    def function_names(self) -> set[str]:
+        """A call that was replaced has none."""
+        return {call["function_name"].lower() for call in self.calls if "function_name" in call}
+
+    @property
     def has_windows(self) -> bool:
         return any(call["class"] == "WINDOW" for call in self.calls)
 

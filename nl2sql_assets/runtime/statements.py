@@ -33,7 +33,7 @@ def split_statement(workspace: Workspace, plan: Plan, caller: Caller, parameters
         config.results.memory_budget_mb,
         caller.limits.memory_mb,
     )
-    tables = _Tables(workspace, plan, caller, settings).find(plan.table_paths)
+    tables = TableFinder(workspace, plan, caller, settings).find(plan.table_paths)
     try:
         planned: Planned = in_worker(
             _SPLIT, settings, plan.sql, tables, settings, project.config.execution.pushdown, datetime.now(UTC)
@@ -43,7 +43,7 @@ def split_statement(workspace: Workspace, plan: Plan, caller: Caller, parameters
     return planned
 
 
-class _Tables:
+class TableFinder:
     def __init__(self, workspace: Workspace, plan: Plan, caller: Caller, settings: Settings) -> None:
         self._workspace = workspace
         self._plan = plan

@@ -225,3 +225,32 @@ def test_an_erased_tenants_partition_is_missing_again(page, ui, snap):
     expect(page.get_by_text("Missing (3)")).to_be_visible()
     expect(page.get_by_text("Materialized (0)")).to_be_visible()
     snap(page, "missing")
+
+
+def test_a_statement_is_launched_and_its_run_shows_its_sub_queries(ui, page):
+    api = DagsterApi(ui.dagster.port)
+    run_id = api.launch("at_risk", "globex")
+    assert api.outcome(run_id) == "SUCCESS"
+    page.goto(f"/runs/{run_id}")
+    for name in ("shop_orders", "help_desk_tickets", "uploads_targets"):
+        expect(page.get_by_text(f"sub_query[{name}]").first).to_be_visible()
+    assert api.outcome(api.reexecute(run_id, "ALL_STEPS")) == "SUCCESS"
+
+
+def test_a_failed_statement_is_reexecuted_from_its_failure(ui):
+    api, file = DagsterApi(ui.dagster.port), ui.project / "uploads" / "initech" / "targets.xlsx"
+    config = ui.project / "nl2sql.yaml"
+    written = config.read_text()
+    config.write_text(written.replace("timeout_seconds: 60", "max_rows: 1"))
+    try:
+        run_id = api.launch("at_risk", "initech")
+        assert api.outcome(run_id) == "FAILURE"
+    finally:
+        config.write_text(written)
+    # Its rows were read in the first attempt.
+    moved = file.rename(file.with_name("moved.xlsx"))
+    try:
+        assert api.outcome(api.reexecute(run_id, "FROM_FAILURE")) == "SUCCESS"
+    finally:
+        moved.rename(file)
+    assert ui.service.get(f"/api/v1/query/{run_id}/results/answer?tenant=initech").json()["total_rows"] > 0

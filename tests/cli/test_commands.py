@@ -26,6 +26,7 @@ sub_queries:
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli") / "data [2025] é"
     done = subprocess.run([COMMAND, "demo", folder], capture_output=True, text=True, check=True)
+    assert "answer: rows 1 to 8 of 8" in done.stdout
     assert "top_genres: rows 1 to 8 of 8" in done.stdout
     assert done.stderr == ""
     cli_json(folder, "run", "-", "--tenant", "acme", "--request-id", "odd", "--json", input=ODD)
@@ -38,7 +39,7 @@ def test_init_writes_a_project_that_runs_and_overwrites_nothing(tmp_path):
     command = [COMMAND, "run", "orders", "--tenant", "acme", "--param", "since=2025-02-01", "--json"]
     outcome = json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
     assert list(outcome) == ["tenant_id", "request_id", "run_id", "manifest", "computed_artifacts", "terminal_results"]
-    assert outcome["terminal_results"]["by_product"]["rows"] == [["Anvil", "19.99"], ["Rope", "4.50"]]
+    assert outcome["terminal_results"]["answer"]["rows"] == [["Anvil", "19.99"], ["Rope", "4.50"]]
     for again in ("init", "demo"):
         refused = cli(tmp_path, again)
         assert (refused.returncode, "already exists" in refused.stderr) == (2, True)

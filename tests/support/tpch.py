@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+import sqlglot
 from dateutil.parser import isoparse
 from dateutil.relativedelta import relativedelta
 from psycopg2.extras import execute_values
@@ -54,6 +55,15 @@ def query(number, kind="postgresql"):
     sql = re.sub(r"DATE '([\d-]+)'(?: ([+-]) INTERVAL '(\d+)' (\w+))?", _date_as_text, sql)
     sql = re.sub(r"extract\(YEAR FROM (\w+)\)", r"CAST(strftime('%Y', \1) AS INTEGER)", sql)
     return sql.replace("substring(c_phone FROM 1 FOR 2)", "substr(c_phone, 1, 2)")
+
+
+def qualified(number, place_of, dialect):
+    """A query whose tables are each named after `place_of(table)` and a dot."""
+    tree = sqlglot.parse_one(QUERIES[number], "postgres")
+    for table in list(tree.find_all(sqlglot.exp.Table)):
+        if table.name in SCHEMA:
+            table.replace(sqlglot.exp.to_table(f"{place_of(table.name)}.{table.name}").as_(table.alias_or_name))
+    return tree.sql(dialect)
 
 
 def _date_as_text(match):

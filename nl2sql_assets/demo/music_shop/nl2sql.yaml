@@ -11,7 +11,11 @@ datasources:
     # Whatever SQL a tenant sends, it sees these tables, and of the orders only its own. Each table says
     # which rows are a tenant's, or that all tenants share them.
     tables:
-      orders: {where: "tenant = :tenant_id", description: One row an order of an album.}
+      orders:
+        where: "tenant = :tenant_id"
+        description: One row an order of an album.
+        # SQLite holds these as floats. As decimals, a statement adds them up to the cent.
+        columns: {amount: {type: "decimal(12,2)"}}
       albums: {shared: true, description: The albums on sale. genre_id is a genre's id.}
       genres: {shared: true}
       last_month_prices: {shared: true, description: Each album's price a month ago.}

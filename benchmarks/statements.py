@@ -1,0 +1,226 @@
+"""Statements over HTTP: `python -m benchmarks.statements [tpch] [small] [--scale S]`.
+
+tpch: the 22 queries as they are, with lineitem and orders on PostgreSQL and the rest on MariaDB, all keys indexed. Each
+engine is warm, and has the machine to itself with the databases. Our answers are checked against DuckDB's over the
+generated files. Memory is the peak of the proportional set size of all the service's processes.
+
+small: one question over two databases, as a statement and as a hand-written plan, in turns.
+"""
+
+import argparse
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+import psutil
+import sqlglot
+from pytest import approx
+
+from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
+from benchmarks.trino import Trino
+from nl2sql_assets import Engine
+from tests.support import tpch
+from tests.support.asking import Asker, rows_of
+from tests.support.projects import write_project
+from tests.support.servers import Database, MariaDb, Postgres, Server
+from tests.support.service import Client, ServeCommand
+
+ROUNDS = 3
+ON_POSTGRES = ("lineitem", "orders")
+FOREIGN_KEYS = {
+    "lineitem": ("l_partkey, l_suppkey", "l_suppkey"),
+    "orders": ("o_custkey",),
+    "partsupp": ("ps_suppkey",),
+    "customer": ("c_nationkey",),
+    "supplier": ("s_nationkey",),
+}
+STATEMENT = """SELECT count(*) AS orders, sum(o.amount) AS amount FROM shop.orders o
+               WHERE o.id IN (SELECT order_id FROM help_desk.tickets WHERE status = 'open')"""
+BY_HAND = {
+    "sub_queries": {
+        "tickets": {"datasource": "help_desk", "sql": "SELECT order_id FROM tickets WHERE status = 'open'"},
+        "orders": {
+            "datasource": "shop",
+            "inputs": {"ids": "tickets.order_id"},
+            "sql": "SELECT id, amount FROM orders WHERE id IN :ids",
+        },
+    },
+    "combine": {"answer": {"sql": "SELECT count(*) AS orders, sum(amount) AS amount FROM orders"}},
+}
+
+
+class Timings(NamedTuple):
+    seconds: list[float]
+    rows_read: list[int]
+    peak_mb: float
+
+
+def load_tpch(postgres: Database, mariadb: Database, scale: float) -> None:
+    for table, columns in tpch.SCHEMA.items():
+        database, file = postgres if table in ON_POSTGRES else mariadb, tpch.file_of(table, scale, "csv")
+        database.run(f"CREATE TABLE {table} ({columns})")
+        if database is postgres:
+            with closing(postgres.connect()) as connection, file.open() as rows:
+                connection.cursor().copy_expert(f"COPY {table} FROM STDIN (FORMAT csv, HEADER)", rows)
+        else:
+            form = "FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' IGNORE 1 LINES"
+            mariadb.run(f"LOAD DATA LOCAL INFILE '{file}' INTO TABLE {table} {form}")
+        for number, key in enumerate(FOREIGN_KEYS.get(table, ())):
+            database.run(f"CREATE INDEX {table}_{number} ON {table} ({key})")
+        database.run(f"VACUUM ANALYZE {table}" if database is postgres else f"ANALYZE TABLE {table}")
+
+
+def expected_answers(scale: float) -> dict[int, list[tuple]]:
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        for table in tpch.SCHEMA:
+            connection.read_parquet(str(tpch.file_of(table, scale))).create_view(table)
+        return {number: connection.execute(sql).fetchall() for number, sql in tpch.QUERIES.items()}
+
+
+def best_times(ask: Callable[[int], object]) -> list[float]:
+    """Round by round, so that the first one warms up for all."""
+    rounds = [[_seconds(partial(ask, number)) for number in tpch.QUERIES] for _ in range(ROUNDS)]
+    return list(map(min, *rounds))
+
+
+def ours(folder: Path, databases: dict[str, Database], level: int, expected: dict[int, list[tuple]]) -> Timings:
+    datasources = {name: {"url": each.url, "tables": {"*": {"shared": True}}} for name, each in databases.items()}
+    published = {}
+    with _service(folder, datasources, execution={"pushdown": level}) as (server, asker), _peak_of(server) as peak:
+
+        def ask(number: int) -> None:
+            status = asker.submit({"sql": tpch.QUERIES[number]}, wait_seconds=60).json()
+            status = status if status["state"] == "published" else asker.end_of(status["request_id"])
+            assert status["state"] == "published", (number, status)
+            published[number] = status["request_id"]
+
+        seconds = best_times(ask)
+    with Engine.load(folder) as engine:
+        reader = engine.results("acme")
+        for number, request_id in published.items():
+            near = [
+                tuple(approx(each) if isinstance(each, float) else each for each in row) for row in expected[number]
+            ]
+            assert reader.scan(request_id, "answer").collect().rows() == near, f"Q{number} differs"
+        read = [sum(each.row_count for each in reader.manifest(name).sub_queries) for name in published.values()]
+    return Timings(seconds, read, peak[0])
+
+
+def trinos(databases: dict[str, Database], expected: dict[int, list[tuple]]) -> Timings:
+    places = dict.fromkeys(tpch.SCHEMA, f"parts.{databases['parts'].url.rpartition('/')[2]}")
+    places |= dict.fromkeys(ON_POSTGRES, "sales.public")
+    queries = {number: tpch.qualified(number, places.get, "trino") for number in tpch.QUERIES}
+    with Trino(databases) as trino, _peak_of(trino) as peak:
+
+        def ask(number: int) -> None:
+            assert len(trino.rows(queries[number])) == len(expected[number]), f"Trino's Q{number} differs"
+
+        return Timings(best_times(ask), [], peak[0])
+
+
+def tpch_queries(folder: Path, postgres: Postgres, mariadb: MariaDb, scale: float) -> None:
+    databases = {"sales": postgres.new_database(), "parts": mariadb.new_database()}
+    load_tpch(*databases.values(), scale)
+    expected = expected_answers(scale)
+    top, first = (ours(folder / f"level_{level}", databases, level, expected) for level in (3, 1))
+    trino = trinos(databases, expected)
+    columns = [top.seconds, first.seconds, trino.seconds, top.rows_read, first.rows_read]
+    rows = [[f"Q{number}", *cells] for number, *cells in zip(tpch.QUERIES, *columns, strict=True)]
+    rows = [[*row, row[1] / row[2], row[1] / row[3]] for row in (*rows, ["All", *map(sum, columns)])]
+    header = ["Query", "Ours", "Level 1", "Trino", "Rows read", "At level 1", "To level 1", "To Trino"]
+    print_table(f"TPC-H at scale {scale:g}, seconds, the best of {ROUNDS}", header, rows)
+    print_table("Peak memory, MB", header[1:4], [[round(each.peak_mb) for each in (top, first, trino)]])
+
+    on_mariadb = tpch.SCHEMA.keys() - ON_POSTGRES
+    named = {
+        n: {each.name for each in sqlglot.parse_one(sql).find_all(sqlglot.exp.Table)} for n, sql in tpch.QUERIES.items()
+    }
+    numbers = [number for number, tables in named.items() if not tables & on_mariadb]
+    command = [PEERS / "python", PEER_SCRIPTS / "scanner.py", databases["sales"].url, ROUNDS]
+    times = map(float, measure(*command, *map(tpch.QUERIES.get, numbers)).stdout.split())
+    rows = [[f"Q{number}", top.seconds[number - 1], each] for number, each in zip(numbers, times, strict=True)]
+    print_table("The queries that read only PostgreSQL", ["Query", "Ours", "DuckDB's scanner"], rows)
+
+
+def small(folder: Path, postgres: Postgres) -> None:
+    rows = []
+    for others in (0, 2000):
+        shop, help_desk = postgres.new_database(), postgres.new_database()
+        shop.run(
+            """CREATE TABLE orders (id int PRIMARY KEY, tenant text, amount numeric(12, 2));
+               INSERT INTO orders SELECT n, 'acme', 1 FROM generate_series(1, 1000) n; ANALYZE"""
+        )
+        help_desk.run(
+            """CREATE TABLE tickets AS SELECT n AS order_id, 'acme' AS tenant,
+               CASE WHEN n % 10 = 0 THEN 'open' ELSE 'closed' END AS status FROM generate_series(1, 200) n; ANALYZE"""
+        )
+        for start in range(0, others, 500):
+            shop.run("; ".join(f"CREATE TABLE t{n} (id int, tenant text)" for n in range(start, start + 500)))
+        tables = {"*": {"where": "tenant = :tenant_id"}}
+        datasources = {
+            "shop": {"url": shop.url, "tables": tables},
+            "help_desk": {"url": help_desk.url, "tables": tables},
+        }
+        with _service(folder / f"small_{others}", datasources) as (_, asker):
+
+            def ask(plan: object, asker: Asker = asker) -> None:
+                assert rows_of(asker.submit(plan, wait_seconds=60).json()) == [[20, "20.00"]]
+
+            turns = [[_seconds(partial(ask, plan)) for plan in ({"sql": STATEMENT}, BY_HAND)] for _ in range(45)]
+        statement, by_hand = map(statistics.median, zip(*turns[5:], strict=True))
+        rows.append([others + 2, f"{statement:.3f}", f"{by_hand:.3f}", statement / by_hand])
+    print_table("A small question's median, seconds", ["Tables", "Statement", "Hand-written plan", "Ratio"], rows)
+
+
+@contextmanager
+def _service(folder: Path, datasources: dict, **config: object) -> Iterator[tuple[ServeCommand, Asker]]:
+    config |= {"tenants": {"acme": {"token": "acme"}}, "service": {"runs": "adhoc", "workers": 1}}
+    with ServeCommand(write_project(folder, datasources=datasources, **config)) as server:
+        yield server, Asker(Client(server.port), "acme")
+
+
+@contextmanager
+def _peak_of(server: Server) -> Iterator[list[float]]:
+    peak, done, root = [0.0], threading.Event(), psutil.Process(server.process.pid)
+
+    def watch() -> None:
+        while not done.wait(0.5):
+            with suppress(psutil.NoSuchProcess):
+                sizes = [each.memory_full_info().pss for each in (root, *root.children(recursive=True))]
+                peak[0] = max(peak[0], sum(sizes) / 1e6)
+
+    threading.Thread(target=watch).start()
+    try:
+        yield peak
+    finally:
+        done.set()
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["tpch", "small"])
+    parser.add_argument("--scale", type=float, default=0.3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
+        if "tpch" in options.parts:
+            with MariaDb() as mariadb:
+                tpch_queries(Path(folder), postgres, mariadb, options.scale)
+        if "small" in options.parts:
+            small(Path(folder), postgres)
+
+
+if __name__ == "__main__":
+    main()
