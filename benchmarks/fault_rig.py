@@ -56,7 +56,9 @@ class Source(Relay):
         return re.sub(r":\d+/", f":{self.port}/", self._database.url)
 
     def _note(self, data):
-        self.asked += [name.decode() for name in re.findall(rb"marker_([a-z]+)", data)]
+        # A slow sub-query has the others described meanwhile, which runs none of them.
+        if b"COPY" in data:
+            self.asked += [name.decode() for name in re.findall(rb"marker_([a-z]+)", data)]
 
 
 class Rig:

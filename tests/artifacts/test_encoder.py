@@ -35,7 +35,7 @@ def encode(folder, batches, types=None):
         ([batch(pa.array(["a"], pa.large_string()))], {}, ORIGIN),
         ([batch([None]), batch([1])], {"key": "int"}, ORIGIN),
         ([batch([1])], {"key": "text"}, None),
-        ([batch(["a"]), batch([1])], {}, None),
+        ([batch(["a"]), batch([1])], {}, {b"nl2sql.origin": b"not in order"}),
         ([batch([0.5]), batch([1])], {}, None),
         ([batch(["a"]), batch(["b"], metadata=None), batch(["c"])], {}, None),
         ([batch(["a"], metadata={**ORIGIN, b"_PL_ENUM_VALUES2": b"1;a"})], {}, ORIGIN),

@@ -97,9 +97,11 @@ def test_the_demo_runs_the_plan_that_the_tools_teach_and_keeps_numbers_exact(tmp
             return ask("tools/call", name="run", arguments={"plan": plan, "wait_seconds": 60})["structuredContent"]
 
         ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "test", "version": "1"})
-        taught = json.loads(ask("tools/list")["tools"][2]["description"].split("\n\n")[2])
+        taught = json.loads(ask("tools/list")["tools"][2]["description"].split("\n\n")[3])
         assert run(taught)["results"]["totals"]["columns"] == ["subject", "amount"]
         exact = plan_of("SELECT 1 AS n", parameters={"x": "LONG"}, combine={"x": {"sql": "SELECT :x AS x FROM rows"}})
         assert rows_of(run(exact)) == [["0.12345678901234567890123"]]
+        asked = {"sql": "SELECT count(*) FROM shop.genres", "wait_seconds": 60}
+        assert rows_of(ask("tools/call", name="run", arguments=asked)["structuredContent"]) == [[8]]
         assert len(rows_of(run("shipping"))) == 3
         assert (server.communicate(timeout=60)[0], server.returncode) == ("", 0)

@@ -95,7 +95,7 @@ def test_check_gives_columns_or_errors_and_reads_no_row(service, gate):
 
     columns = {"rows": [{"name": "n", "type": "int"}], "more": [{"name": "m", "type": "int"}]}
     plan = {**GATED, "combine": {"more": {"sql": "SELECT n + 1 AS m FROM rows"}}}
-    assert check(plan) == {"ok": True, "errors": [], "columns": columns}
+    assert check(plan) == {"ok": True, "errors": [], "columns": columns, "sub_queries": {}}
     for plan, node_id, words in (
         (plan_of("SELECT card FROM orders"), "rows", "card"),
         ({**ORDERS, "combine": {"more": {"sql": "SELECT idd FROM rows"}}}, "more", "idd"),

@@ -169,4 +169,14 @@ def test_runs_from_the_ui_use_the_workers_and_can_finish_a_command_line_run(clus
     assert reader.manifest(result_only).results == reader.manifest("r").results
     assert any("Celery worker" in event["result"] for event in events(result_only))
     started = [event["node_name"] for event in events("r") if event["event_type"] == "STEP_START"]
-    assert sorted(started) == ["p__early", "p__late", "p__late", "p__result", "p__shipments"]
+    assert sorted(started) == ["p__early", "p__late", "p__result", "p__result", "p__shipments"]
+
+
+def test_a_statements_sub_queries_run_on_the_workers(cluster, postgres):
+    postgres.run("CREATE TABLE many AS SELECT generate_series(1, 5000) n; CREATE TABLE few AS SELECT 7 n; ANALYZE")
+    plan = {"sql": "SELECT median(n) FROM db.many JOIN warehouse.few USING (n)"}
+    write_project(cluster.project, {"one": plan}, **cluster.config)
+    cluster.start(1, concurrency=2)
+    outcome = cli_json(cluster.project, "run", "one", "--tenant", "acme", "--json")
+    assert outcome["terminal_results"]["answer"]["rows"] == [[7]]
+    assert [each["row_count"] for each in outcome["manifest"]["sub_queries"]] == [1, 1]

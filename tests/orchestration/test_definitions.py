@@ -132,7 +132,7 @@ def test_a_materialization_shows_references_checks_and_lineage(shop, materialize
         for check in result.get_asset_check_evaluations()
         if not check.passed
     }
-    assert failed == {("numbers", "not_truncated"), ("result", "not_truncated")}
+    assert failed == {(node, check) for node in ("numbers", "result") for check in ("not_truncated", "no_warnings")}
 
 
 @pytest.mark.embedded

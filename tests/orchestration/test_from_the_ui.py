@@ -63,10 +63,13 @@ def test_a_reexecution_does_not_resume_another_request_that_took_the_id(shop, in
     assert shop.read("r") == shop.rows
 
 
-def test_an_asset_backfill_gets_an_answer_for_a_tenant_that_the_plan_is_not_for(shop, instance):
+@pytest.mark.parametrize("nodes", [("names", "numbers", "result"), ("result",)], ids=["plan", "statement"])
+def test_an_asset_backfill_gets_an_answer_for_a_tenant_that_the_plan_is_not_for(shop, instance, nodes):
     shop.write(plan={"tenants": ["acme"]})
+    if len(nodes) == 1:
+        (shop.folder / "plans" / "p.yaml").write_text("{tenants: [acme], sql: FROM db.names}")
     definitions = build_definitions(shop.folder)
-    keys = [dg.AssetKey(["p", node]) for node in ("names", "numbers", "result")]
+    keys = [dg.AssetKey(["p", node]) for node in nodes]
     instance.add_backfill(
         PartitionBackfill.from_asset_partitions(
             backfill_id="all",

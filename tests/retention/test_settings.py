@@ -11,7 +11,8 @@ from tests.support.stores import FourMethodStore, open_workspace, stored_keys
 CHECKS_AND_NAMES_IMPORTS = """
 import sys
 from nl2sql_assets.project.folder import Project
-from nl2sql_assets.storage.retention import settings, storage
+from nl2sql_assets.runtime import storage
+from nl2sql_assets.storage.retention import settings
 from nl2sql_assets.storage.workspace import Workspace
 settings.check_store_settings(Workspace(Project(sys.argv[1])))
 print(*{"sqlalchemy", "s3fs", "botocore", "dagster", "polars"} & set(sys.modules))

@@ -81,7 +81,7 @@ def test_the_list_has_every_state_with_filters_a_total_parameters_and_marks(page
         "bad": "failed",
         "good": "published",
     }
-    for text in ("5 requests", "kinds: a, b", "1 warning", "truncated"):
+    for text in ("5 requests", "kinds: a, b", "2 warnings", "truncated"):
         expect(page.get_by_text(text)).to_be_visible()
     page.get_by_label("State").select_option("failed")
     page.get_by_label("Plan").fill("adhoc")

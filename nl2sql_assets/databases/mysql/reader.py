@@ -225,9 +225,10 @@ class MySqlReader(Reader):
             # The server must wait for us while the disk is slow.
             "net_write_timeout": 3600,
             "group_concat_max_len": _LONGEST_CONCAT,
-            # So that a warning about a cut value is not lost among others.
-            "max_error_count": 65_535,
         }
+        if self._is_mariadb:
+            # So that a warning about a cut value is not lost among 64 others. MySQL keeps 1,024, and only admins more.
+            settings["max_error_count"] = 65_535
         if not self.zone.is_utc and not self._is_mariadb:
             # While this is on, MySQL copies a TIMESTAMP into a temporary table by way of local time.
             settings["explicit_defaults_for_timestamp"] = 0

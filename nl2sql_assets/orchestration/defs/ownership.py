@@ -20,7 +20,8 @@ class Ops(NamedTuple):
     theirs: frozenset[str]
 
     def has_step_of_ours(self, step_key: str) -> bool:
-        return step_key.partition("[")[0] in self.ours
+        # A key is graph.op[mapping key].
+        return step_key.partition("[")[0].rpartition(".")[2] in self.ours
 
 
 _UNKNOWN = Ops(frozenset(), frozenset())

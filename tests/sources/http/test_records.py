@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nl2sql_assets.errors import QueryError
+from nl2sql_assets.errors import Misfit
 from tests.support.api import MARKER, records
 
 PAGE = {"type": "page", "param": "page"}
@@ -40,7 +40,7 @@ def test_declared_types_hold_also_for_a_key_that_never_comes(api, read):
 
 def test_a_value_that_misses_its_declared_type(api, failure):
     api.serve(records(1, 2), records(MARKER), [])
-    assert "Column 'id', row 3" in failure(QueryError, paginate=PAGE, types={"id": "int"}, batch_size=1)
+    assert "Column 'id', row 3" in failure(Misfit, paginate=PAGE, types={"id": "int"}, batch_size=1)
 
 
 def test_records_that_are_not_objects(api, read):

@@ -80,6 +80,11 @@ def test_a_zone_changes_nothing_else_in_a_result(read, zoned):
         "SELECT i AS j, ts, ts FROM (SELECT * FROM t WHERE i < 9) g WHERE i > 0 ORDER BY j DESC",
         "SELECT ts FROM t WHERE i = 1",
     ):
+        if "UNION" in sql and "MariaDB" not in zoned.run("SELECT version()")[0][0] and zoned.kind == "mysql":
+            # MySQL does not tell a UNION's column from one that it computed.
+            with pytest.raises(SourceError, match="UNIX_TIMESTAMP"):
+                read(zoned.url, sql, time_zone="Europe/Berlin")
+            continue
         in_utc, in_berlin = read(zoned.url, sql), read(zoned.url, sql, time_zone="Europe/Berlin")
         assert (in_berlin.rows, in_berlin.table.schema) == (in_utc.rows, in_utc.table.schema), sql
     capped = read(zoned.url, "SELECT ts FROM t ORDER BY i", time_zone="Europe/Berlin", cap=2)
@@ -96,7 +101,7 @@ def test_instants_at_the_calendars_ends_are_the_same_in_any_zone(read, postgres,
         assert read(postgres.url, sql, {"texts": texts}, time_zone=zone).table.equals(in_utc.table)
 
 
-def test_an_instant_that_mysql_computes_in_a_repeated_hour_gets_a_warning(read, mysql, oracle_mysql, zone_tables):
+def test_an_instant_that_mysql_computes_in_a_repeated_hour_is_refused(read, mysql, oracle_mysql, zone_tables):
     sql = "SELECT max(ts) AS latest, min(ts) AS earliest FROM t"
     for database in (mysql, oracle_mysql):
         store(database, [LATE_EVENING, REPEATED[1]])
@@ -104,7 +109,8 @@ def test_an_instant_that_mysql_computes_in_a_repeated_hour_gets_a_warning(read, 
     assert (exact.rows, exact.warned) == ([(REPEATED[1], LATE_EVENING)], [])
     oracle_mysql.run("CREATE USER IF NOT EXISTS only_reads")
     oracle_mysql.run("GRANT SELECT ON t TO only_reads")
-    assert read(oracle_mysql.url.replace("root@", "only_reads@"), sql, time_zone="Europe/Berlin").warned == ["latest"]
+    with pytest.raises(SourceError, match=r"'latest'.*UNIX_TIMESTAMP"):
+        read(oracle_mysql.url.replace("root@", "only_reads@"), sql, time_zone="Europe/Berlin")
 
 
 def test_a_zero_timestamp_is_text_in_any_zone(read, mysql, zone_tables):
