@@ -117,7 +117,7 @@ def trinos(databases: dict[str, Database], expected: dict[int, list[tuple]]) -> 
     places = dict.fromkeys(tpch.SCHEMA, f"parts.{databases['parts'].url.rpartition('/')[2]}")
     places |= dict.fromkeys(ON_POSTGRES, "sales.public")
     queries = {number: tpch.qualified(number, places.get, "trino") for number in tpch.QUERIES}
-    with Trino(databases) as trino, _peak_of(trino) as peak:
+    with Trino(databases, queries[14]) as trino, _peak_of(trino) as peak:
 
         def ask(number: int) -> None:
             assert len(trino.rows(queries[number])) == len(expected[number]), f"Trino's Q{number} differs"

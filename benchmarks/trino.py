@@ -13,8 +13,9 @@ _CONNECTORS = {"postgresql": "postgresql", "mysql": "mariadb"}
 
 
 class Trino(Server):
-    def __init__(self, catalogs: Mapping[str, Database]) -> None:
-        self.catalogs = catalogs
+    def __init__(self, catalogs: Mapping[str, Database], probe: str) -> None:
+        """It is ready once `probe` runs, as it takes queries before its node has announced the catalogs."""
+        self.catalogs, self.probe = catalogs, probe
 
     def prepare(self) -> None:
         if not _SERVER.exists():
@@ -50,8 +51,8 @@ class Trino(Server):
 
     def is_ready(self) -> bool:
         try:
-            return not self._call(f"http://127.0.0.1:{self.port}/v1/info")["starting"]
-        except OSError:
+            return bool(self.rows(self.probe))
+        except (OSError, RuntimeError):
             return False
 
     def rows(self, sql: str) -> list[list[object]]:

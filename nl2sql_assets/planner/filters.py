@@ -15,7 +15,9 @@ def push_filters(draft: Draft) -> None:
             for read in dict.fromkeys(draft.read_of[ref.scan] for ref in refs):
                 translator = Translator(read.dialect, draft.constants, operands(conjunct, read))
                 if condition := translator.condition(conjunct.node):
-                    read.conditions.append(condition)
+                    # One row of five is a fifth, however rare a value usually is.
+                    one_row = 1 / min(ref.scan.table.rows for ref in refs if ref.scan in read.scans)
+                    read.conditions.append(condition._replace(share=max(condition.share, one_row)))
                     is_own = set(read.scans) <= {source.scan for source in conjunct.visible}
                     conjunct.is_applied = condition.is_exact and is_own
 

@@ -13,6 +13,7 @@ from nl2sql_assets.sql.duckdb_tree import Tree
 _SELECTIVE = 0.6
 # With fewer rows than this, reading them all is quicker than waiting.
 _FEW_ROWS = 200
+_SHORT_LIST = 5000
 _MOST_KEYS = 100_000
 
 
@@ -39,13 +40,29 @@ def pass_keys(draft: Draft) -> None:
         pending.remove(giver)
         for _, taker, key_filter in (edge for edge in edges if edge.giver is giver and edge.taker in pending):
             onward = [edge.taker.rows for edge in edges if edge.giver is taker and edge.taker in pending]
-            if max([taker.rows, *onward]) < _FEW_ROWS or giver.rows * share(giver) > 5 * _MOST_KEYS:
+            if max([taker.rows, *onward]) < _FEW_ROWS:
                 continue
-            # A whole table can be a short list of another's keys, as an upload often is.
-            is_short = 10 * giver.rows <= taker.rows
-            leaves = share(giver) if share(giver) < _SELECTIVE else 0.99 if is_short else 1
+            leaves = _leaves(giver, taker, key_filter, share(giver))
             if leaves < left[taker]:
                 taker.key_filter, left[taker] = key_filter, leaves
+
+
+def _leaves(giver: Read, taker: Read, key_filter: KeyFilter, share: float) -> float:
+    """A guess at how many of the taker's rows have one of the keys. 1 if it is not worth waiting for them."""
+    keys = giver.rows * share
+    is_handed_on = giver.key_filter is not None and giver.key_filter.ours == key_filter.theirs
+    if share >= _SELECTIVE:
+        # A whole table can be a short list of another's keys, as an upload often is.
+        return 0.99 if keys <= min(_SHORT_LIST, taker.rows / 10) else 1
+    if giver.having or is_handed_on or _is_unique(key_filter.theirs):
+        return share
+    # Many rows have each key, so a part of the rows still has most of the keys.
+    share = max(share, keys / key_filter.ours.scan.table.rows) if _is_unique(key_filter.ours) else share * 2
+    return share if share < _SELECTIVE and keys <= 5 * _MOST_KEYS else 1
+
+
+def _is_unique(ref: Ref) -> bool:
+    return ref.scan.table.primary_key == (ref.column.written,)
 
 
 def most_keys(read: Read) -> int:
