@@ -11,7 +11,7 @@ from collections import Counter
 from itertools import cycle, product
 from pathlib import Path
 
-from nl2sql_assets.errors import CombineError, Nl2sqlError
+from nl2sql_assets.errors import Nl2sqlError
 from tests.support.awkward import AwkwardSql, write_awkward_project
 from tests.support.servers import MariaDb, OracleMySql, Postgres
 from tests.support.shared_shop import new_sqlite
@@ -19,18 +19,15 @@ from tests.support.statements import Statements
 
 
 def verdict(statements: Statements, generator: AwkwardSql) -> str:
-    sql = generator.statement()
+    sql, refusals = generator.statement(), statements.refusals
     try:
         difference = statements.difference(sql, generator.estimate)
     except Nl2sqlError as error:
-        try:
-            statements.expected(sql)
-        except CombineError:
-            return "refused over whole tables too"
         difference = f"{sql}\n{error!r}"
     if difference:
         print(f"DIFFERED at {difference}\n", flush=True)
-    return "DIFFERED" if difference else "same answer"
+        return "DIFFERED"
+    return "same answer" if statements.refusals == refusals else "refused over whole tables too"
 
 
 def main() -> None:

@@ -19,7 +19,6 @@ from nl2sql_assets.combine.sql.planning import set_variables
 from nl2sql_assets.planner.aggregates import aggregate_at_the_source
 from nl2sql_assets.planner.constants import Constants, stop_the_clock
 from nl2sql_assets.planner.filters import drop_applied_filters, push_filters
-from nl2sql_assets.planner.functions import aggregate_names
 from nl2sql_assets.planner.joins import join_at_the_source
 from nl2sql_assets.planner.keys import pass_keys
 from nl2sql_assets.planner.names import Names
@@ -31,7 +30,7 @@ from nl2sql_assets.project.plan import ANSWER, CombineNode
 from nl2sql_assets.project.split import Split
 from nl2sql_assets.sql.duckdb_reach import table_nodes
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
-from nl2sql_assets.sql.duckdb_tree import Tree, folded_name, walk
+from nl2sql_assets.sql.duckdb_tree import Tree, folded_name, parse_expression, quoted, walk
 
 # In order, each with the level from which it applies.
 _RULES = (
@@ -41,16 +40,13 @@ _RULES = (
     (3, aggregate_at_the_source),
     (2, pass_keys),
 )
+_SCHEMAS = ("main", "system", "pg_catalog")
 
 
 class Planned(NamedTuple):
     split: Split
     # The answer's columns. None if only the rows can tell.
     schema: pa.Schema | None
-
-
-def prepare() -> None:
-    aggregate_names()
 
 
 def split(sql: str, tables: Mapping[tuple[str, ...], Table], settings: Settings, level: int, now: datetime) -> Planned:
@@ -60,6 +56,7 @@ def split(sql: str, tables: Mapping[tuple[str, ...], Table], settings: Settings,
     scans = {id(node): Scan(node, tables[tuple(node["qualified_name"]["path"])]) for node in table_nodes(tree)}
     ctes = {cte["key"] for node in walk(tree) for cte in node.get("cte_map", {}).get("map", ())}
     _keep_column_names(tree)
+    _unchain_calls(tree)
     _give_aliases(tree, list(scans.values()))
 
     whole: dict[Table, str] = {}
@@ -98,6 +95,16 @@ def _keep_column_names(tree: Tree) -> None:
 
 def _is_a_clock(item: Tree) -> bool:
     return [name.lower() for name in item.get("column_names", ())] in (["current_date"], ["current_timestamp"])
+
+
+def _unchain_calls(tree: Tree) -> None:
+    """`name.upper()` becomes `upper(name)`, as the parser takes the column for a schema."""
+    for node in list(walk(tree)):
+        path = node["qualified_name"]["path"] if node.get("class") in ("FUNCTION", "WINDOW") else []
+        if len(path) > 1 and folded_name(path[0]) not in _SCHEMAS:
+            column = parse_expression(".".join(map(quoted, path[:-1])))
+            arguments = [{"name": "", "expression": column}, *node.get("arguments", ())]
+            node.update(catalog="", schema="", qualified_name={"path": path[-1:]}, arguments=arguments)
 
 
 def _give_aliases(tree: Tree, scans: list[Scan]) -> None:

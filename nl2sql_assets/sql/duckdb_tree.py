@@ -51,13 +51,14 @@ class Parsed:
 
 def parse(sql: str) -> Parsed:
     """Refuses all but one query."""
-    tokens = _nested_tokens(sql)
-    if any(depth > _MOST_BRACKETS for depth, _ in tokens):
+    # Counting is quicker than reading, and most SQL has too few to be nested so deeply.
+    openers = sum(map(sql.upper().count, ("(", "[", "{", "CASE")))
+    if openers > _MOST_BRACKETS and any(depth > _MOST_BRACKETS for depth, _ in _nested_tokens(sql)):
         raise PlanError(_TOO_DEEP)
     tree = _serialized(sql)
     pivots_on_rows = tree.get("error_type") == "not implemented"
     if pivots_on_rows:
-        tree = _serialized(_with_listed_pivots(sql, tokens))
+        tree = _serialized(_with_listed_pivots(sql, _nested_tokens(sql)))
     if tree.get("error_type") == "parser":
         raise PlanError(f"DuckDB cannot parse this SQL: {tree['error_message'][:300].rstrip('.')}. Correct it.")
     if tree["error"] or len(tree["statements"]) != 1:

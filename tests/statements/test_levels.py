@@ -2,6 +2,7 @@
 
 import random
 from itertools import combinations_with_replacement
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.shared_shop import new_sqlite
 from tests.support.statements import Statements
 
 SOURCES = ("postgres", "mariadb", "mysql", "sqlite", "files")
+UNUSUAL = Path(__file__).with_name("unusual.sql").read_text().partition("\n")[2].split(";\n")[:-1]
 
 
 @pytest.fixture(scope="module")
@@ -26,3 +28,10 @@ def test_each_level_gives_the_answer_over_whole_tables(statements, one, other):
     for _ in range(20):
         generator = AwkwardSql(chance, *chance.sample([one, other], 2))
         assert statements.difference(generator.statement(), generator.estimate) is None
+
+
+@pytest.mark.parametrize("sql", UNUSUAL, ids=lambda sql: sql[:70])
+def test_unusual_sql_gives_the_answer_over_whole_tables(statements, sql):
+    refusals = statements.refusals
+    assert statements.difference(sql, lambda path: 10**6 if path[-1] == "facts" else 300) is None
+    assert statements.refusals == refusals

@@ -5,6 +5,7 @@ It calls the planner, the readers and the combine in this process, and keeps wha
 
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -16,6 +17,7 @@ from pytest import approx
 from nl2sql_assets.combine import graph
 from nl2sql_assets.combine.job import Settings, Step
 from nl2sql_assets.engine import open_workspace
+from nl2sql_assets.errors import CombineError
 from nl2sql_assets.planner.split import split
 from nl2sql_assets.project.loading import plan_from_mapping
 from nl2sql_assets.project.plan import ANSWER, CombineNode
@@ -37,6 +39,7 @@ class Statements:
         self.caller = self.workspace.project.caller("acme")
         self.settings = Settings({"tenant_id": "acme"}, self.caller.time_zone or "UTC")
         self.table = cache(self._table)
+        self.refusals = 0
         self._artifacts = {}
 
     def split(self, sql, level, estimate=None):
@@ -109,8 +112,15 @@ class Statements:
             shutil.rmtree(folder)
 
     def difference(self, sql, estimate=None):
-        """None if each level gives the expected answer."""
-        expected, tried = self.expected(sql), []
+        """None if each level gives the expected answer, or if the statement is refused as that is."""
+        try:
+            expected, tried = self.expected(sql), []
+        except CombineError as refusal:
+            with suppress(CombineError):
+                self.split(sql, LEVELS[-1], estimate)
+                return f"{sql}\nOnly over whole tables: {refusal}"
+            self.refusals += 1
+            return None
         for level in LEVELS:
             pieces = self.split(sql, level, estimate)
             if pieces in tried:
