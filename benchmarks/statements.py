@@ -1,7 +1,7 @@
 """Statements over HTTP: `python -m benchmarks.statements [tpch] [small] [--scale S]`.
 
 tpch: the 22 queries as they are, with lineitem and orders on PostgreSQL and the rest on MariaDB, all keys indexed. Each
-engine is warm, and has the machine to itself with the databases. Our answers are checked against DuckDB's over the
+engine is warm, and Trino starts once our services have ended. Our answers are checked against DuckDB's over the
 generated files. Memory is the peak of the proportional set size of all the service's processes.
 
 small: one question over two databases, as a statement and as a hand-written plan, in turns.
@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -84,33 +84,35 @@ def expected_answers(scale: float) -> dict[int, list[tuple]]:
         return {number: connection.execute(sql).fetchall() for number, sql in tpch.QUERIES.items()}
 
 
-def best_times(ask: Callable[[int], object]) -> list[float]:
-    """Round by round, so that the first one warms up for all."""
-    rounds = [[_seconds(partial(ask, number)) for number in tpch.QUERIES] for _ in range(ROUNDS)]
-    return list(map(min, *rounds))
+def best_times(*asks: Callable[[int], object]) -> list[list[float]]:
+    """For each way to ask, each query's. They take turns, as the machine's speed drifts. The first round warms up."""
+    rounds = [[[_seconds(partial(ask, number)) for ask in asks] for number in tpch.QUERIES] for _ in range(ROUNDS)]
+    return [list(each) for each in zip(*(map(min, *turns) for turns in zip(*rounds, strict=True)), strict=True)]
 
 
-def ours(folder: Path, databases: dict[str, Database], level: int, expected: dict[int, list[tuple]]) -> Timings:
-    datasources = {name: {"url": each.url, "tables": {"*": {"shared": True}}} for name, each in databases.items()}
-    published = {}
-    with _service(folder, datasources, execution={"pushdown": level}) as (server, asker), _peak_of(server) as peak:
+class Ours:
+    def __init__(self, folder: Path, databases: dict[str, Database], level: int, stack: ExitStack) -> None:
+        datasources = {name: {"url": each.url, "tables": {"*": {"shared": True}}} for name, each in databases.items()}
+        server, self._asker = stack.enter_context(_service(folder, datasources, execution={"pushdown": level}))
+        self._peak = stack.enter_context(_peak_of(server))
+        self._reader = stack.enter_context(Engine.load(folder)).results("acme")
+        self._published: dict[int, str] = {}
 
-        def ask(number: int) -> None:
-            status = asker.submit({"sql": tpch.QUERIES[number]}, wait_seconds=60).json()
-            status = status if status["state"] == "published" else asker.end_of(status["request_id"])
-            assert status["state"] == "published", (number, status)
-            published[number] = status["request_id"]
+    def ask(self, number: int) -> None:
+        status = self._asker.submit({"sql": tpch.QUERIES[number]}, wait_seconds=60).json()
+        status = status if status["state"] == "published" else self._asker.end_of(status["request_id"])
+        assert status["state"] == "published", (number, status)
+        self._published[number] = status["request_id"]
 
-        seconds = best_times(ask)
-    with Engine.load(folder) as engine:
-        reader = engine.results("acme")
-        for number, request_id in published.items():
+    def checked(self, seconds: list[float], expected: dict[int, list[tuple]]) -> Timings:
+        read = []
+        for number, request_id in self._published.items():
             near = [
                 tuple(approx(each) if isinstance(each, float) else each for each in row) for row in expected[number]
             ]
-            assert reader.scan(request_id, "answer").collect().rows() == near, f"Q{number} differs"
-        read = [sum(each.row_count for each in reader.manifest(name).sub_queries) for name in published.values()]
-    return Timings(seconds, read, peak[0])
+            assert self._reader.scan(request_id, "answer").collect().rows() == near, f"Q{number} differs"
+            read.append(sum(each.row_count for each in self._reader.manifest(request_id).sub_queries))
+        return Timings(seconds, read, self._peak[0])
 
 
 def trinos(databases: dict[str, Database], expected: dict[int, list[tuple]]) -> Timings:
@@ -122,14 +124,17 @@ def trinos(databases: dict[str, Database], expected: dict[int, list[tuple]]) -> 
         def ask(number: int) -> None:
             assert len(trino.rows(queries[number])) == len(expected[number]), f"Trino's Q{number} differs"
 
-        return Timings(best_times(ask), [], peak[0])
+        return Timings(best_times(ask)[0], [], peak[0])
 
 
 def tpch_queries(folder: Path, postgres: Postgres, mariadb: MariaDb, scale: float) -> None:
     databases = {"sales": postgres.new_database(), "parts": mariadb.new_database()}
     load_tpch(*databases.values(), scale)
     expected = expected_answers(scale)
-    top, first = (ours(folder / f"level_{level}", databases, level, expected) for level in (3, 1))
+    with ExitStack() as stack:
+        levels = [Ours(folder / f"level_{level}", databases, level, stack) for level in (3, 1)]
+        times = best_times(*(each.ask for each in levels))
+        top, first = (each.checked(seconds, expected) for each, seconds in zip(levels, times, strict=True))
     trino = trinos(databases, expected)
     columns = [top.seconds, first.seconds, trino.seconds, top.rows_read, first.rows_read]
     rows = [[f"Q{number}", *cells] for number, *cells in zip(tpch.QUERIES, *columns, strict=True)]
@@ -191,7 +196,7 @@ def _peak_of(server: Server) -> Iterator[list[float]]:
     peak, done, root = [0.0], threading.Event(), psutil.Process(server.process.pid)
 
     def watch() -> None:
-        while not done.wait(0.5):
+        while not done.wait(1):
             with suppress(psutil.NoSuchProcess):
                 sizes = [each.memory_full_info().pss for each in (root, *root.children(recursive=True))]
                 peak[0] = max(peak[0], sum(sizes) / 1e6)

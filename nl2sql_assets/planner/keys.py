@@ -40,7 +40,8 @@ def pass_keys(draft: Draft) -> None:
         pending.remove(giver)
         for _, taker, key_filter in (edge for edge in edges if edge.giver is giver and edge.taker in pending):
             onward = [edge.taker.rows for edge in edges if edge.giver is taker and edge.taker in pending]
-            if max([taker.rows, *onward]) < _FEW_ROWS:
+            # A much smaller table is read whole in the time that it would wait.
+            if max([taker.rows, *onward]) < max(_FEW_ROWS, min(giver.rows / 10, _MOST_KEYS)):
                 continue
             leaves = _leaves(giver, taker, key_filter, share(giver))
             if leaves < left[taker]:

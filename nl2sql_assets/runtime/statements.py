@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from datetime import UTC, datetime
 
 from nl2sql_assets.combine.job import Settings
@@ -22,6 +24,7 @@ from nl2sql_assets.sql.guard.dialects import DIALECTS
 from nl2sql_assets.storage.workspace import Workspace
 
 _SPLIT = "nl2sql_assets.planner.split:split"
+_AT_ONCE = 8
 TablePath = tuple[str, ...]
 
 
@@ -52,12 +55,18 @@ class TableFinder:
         self._usable = _usable_datasources(workspace.project, plan, caller)
 
     def find(self, paths: Collection[TablePath]) -> dict[TablePath, Table]:
-        """Each datasource is asked once."""
+        """Each datasource is asked once, beside the others."""
         places = {path: self._places(path) for path in paths}
         wanted = defaultdict(set)
         for datasource, name in (place for each in places.values() for place in each):
             wanted[datasource].add(name)
-        found = {datasource: list(self._of(datasource, sorted(names))) for datasource, names in wanted.items()}
+
+        def ask(datasource: str) -> list[tuple[list[str], Table]]:
+            return list(self._of(datasource, sorted(wanted[datasource])))
+
+        with ThreadPoolExecutor(_AT_ONCE, "nl2sql-catalog") as pool:
+            asked = {datasource: pool.submit(copy_context().run, ask, datasource) for datasource in wanted}
+        found = {datasource: each.result() for datasource, each in asked.items()}
         tables = {}
         for path in paths:
             named = [(name, *each) for datasource, name in places[path] for each in found[datasource]]
