@@ -69,7 +69,7 @@ def work_alone(folder: Path, count: int) -> list[float]:
         ):
             for node_id in plan.sub_queries:
                 store_extracted(supervisor, node_id, extract(supervisor, node_id, {}, events, print))
-            publish(supervisor, make_results(supervisor, events, None), events)
+            publish(supervisor, make_results(supervisor, None), events)
             outcome_of(workspace, *request.key)
         seconds.append(time.perf_counter() - started)
     return seconds[1:]

@@ -129,7 +129,7 @@ def trinos(databases: dict[str, Database], expected: dict[int, list[tuple]]) -> 
 
 def tpch_queries(folder: Path, postgres: Postgres, mariadb: MariaDb, scale: float) -> None:
     databases = {"sales": postgres.new_database(), "parts": mariadb.new_database()}
-    load_tpch(*databases.values(), scale)
+    load_tpch(databases["sales"], databases["parts"], scale)
     expected = expected_answers(scale)
     with ExitStack() as stack:
         levels = [Ours(folder / f"level_{level}", databases, level, stack) for level in (3, 1)]
