@@ -52,14 +52,14 @@ def _leaves(giver: Read, taker: Read, key_filter: KeyFilter, share: float) -> fl
     """A guess at how many of the taker's rows have one of the keys. 1 if it is not worth waiting for them."""
     keys = giver.rows * share
     is_handed_on = giver.key_filter is not None and giver.key_filter.ours == key_filter.theirs
-    if share >= _SELECTIVE:
-        # A whole table can be a short list of another's keys, as an upload often is.
-        return 0.99 if keys <= min(_SHORT_LIST, taker.rows / 10) else 1
-    if giver.having or is_handed_on or _is_unique(key_filter.theirs):
+    if not (giver.having or is_handed_on or _is_unique(key_filter.theirs)):
+        # Many rows have each key, so a part of the rows still has most of the keys.
+        share = max(share, keys / key_filter.ours.scan.table.rows) if _is_unique(key_filter.ours) else share * 2
+        share = share if keys <= 5 * _MOST_KEYS else 1
+    if share < _SELECTIVE:
         return share
-    # Many rows have each key, so a part of the rows still has most of the keys.
-    share = max(share, keys / key_filter.ours.scan.table.rows) if _is_unique(key_filter.ours) else share * 2
-    return share if share < _SELECTIVE and keys <= 5 * _MOST_KEYS else 1
+    # A whole table can be a short list of another's keys, as an upload often is.
+    return 0.99 if keys <= min(_SHORT_LIST, taker.rows / 10) else 1
 
 
 def _is_unique(ref: Ref) -> bool:

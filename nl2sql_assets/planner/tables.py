@@ -1,6 +1,7 @@
 """What the planner is told of a table."""
 
 from dataclasses import dataclass
+from math import log10
 from typing import Literal
 
 import pyarrow as pa
@@ -55,3 +56,8 @@ class Table:
     @property
     def schema(self) -> pa.Schema:
         return pa.schema(column.field for column in self.columns)
+
+
+def roughly(rows: float) -> float:
+    """For a table that may hold other tenants' rows. A split shows in `check`, and must not count them."""
+    return float(10 ** round(log10(max(rows, 1))))

@@ -110,3 +110,15 @@ def test_tpch_over_two_databases(tmp_path, postgres, mysql):
     for number in tpch.QUERIES:
         sql = tpch.qualified(number, lambda name: "sales" if name in ("lineitem", "orders") else "parts", "duckdb")
         assert statements.difference(sql) is None
+
+
+def test_a_split_does_not_count_other_tenants_rows(tmp_path, postgres):
+    postgres.run("CREATE TABLE t (n int, tenant text); CREATE TABLE u AS SELECT 1 AS n, 'acme' AS tenant")
+    tables = {"*": {"where": "tenant = :tenant_id"}}
+    write_project(tmp_path, datasources={"db": {"url": postgres.url, "tables": tables}})
+    splits = []
+    for _ in range(2):
+        postgres.run("INSERT INTO t SELECT generate_series(1, 40000), 'globex'; ANALYZE")
+        splits.append(Statements(tmp_path).split("SELECT t.* FROM db.t JOIN db.u USING (n)", 3))
+    assert splits[0] == splits[1]
+    assert splits[0].sub_queries["db_t"].inputs

@@ -9,7 +9,7 @@ from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ
 from nl2sql_assets.columns.origins import origin_of
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.sql.views import distinct_in_any_case
-from nl2sql_assets.planner.tables import Column, Kind, Table
+from nl2sql_assets.planner.tables import Column, Kind, Table, roughly
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.files.session import session_for
 from nl2sql_assets.sources.files.tables import Tables
@@ -36,13 +36,9 @@ def tables_named(
             if place.file.suffix == ".parquet":
                 # As a sub-query stores them.
                 fields = session.columns("FROM t", {"t": fields}) or fields
-            columns = map(_column, distinct_in_any_case(fields.names), fields)
-            yield (
-                [name],
-                Table(
-                    datasource.name, (place.name,), "files", tuple(columns), rows=max(place.file.size / _ROW_BYTES, 1)
-                ),
-            )
+            columns = tuple(map(_column, distinct_in_any_case(fields.names), fields))
+            rows = roughly(place.file.size / _ROW_BYTES)
+            yield [name], Table(datasource.name, (place.name,), "files", columns, rows=rows)
 
 
 def _column(name: str, field: pa.Field) -> Column:

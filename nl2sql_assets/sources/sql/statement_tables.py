@@ -11,7 +11,7 @@ from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.combine.sql.views import distinct_in_any_case
 from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.databases.sqlite.declarations import declared_decimal, declared_origin, stored_type
-from nl2sql_assets.planner.tables import Column, Kind, Table
+from nl2sql_assets.planner.tables import Column, Kind, Table, roughly
 from nl2sql_assets.project.config import OTHER_TABLES, TableRule
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.tables import Entries, folded
@@ -83,17 +83,8 @@ def tables_named(datasource: Datasource, names: Collection[str] | None) -> Itera
     for table in catalog.tables:
         columns = [each for each in table.columns if each.is_readable] if rules is None else listed.columns(table)
         if columns and (names is None or not set(map(folded, names)).isdisjoint(map(folded, table.spellings()))):
-            yield (
-                table.spellings(),
-                _table(
-                    datasource,
-                    catalog,
-                    table,
-                    columns,
-                    TableRule() if rules is None else listed.rule(table),
-                    listed.entry(table),
-                ),
-            )
+            rule = TableRule() if rules is None else listed.rule(table)
+            yield table.spellings(), _table(datasource, catalog, table, columns, rule, listed.entry(table))
 
 
 def _table(
@@ -128,13 +119,14 @@ def _table(
                 column, field=pa.field(name, TIMESTAMPTZ), kind=kind, enforced="timestamptz", is_loose=True
             )
         columns.append(replace(column, is_required=stored.name in table.primary_key and dialect != "sqlite"))
+    rows = Table.rows if table.rows is None else max(table.rows, 1)
     return Table(
         datasource.name,
         (table.name,) if table.needs_no_schema else (table.schema, table.name),
         dialect,
         tuple(columns),
         tuple(table.primary_key),
-        Table.rows if table.rows is None else max(table.rows, 1),
+        rows if rule.shared else roughly(rows),
         is_typed_by_values=dialect == "sqlite" and any(each.field.type == pa.null() for each in columns),
     )
 
