@@ -238,12 +238,12 @@ def test_a_statement_is_launched_and_its_run_shows_its_sub_queries(ui, page):
 
 
 def test_a_failed_statement_is_reexecuted_from_its_failure(ui):
-    api, file = DagsterApi(ui.dagster.port), ui.project / "uploads" / "initech" / "targets.xlsx"
+    api, file = DagsterApi(ui.dagster.port), ui.project / "uploads" / "acme" / "targets.xlsx"
     config = ui.project / "nl2sql.yaml"
     written = config.read_text()
     config.write_text(written.replace("timeout_seconds: 60", "max_rows: 1"))
     try:
-        run_id = api.launch("at_risk", "initech")
+        run_id = api.launch("at_risk", "acme")
         assert api.outcome(run_id) == "FAILURE"
     finally:
         config.write_text(written)
@@ -253,4 +253,4 @@ def test_a_failed_statement_is_reexecuted_from_its_failure(ui):
         assert api.outcome(api.reexecute(run_id, "FROM_FAILURE")) == "SUCCESS"
     finally:
         moved.rename(file)
-    assert ui.service.get(f"/api/v1/query/{run_id}/results/answer?tenant=initech").json()["total_rows"] > 0
+    assert ui.service.get(f"/api/v1/query/{run_id}/results/answer?tenant=acme").json()["total_rows"] > 0

@@ -51,7 +51,7 @@ _COLUMNS = {
 # Summer time as it was in 2024.
 _ZONE_TABLES = (
     "REPLACE INTO mysql.time_zone VALUES (900, 'N')",
-    "REPLACE INTO mysql.time_zone_name VALUES ('Europe/Vienna', 900)",
+    "REPLACE INTO mysql.time_zone_name VALUES ('Europe/Zurich', 900)",
     "REPLACE INTO mysql.time_zone_transition_type VALUES (900, 0, 3600, 0, 'CET'), (900, 1, 7200, 1, 'CEST')",
     "REPLACE INTO mysql.time_zone_transition VALUES (900, 1711846800, 1), (900, 1729990800, 0)",
 )
@@ -70,14 +70,14 @@ _OPERATORS = ["=", "=", "<>", "<", "<=", ">", ">="]
 
 
 def write_awkward_project(folder, databases):
-    """The same tables in each of the databases, by name, and in `files`. acme is in Vienna."""
+    """The same tables in each of the databases, by name, and in `files`. acme is in Zurich."""
     tables = {name: {"where": "tenant = :tenant_id"} for name in _ROWS}
     datasources = {name: {"url": each.url, "tables": tables} for name, each in databases.items()}
     for name, database in databases.items():
         _fill(database, random.Random(name))
     _write_files(folder / "files", random.Random("files"))
     datasources["files"] = {"files": "files", "tables": tables}
-    return write_project(folder, datasources=datasources, tenants={"acme": {"time_zone": "Europe/Vienna"}})
+    return write_project(folder, datasources=datasources, tenants={"acme": {"time_zone": "Europe/Zurich"}})
 
 
 def _rows(chance, count):
