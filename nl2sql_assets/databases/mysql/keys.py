@@ -46,13 +46,7 @@ class KeyLists:
         written = {}
         for placeholder, keys in self._query.key_uses().items():
             if placeholder.membership:
-                literals = self._literals(placeholder, keys)
-                membership = self._query.statement.membership(literals, placeholder.negated)
-                # Either server would compare JSON by its own rules, where a join compares its text.
-                is_json = literals and self._is_json(placeholder)
-                written[placeholder] = (
-                    f" COLLATE {exact_collation(self._driver)} {membership}" if is_json else membership
-                )
+                written[placeholder] = self._membership(placeholder, keys)
             else:
                 written[placeholder] = f" {self._driver.escape(json_text(keys.as_list()))}"
         return written
@@ -72,10 +66,17 @@ class KeyLists:
                 with suppress(pymysql.OperationalError, pymysql.InternalError):
                     cursor.execute(f"SET SESSION {name} = {value}")
 
-    def _literals(self, placeholder: Placeholder, keys: Keys) -> list[str]:
+    def _membership(self, placeholder: Placeholder, keys: Keys) -> str:
         if len(keys.values) == 0:
-            return []
+            return self._query.statement.membership([], placeholder.negated)
         probe, column = self._operand(placeholder)
+        literals = self._literals(keys, probe, column)
+        membership = self._query.statement.membership(literals, placeholder.negated)
+        # Either server would compare JSON by its own rules, where a join compares its text.
+        is_json = literals and probe and self._is_json(probe)
+        return f" COLLATE {exact_collation(self._driver)} {membership}" if is_json else membership
+
+    def _literals(self, keys: Keys, probe: str | None, column: pa.Field) -> list[str]:
         values = self._query.cast_keys(keys, column)
         if values.type == pa.string() and len(values) and column != _UUID_COLUMN:
             return self._texts(values.to_pylist(), probe)
@@ -111,11 +112,8 @@ class KeyLists:
                     raise
         return None, pa.field("operand", pa.null())
 
-    def _is_json(self, placeholder: Placeholder) -> bool:
+    def _is_json(self, probe: str) -> bool:
         """MariaDB describes it as text, so there the function's name has to tell."""
-        probe, _ = self._operand(placeholder)
-        if probe is None:
-            return False
         field = self._describe(probe)[0]
         is_extracted = re.search(r"(?i)\bSELECT json_(extract|query)\(", probe) and self._charset(probe) == "utf8mb4"
         return bool(field.type_code == FIELD_TYPE.JSON or is_extracted)
