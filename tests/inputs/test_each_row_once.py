@@ -2,8 +2,6 @@
 
 import random
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing, nullcontext
 from datetime import UTC, date, datetime, timedelta
 
@@ -13,24 +11,10 @@ from nl2sql_assets import Engine, RunFailed
 from nl2sql_assets.storage.state.tables import watermarks
 from nl2sql_assets.storage.state.watermarks import Watermarks
 from tests.support.api import Api
+from tests.support.killing import run_killed
 from tests.support.projects import write_project
 
 pytestmark = pytest.mark.slow
-
-KILLED = """
-import os, signal, sys
-from nl2sql_assets import ArtifactStore, Engine
-
-write_manifest = ArtifactStore.write_manifest
-
-def die(*arguments):
-    if sys.argv[3] == "after":
-        write_manifest(*arguments)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-ArtifactStore.write_manifest = die
-Engine.load(sys.argv[1]).run("p", tenant="acme", request_id=sys.argv[2])
-"""
 
 
 def project(
@@ -97,9 +81,7 @@ def test_a_sink_ends_equal_to_its_source(tmp_path, database, operator):
                 else:
                     database.run(f"INSERT INTO changes VALUES ({row}, {versions}, '{at}')")
             if fate in ("before", "after"):
-                killed = subprocess.run(
-                    [sys.executable, "-c", KILLED, folder, f"r{number}", fate], check=False, timeout=120
-                )
+                killed = run_killed(folder, f"r{number}", fate)
                 assert killed.returncode == -9
                 unpublished += [f"r{number}"] * (fate == "before")
             elif fate == "resumes" and unpublished:

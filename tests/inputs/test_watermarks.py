@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -17,6 +16,7 @@ from nl2sql_assets.project.loading import parse_plan
 from nl2sql_assets.runtime.watermarks import current_watermarks
 from nl2sql_assets.storage.state.watermarks import Watermarks
 from tests.support.gate import Gate
+from tests.support.killing import run_killed
 from tests.support.projects import cli, cli_json, write_project
 from tests.support.servers import find_program
 
@@ -27,20 +27,6 @@ NEW_ROWS = {
     "sql": "SELECT n FROM events WHERE n > :since ORDER BY n DESC",
     "incremental": {"parameter": "since", "column": "n"},
 }
-KILLED_AT_THE_MANIFEST = """
-import os, signal, sys
-from nl2sql_assets import ArtifactStore, Engine
-
-write_manifest = ArtifactStore.write_manifest
-
-def die(*arguments):
-    if sys.argv[2] == "after":
-        write_manifest(*arguments)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-ArtifactStore.write_manifest = die
-Engine.load(sys.argv[1]).run("p", tenant="acme", request_id="killed")
-"""
 
 
 class Feed:
@@ -112,7 +98,7 @@ def test_a_failed_run_moves_nothing_and_its_resume_delivers_no_row_again(feed):
 @pytest.mark.slow
 @pytest.mark.parametrize(("when", "next_rows"), [("before", [1, 2, 3]), ("after", [3])])
 def test_a_kill_beside_the_manifest(feed, when, next_rows):
-    killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_MANIFEST, feed.folder, when], check=False, timeout=120)
+    killed = run_killed(feed.folder, "killed", when)
     assert killed.returncode == -signal.SIGKILL
     feed.add(3)
     assert feed.run() == next_rows
