@@ -24,13 +24,13 @@ import sqlglot
 from pytest import approx
 
 from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
-from benchmarks.trino import Trino
 from nl2sql_assets import Engine
 from tests.support import tpch
 from tests.support.asking import Asker, rows_of
 from tests.support.projects import write_project
 from tests.support.servers import Database, MariaDb, Postgres, Server
 from tests.support.service import Client, ServeCommand
+from tests.support.trino import Trino
 
 ROUNDS = 3
 ON_POSTGRES = ("lineitem", "orders")
@@ -54,6 +54,10 @@ BY_HAND = {
     },
     "combine": {"answer": {"sql": "SELECT count(*) AS orders, sum(amount) AS amount FROM orders"}},
 }
+
+
+class FullTrino(Trino):
+    java_options = ("-Xmx3G",)
 
 
 class Timings(NamedTuple):
@@ -119,7 +123,7 @@ def trinos(databases: dict[str, Database], expected: dict[int, list[tuple]]) -> 
     places = dict.fromkeys(tpch.SCHEMA, f"parts.{databases['parts'].url.rpartition('/')[2]}")
     places |= dict.fromkeys(ON_POSTGRES, "sales.public")
     queries = {number: tpch.qualified(number, places.get, "trino") for number in tpch.QUERIES}
-    with Trino(databases, queries[14]) as trino, _peak_of(trino) as peak:
+    with FullTrino(databases) as trino, _peak_of(trino) as peak:
 
         def ask(number: int) -> None:
             assert len(trino.rows(queries[number])) == len(expected[number]), f"Trino's Q{number} differs"

@@ -127,7 +127,7 @@ class Misfit(QueryError):
     def in_a_table(self, column: str) -> str:
         """The same for a statement, whose author has no `types`."""
         return (
-            f"{f'the column {column!r}' if column else 'a column that is added up'} has a value that does not fit "
+            f"{f'the column {column!r}' if column else 'one of its columns'} has a value that does not fit "
             f"{self.wanted} exactly. The operator can give it another type, under `columns` in the table's entry."
         )
 

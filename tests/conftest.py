@@ -8,8 +8,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from nl2sql_assets.orchestration.versions import is_tested
-from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis
+from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis, new_duckdb
 from tests.support.store_fixtures import *  # noqa: F403
+from tests.support.trino import Trino
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true")
 for inherited in ("NL2SQL_PROJECT", "DAGSTER_HOME"):
@@ -86,6 +87,11 @@ def oracle_mysql_server(started):
 
 
 @pytest.fixture(scope="session")
+def trino_server(started):
+    return started(Trino())
+
+
+@pytest.fixture(scope="session")
 def pgbouncer_server(started, postgres_server):
     return started(PgBouncer(postgres_server))
 
@@ -127,6 +133,16 @@ def sqlite(tmp_path):
     database = Database("sqlite", f"sqlite:///{path}", partial(sqlite3.connect, path))
     database.run("PRAGMA user_version = 1")
     return database
+
+
+@pytest.fixture
+def duck(tmp_path):
+    return new_duckdb(tmp_path)
+
+
+@pytest.fixture
+def trino(trino_server):
+    return trino_server.new_database()
 
 
 @pytest.fixture(params=["postgres", "mysql", "sqlite"])

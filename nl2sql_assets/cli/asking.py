@@ -33,10 +33,17 @@ def cancel(request: str, tenant: str, as_json: bool) -> None:
 
 @click.command()
 @tenant_option
+@click.option("--search", default="", metavar="TEXT", help="Only the tables that match, and those that they refer to.")
+@click.option("--ddl", is_flag=True, help="As CREATE TABLE text, for a model.")
 @json_option
-def catalog(tenant: str, as_json: bool) -> None:
+def catalog(tenant: str, search: str, ddl: bool, as_json: bool) -> None:
     """Show the tables and saved plans that a tenant's own plans may use."""
-    found = _engine().catalog(tenant)
+    found = _engine().catalog(tenant, search)
+    if ddl:
+        from nl2sql_assets.catalog.ddl import as_ddl
+
+        click.echo("\n".join(map(printable, as_ddl(found).splitlines())))
+        return
     if as_json:
         print_json(found)
         return

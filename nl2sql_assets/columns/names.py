@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.origins import Origin, origin_of
+
 TIMESTAMP = pa.timestamp("us")
 TIMESTAMPTZ = pa.timestamp("us", "UTC")
 _TYPES = {
@@ -19,6 +21,10 @@ _TYPES = {
     "timestamp": TIMESTAMP,
     "timestamptz": TIMESTAMPTZ,
     "null": pa.null(),
+}
+_SQL_TYPES = {
+    **{"int": "BIGINT", "float": "DOUBLE", "float32": "FLOAT", "text": "VARCHAR", "bool": "BOOLEAN", "bytes": "BLOB"},
+    **{"null": "UNKNOWN", "timestamp[ns]": "TIMESTAMP_NS"},
 }
 _NAMES = {arrow_type: name for name, arrow_type in _TYPES.items()}
 
@@ -42,6 +48,15 @@ def type_name(arrow_type: pa.DataType) -> str:
     if pa.types.is_list(arrow_type):
         return f"list<{type_name(arrow_type.value_type)}>"
     return _NAMES.get(arrow_type, str(arrow_type))
+
+
+def sql_type(field: pa.Field) -> str:
+    """What a statement sees the column as."""
+    if pa.types.is_list(field.type):
+        return f"{sql_type(field.type.value_field)}[]"
+    marked = {Origin.UUID: "UUID", Origin.DURATION: "INTERVAL", None: None}.get(origin_of(field))
+    name = type_name(field.type)
+    return marked or _SQL_TYPES.get(name, name.upper())
 
 
 def unique_names(names: Sequence[str]) -> tuple[list[str], list[ColumnWarning]]:

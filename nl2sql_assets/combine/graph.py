@@ -3,8 +3,8 @@
 A `sql` node hands its rows to another as a table, so that its types arrive unchanged. All else goes by Parquet file.
 """
 
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +17,9 @@ from nl2sql_assets.combine.matching import Matching
 from nl2sql_assets.combine.node_files import batch_rows, node_file, write_rows
 from nl2sql_assets.combine.sql.binding import bind as bind_sql
 from nl2sql_assets.combine.sql.database import Database, open_ahead
+from nl2sql_assets.combine.sql.failures import FAILURES
 from nl2sql_assets.combine.sql.nodes import SqlNodes
+from nl2sql_assets.project.split import JoinTest
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.stores.guard import store_error
 
@@ -27,7 +29,9 @@ def prepare() -> None:
     duckdb_statement("SELECT 1")
 
 
-def run(steps: list[Step], settings: Settings, files: Mapping[str, Path], folder: Path) -> Combined:
+def run(
+    steps: list[Step], settings: Settings, files: Mapping[str, Path], folder: Path, tests: Sequence[JoinTest] = ()
+) -> Combined:
     with closing(Database(files.values(), folder, settings)) as database:
         graph = _Graph(database, settings, files, folder)
         try:
@@ -36,6 +40,11 @@ def run(steps: list[Step], settings: Settings, files: Mapping[str, Path], folder
                     graph.run(step, [other for other in steps if step.name in other.inputs])
         except OSError as error:
             raise store_error("use the scratch folder", error) from None
+        for test in tests:
+            # Advice is no reason to fail.
+            with suppress(*FAILURES):
+                if database.connection.execute(test.sql).fetchall() == [(True,)]:
+                    graph.combined.warnings[steps[-1].name].append(ColumnWarning(**test.advice.model_dump()))
         return graph.combined
 
 

@@ -3,7 +3,7 @@
 Both happen in a worker process, as DuckDB cannot always be interrupted or held to a memory limit.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +14,7 @@ from nl2sql_assets.combine import workers
 from nl2sql_assets.combine.job import Combined, Settings, Step, past_memory_limit
 from nl2sql_assets.errors import CombineError, LimitExceeded
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.project.split import JoinTest
 from nl2sql_assets.storage.artifacts.files import StoredFiles
 from nl2sql_assets.storage.artifacts.models import ArtifactRef
 from nl2sql_assets.storage.artifacts.parquet import damaged
@@ -28,7 +29,12 @@ _MOST_BINDING_SECONDS = 30
 
 
 def run_combine(
-    plan: Plan, files: StoredFiles, artifacts: Mapping[str, ArtifactRef], folder: Path, settings: Settings
+    plan: Plan,
+    files: StoredFiles,
+    artifacts: Mapping[str, ArtifactRef],
+    folder: Path,
+    settings: Settings,
+    tests: Sequence[JoinTest] = (),
 ) -> Combined:
     """Everything is written in `folder`, which the caller removes."""
     steps, folder = _steps_of(plan), folder.absolute()
@@ -38,7 +44,7 @@ def run_combine(
     }
     with _prepared_worker() as worker:
         watch = _watcher(worker, settings)
-        return cast(Combined, worker.call(f"{_GRAPH}:run", steps, settings, paths, folder, watch=watch))
+        return cast(Combined, worker.call(f"{_GRAPH}:run", steps, settings, paths, folder, tests, watch=watch))
 
 
 def bind_combine(plan: Plan, schemas: Mapping[str, pa.Schema | None], settings: Settings) -> dict[str, pa.Schema]:

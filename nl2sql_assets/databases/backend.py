@@ -1,10 +1,13 @@
 """What is particular to a kind of database, and which kind a URL names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
 
 import sqlalchemy as sa
+
+from nl2sql_assets.databases.dialect import Dialect, Types
 
 CONNECT_SECONDS = 10
 # By name, so that only the driver in use is imported.
@@ -15,6 +18,7 @@ _BY_SCHEME = {
     "mariadb": "mysql.backend:MySqlBackend",
     "sqlite": "sqlite.backend:SqliteBackend",
     "duckdb": "duckdb:DuckDbBackend",
+    "trino": "trino:TrinoBackend",
 }
 
 
@@ -26,6 +30,24 @@ class Backend:
     # By name, as readers bring Arrow and the SQL parser, which connecting alone does not need.
     reader = "other:OtherReader"
     fast_reader: str | None = None
+    needs_a_driver = True
+    package = "its package"
+    # Connecting alone notices neither a zone that the server lacks, nor a file that is no database.
+    probe: str | None = None
+    # What a statement may leave to it.
+    dialect = Dialect(filters="wider", computes=False, has_38_digits=True)
+    # As it stands, for the names that sources/warehouses/catalog.py gives to SQLAlchemy's types.
+    types: Types = (
+        ("int", "int", "int"),
+        ("decimal", "null", "decimal"),
+        ("date", "date", "date"),
+        ("varchar", "text", "text"),
+        *((name, name, "other") for name in ("float", "bool", "bytes", "timestamptz", "timestamp", "text", "null")),
+    )
+    # By the start of a type's name, how such a column is made plain text.
+    text_forms: Mapping[str, str] = {}
+    # Lists its columns, as sources/warehouses/catalog.py reads them. With none, SQLAlchemy is asked.
+    columns_sql: str | None = None
 
     def parser_dialect(self, scheme: str) -> str:
         return "tsql" if scheme == "mssql" else scheme
@@ -38,10 +60,15 @@ class Backend:
         """The file that is the database, if there is one."""
         return None
 
+    def default_schema(self, url: sa.URL) -> str:
+        """Where the URL names it."""
+        return ""
+
     def engine_options(self, url: sa.URL, writable: bool) -> dict[str, object]:
         return {}
 
 
+@lru_cache(maxsize=64)
 def backend_for(scheme: str) -> Backend:
     if name := _BY_SCHEME.get(scheme.lower()):
         return resolve_name(f"nl2sql_assets.databases.{name}")()

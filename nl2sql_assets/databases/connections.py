@@ -47,13 +47,19 @@ def create_engine(url: sa.URL, *, writable: bool, pooled: bool = False) -> sa.En
     if pooled:
         # No thread ever waits for a connection, and one that the server has dropped is replaced.
         options = {"poolclass": sa.QueuePool, "max_overflow": -1, "pool_pre_ping": True}
-    options |= backend_for(url.get_backend_name()).engine_options(url, writable)
+    backend = backend_for(url.get_backend_name())
+    options |= backend.engine_options(url, writable)
     try:
         return sa.create_engine(url, hide_parameters=True, **options)
     except (sa.exc.NoSuchModuleError, ImportError):
         raise ConfigError(
-            f"No driver for '{url.drivername}' URLs is installed. Check the spelling, or install its package."
+            f"No driver for '{url.drivername}' URLs is installed. Check the spelling, or install {backend.package}."
         ) from None
+
+
+def check_driver(url: sa.URL) -> None:
+    if backend_for(url.get_backend_name()).needs_a_driver:
+        create_engine(url, writable=False)
 
 
 def connect(datasource: Datasource) -> sa.Connection:

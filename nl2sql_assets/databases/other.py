@@ -10,11 +10,11 @@ from nl2sql_assets.columns.intake import from_python
 from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.databases.connections import create_engine
-from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of, marked_batch
+from nl2sql_assets.databases.reader import Query, Row, RowReader, columns_of, marked_batch
 from nl2sql_assets.errors import SourceError
 
 
-class OtherReader(Reader):
+class OtherReader(RowReader):
     """No statement makes a transaction read-only everywhere, so this one is simply never committed."""
 
     def __init__(self, query: Query) -> None:
@@ -55,11 +55,3 @@ class OtherReader(Reader):
         if getattr(error, "connection_invalidated", False):
             return self.lost()
         return self.failed_on_a_row(type(getattr(error, "orig", error)).__name__)
-
-
-class DuckDbReader(OtherReader):
-    def __init__(self, query: Query) -> None:
-        super().__init__(query)
-        # Its own default is the machine's zone.
-        if query.datasource.time_zone or "timezone" not in map(str.lower, query.url.query):
-            self.connection.execute(sa.text("SET TimeZone = :zone"), {"zone": query.datasource.time_zone or "UTC"})

@@ -98,28 +98,14 @@ class Reader(ABC):
     """Connects when it is built, and runs one query. `cancel` is called from another thread than the rest."""
 
     query: Query
-    # How many rows `rows` has given without an error.
-    rows_taken = 0
 
     def columns(self) -> pa.Schema | None:
         """The result's columns, without running the query. None where the database cannot tell."""
         return None
 
+    @abstractmethod
     def read(self, put: Put) -> None:
         """Put the rows in order, in at least one batch so that an empty result has its types."""
-        self.start()
-        if not self.stream(put):
-            put(self.batch([]))
-
-    @abstractmethod
-    def start(self) -> None:
-        """Set the session up, send the query and learn its columns."""
-
-    @abstractmethod
-    def rows(self) -> Iterator[Row]: ...
-
-    @abstractmethod
-    def batch(self, rows: list[Row]) -> pa.RecordBatch: ...
 
     @abstractmethod
     def close(self) -> None:
@@ -137,6 +123,56 @@ class Reader(ABC):
     @abstractmethod
     def explain(self, error: Exception) -> SourceError:
         """The driver's error in words that hold no cell value."""
+
+    def refused(self, reason: str) -> SourceError:
+        name = self.query.datasource.name
+        return QueryError(f"Datasource '{name}' refused the query: {reason.rstrip('.')}. Correct the SQL.")
+
+    def failed_on_a_row(self, condition: str) -> SourceError:
+        return QueryError(
+            f"The query failed on datasource '{self.query.datasource.name}': {condition}. The database's own "
+            "message may quote a value, so it is left out; run the SQL in a database client to see it."
+        )
+
+    def not_utf8(self, column: str, row_number: int, remedy: str) -> SourceError:
+        return QueryError(
+            f"Column '{column}', row {row_number}: datasource '{self.query.datasource.name}' holds text that is "
+            f"not UTF-8. Correct the value, or select {remedy} to read its bytes."
+        )
+
+    def conflicted(self, condition: str) -> ConnectionLost:
+        return ConnectionLost(
+            f"Datasource '{self.query.datasource.name}' gave the query up for other work: {condition}. "
+            "Resume the request, or give the sub-query retries."
+        )
+
+    def lost(self) -> ConnectionLost:
+        return ConnectionLost(
+            f"The connection to datasource '{self.query.datasource.name}' was lost during the query. "
+            "Resume the request, or give the sub-query retries."
+        )
+
+
+class RowReader(Reader):
+    """For a driver that gives rows."""
+
+    # How many rows `rows` has given without an error.
+    rows_taken = 0
+
+    def read(self, put: Put) -> None:
+        self.start()
+        if not self.stream(put):
+            put(self.batch([]))
+
+    @abstractmethod
+    def start(self) -> None:
+        """Set the session up, send the query and learn its columns."""
+
+    @abstractmethod
+    def rows(self) -> Iterator[Row]: ...
+
+    @abstractmethod
+    def batch(self, rows: list[Row]) -> pa.RecordBatch: ...
 
     def stream(self, put: Put) -> int:
         """Put the rows, and return how many there were. A fast path replaces this."""
@@ -183,34 +219,6 @@ class Reader(ABC):
         finally:
             self.rows_taken += len(chunk)
         return chunk
-
-    def refused(self, reason: str) -> SourceError:
-        name = self.query.datasource.name
-        return QueryError(f"Datasource '{name}' refused the query: {reason.rstrip('.')}. Correct the SQL.")
-
-    def failed_on_a_row(self, condition: str) -> SourceError:
-        return QueryError(
-            f"The query failed on datasource '{self.query.datasource.name}': {condition}. The database's own "
-            "message may quote a value, so it is left out; run the SQL in a database client to see it."
-        )
-
-    def not_utf8(self, column: str, row_number: int, remedy: str) -> SourceError:
-        return QueryError(
-            f"Column '{column}', row {row_number}: datasource '{self.query.datasource.name}' holds text that is "
-            f"not UTF-8. Correct the value, or select {remedy} to read its bytes."
-        )
-
-    def conflicted(self, condition: str) -> ConnectionLost:
-        return ConnectionLost(
-            f"Datasource '{self.query.datasource.name}' gave the query up for other work: {condition}. "
-            "Resume the request, or give the sub-query retries."
-        )
-
-    def lost(self) -> ConnectionLost:
-        return ConnectionLost(
-            f"The connection to datasource '{self.query.datasource.name}' was lost during the query. "
-            "Resume the request, or give the sub-query retries."
-        )
 
 
 def local_time(moment: datetime, zone: tzinfo) -> datetime:

@@ -17,9 +17,9 @@ from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.protocol import ResultStore
 
 if TYPE_CHECKING:
+    from nl2sql_assets.catalog.models import Catalog, Values
     from nl2sql_assets.engine.asking import AskedPlan, Asking, CheckReport
     from nl2sql_assets.engine.queue import RequestQueue
-    from nl2sql_assets.runtime.catalog import Catalog
     from nl2sql_assets.runtime.status import Status
 
 
@@ -89,9 +89,13 @@ class Engine:
         """Whether `submit` would take the plan, and its nodes' columns. No row is read."""
         return self._asking(tenant).check(plan, parameters)
 
-    def catalog(self, tenant: str) -> "Catalog":
+    def catalog(self, tenant: str, search: str = "") -> "Catalog":
         """The tables and saved plans that this tenant's submitted plans may use."""
-        return self._asking(tenant).catalog()
+        return self._asking(tenant).catalog(search)
+
+    def values(self, column: str, like: str = "", *, tenant: str) -> "Values":
+        """Up to 20 of the tenant's values in datasource.table.column, those nearest to `like` first."""
+        return self._asking(tenant).values(column, like)
 
     def results(self, tenant: str) -> ResultReader:
         return self._runner.workspace.reader(tenant)

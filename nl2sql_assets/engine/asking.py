@@ -8,10 +8,11 @@ import time
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import wait
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 import pyarrow as pa
 
+from nl2sql_assets.catalog.models import Catalog, Values
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.engine.plans import Plans
 from nl2sql_assets.engine.queue import RequestQueue
@@ -30,13 +31,12 @@ from nl2sql_assets.project.parameters import as_json, decode_parameters, encode_
 from nl2sql_assets.project.plan import ANSWER, Plan
 from nl2sql_assets.runtime.admission import Ask, admit, bind_parameters, check_ask
 from nl2sql_assets.runtime.binding import known_columns
-from nl2sql_assets.runtime.catalog import Catalog, describe_datasources, describe_plan
 from nl2sql_assets.runtime.executors import check_execution
 from nl2sql_assets.runtime.request import Request
 from nl2sql_assets.runtime.status import Status, ask_to_cancel, status_of
 from nl2sql_assets.runtime.validation import may_run
 from nl2sql_assets.runtime.watermarks import parameters_as_asked
-from nl2sql_assets.storage.artifacts.models import Record
+from nl2sql_assets.storage.artifacts.models import ManifestWarning, Record
 from nl2sql_assets.storage.state.requests import RequestRecord
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.streaming.stopping import time_limit
@@ -70,6 +70,8 @@ class CheckReport(Record):
     columns: dict[str, list[ColumnSummary]] = {}
     # How a statement would be split. The SQL is without the rules of `tables`.
     sub_queries: dict[str, SubQueryText] = {}
+    # Those that need no row.
+    warnings: list[ManifestWarning] = []
 
 
 class Asking:
@@ -115,10 +117,7 @@ class Asking:
 
     def check(self, plan: AskedPlan, parameters: Mapping[str, object] | None) -> CheckReport:
         try:
-            with time_limit(
-                _CHECK_SECONDS,
-                LimitExceeded(f"The check took longer than {_CHECK_SECONDS} seconds. Simplify the plan."),
-            ):
+            with _briefly("The check"):
                 request = self._unclaimed(self._ask(plan, parameters, None))
                 if request.plan.is_statement:
                     return explained(self._workspace, request.plan, self._caller, request.parameters)
@@ -128,17 +127,18 @@ class Asking:
         columns = {node_id: [_column(field) for field in schema] for node_id, schema in schemas.items()}
         return CheckReport(ok=not errors, errors=[error.detail() for error in errors], columns=columns)
 
-    def catalog(self, *, with_datasources: bool = True) -> Catalog:
-        plans = self._saved_plans()
-        with time_limit(
-            _CHECK_SECONDS,
-            LimitExceeded(f"The tables were not listed within {_CHECK_SECONDS} seconds. Check the server."),
-        ):
-            datasources = describe_datasources(self._workspace, self._caller) if with_datasources else {}
-        return Catalog(
-            datasources=datasources,
-            plans={name: describe_plan(plan, self._caller) for name, plan in plans.items()},
-        )
+    def catalog(self, search: str | None = "") -> Catalog:
+        """With a `search` of None, it has no datasources."""
+        from nl2sql_assets.catalog.describing import catalog_of
+
+        with _briefly("Listing the tables"):
+            return catalog_of(self._workspace, self._caller, self._saved_plans(), search)
+
+    def values(self, column: str, like: str) -> Values:
+        from nl2sql_assets.catalog.values import values_of
+
+        with _briefly("Looking for the values"):
+            return values_of(self._workspace, self._caller, column, like)
 
     def _ask(self, plan: AskedPlan, parameters: Mapping[str, object] | None, request_id: str | None) -> Ask:
         run_id = str(uuid.uuid4())
@@ -217,12 +217,17 @@ def explained(workspace: Workspace, plan: Plan, caller: Caller, parameters: Mapp
     return CheckReport(
         ok=True,
         errors=[],
+        warnings=[ManifestWarning(node_id=ANSWER, **each.model_dump()) for each in split.advice],
         columns={} if schema is None else {ANSWER: list(map(_column, schema))},
         sub_queries={
             name: SubQueryText(datasource=each.datasource, sql=str(each.sql))
             for name, each in split.sub_queries.items()
         },
     )
+
+
+def _briefly(work: str) -> AbstractContextManager[None]:
+    return time_limit(_CHECK_SECONDS, LimitExceeded(f"{work} took longer than {_CHECK_SECONDS} seconds. Ask for less."))
 
 
 def _are_equal(first: object, second: object) -> bool:

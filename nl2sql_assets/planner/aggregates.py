@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from nl2sql_assets.combine.sql.editing import literal_kind, sql_of
 from nl2sql_assets.planner.conditions import Operand, Translator
-from nl2sql_assets.planner.functions import volatile_names
+from nl2sql_assets.planner.functions import ROW_MAKERS, volatile_names
 from nl2sql_assets.planner.measures import ROWS, Measures, Parts, in_order
 from nl2sql_assets.planner.reads import Draft, Measure, Read
 from nl2sql_assets.planner.scopes import Ref, Scope
@@ -16,7 +16,6 @@ from nl2sql_assets.sql.duckdb_tree import Tree, folded_name, quoted, walk
 
 # These give the same however often a row comes.
 _BLIND_TO_REPEATS = ("min", "max", "bool_and", "bool_or")
-_MAKE_ROWS = {"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}
 _MOST_FIRST_ROWS = 100_000
 
 
@@ -143,7 +142,7 @@ def _keep_the_first(draft: Draft, scope: Scope, read: Read, operand_of: Callable
         draft.constants.value(limit["offset"]) if limit["offset"] else 0,
     ]
     wanted = [count for count in counts if type(count) is int and count >= 0]
-    if len(wanted) < 2 or sum(wanted) > _MOST_FIRST_ROWS or scope.function_names & _MAKE_ROWS:
+    if len(wanted) < 2 or sum(wanted) > _MOST_FIRST_ROWS or scope.function_names & ROW_MAKERS:
         return
     order = []
     for each in (scope.modifier("ORDER") or {}).get("orders", ()):

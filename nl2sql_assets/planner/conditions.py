@@ -4,17 +4,21 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal, localcontext
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
 from math import prod
 from typing import NamedTuple
 
+from nl2sql_assets.columns.casts import cast_exact
+from nl2sql_assets.columns.intake import from_python
+from nl2sql_assets.columns.spelling import as_text
 from nl2sql_assets.combine.sql.editing import arguments_of
+from nl2sql_assets.databases.dialect import DATE_PARAMETER, Dialect
 from nl2sql_assets.planner.constants import Constants
-from nl2sql_assets.planner.dialects import Dialect
+from nl2sql_assets.planner.numbers import alike, column_number
 from nl2sql_assets.planner.tables import EXACT_NUMBERS, MOMENTS, Column
 from nl2sql_assets.sql.duckdb_tree import Tree
 
-_OPERATORS = {
+OPERATORS = {
     **{"COMPARE_EQUAL": "=", "COMPARE_NOTEQUAL": "<>", "COMPARE_LESSTHAN": "<", "COMPARE_GREATERTHAN": ">"},
     **{"COMPARE_LESSTHANOREQUALTO": "<=", "COMPARE_GREATERTHANOREQUALTO": ">="},
 }
@@ -36,6 +40,8 @@ class Condition(NamedTuple):
     # Whether it is true of no other rows.
     is_exact: bool
     share: float
+    # For an API: the column that must equal a value, and that value's text.
+    equality: tuple[str, str] | None = None
 
 
 class Operand(NamedTuple):
@@ -76,8 +82,8 @@ class Translator:
             return combined(self.condition(child, negated=negated) for child in children)
         if kind == "OPERATOR_NOT":
             return self.condition(children[0], negated=not negated)
-        if kind in _OPERATORS and node["class"] == "COMPARISON" and "right" in node:
-            return self._comparison(node["left"], _OPERATORS[kind], node["right"], negated)
+        if kind in OPERATORS and node["class"] == "COMPARISON" and "right" in node:
+            return self._comparison(node["left"], OPERATORS[kind], node["right"], negated)
         if kind == "COMPARE_BETWEEN":
             bounds = ((">=", node["lower"]), ("<=", node["upper"]))
             return (any_of if negated else all_of)(self._comparison(node["input"], *each, negated) for each in bounds)
@@ -128,24 +134,56 @@ class Translator:
         )
 
     def _against(self, operand: Operand, operator: str, value: object) -> Condition | None:
+        condition, column = self._compared(operand, operator, value), operand.column
+        if condition and condition.is_exact and operator == "=" and column.is_parameter:
+            [spelled] = as_text(cast_exact(from_python([value]), column.field.type)).to_pylist()
+            return condition if spelled is None else condition._replace(equality=(column.written, spelled))
+        return condition
+
+    def _compared(self, operand: Operand, operator: str, value: object) -> Condition | None:
         kind, share = operand.column.kind, _SHARES.get(operator, _RANGE_SHARE)
-        if kind == "text" and (literal := _text(value, operand.column)):
+        if kind == "text" and (literal := text_literal(value, operand.column)):
             return self._on_text(operand, operator, literal, share)
         if kind in (*EXACT_NUMBERS, "float") and (number := _number(value)) is not None:
             if kind == "float" or operand.column.is_loose or isinstance(value, float):
-                return _near(operand.sql, operator, number, share)
-            return Condition(f"{operand.sql} {operator} {number:f}", True, share)
+                return self._on_float(operand, operator, number, share)
+            return self._on_number(operand, operator, number, share)
         if kind in MOMENTS and isinstance(value, date) and 1001 < value.year < 9998:
             return self._on_moment(operand, operator, value, share)
         if kind == "bool" and isinstance(value, bool) and operator in ("=", "<>"):
             return Condition(f"{operand.sql} {operator} {value}", True, 0.5)
         if kind == "uuid" and isinstance(value, str) and _UUID.fullmatch(value) and operator in ("=", "<>"):
-            return Condition(f"{operand.sql} {operator} '{value}'", True, share)
+            return Condition(f"{operand.sql} {operator} {self._literal('UUID', value)}", True, share)
         return None
+
+    def _literal(self, type_name: str, value: object) -> str:
+        if self._dialect.filters == "wider":
+            # No spelling of a date works everywhere, so the driver is given it.
+            return f":{DATE_PARAMETER}{value:%Y%m%d}"
+        return f"{type_name} '{value}'" if self._dialect.has_typed_literals else f"'{value}'"
+
+    def _on_float(self, operand: Operand, operator: str, number: Decimal, share: float) -> Condition | None:
+        near, is_nan = _near(operand.sql, operator, number, share), self._dialect.is_nan
+        if near and is_nan and operand.column.kind == "float" and operator in (">", ">="):
+            return near._replace(sql=f"({near.sql} OR {is_nan.format(operand.sql)})")
+        return near
+
+    def _on_number(self, operand: Operand, operator: str, number: Decimal, share: float) -> Condition | None:
+        places = getattr(operand.column.field.type, "scale", 0)
+        if self._dialect.has_38_digits and -int(number.as_tuple().exponent) > places:
+            # To meet more places, the source would have to round the column, or could overflow.
+            rounded = number.quantize(Decimal(10) ** -places, ROUND_CEILING if operator in ("<", ">=") else ROUND_FLOOR)
+            if rounded != number and operator in ("=", "<>"):
+                return None
+            number = rounded
+        return Condition(f"{operand.sql} {operator} {number:f}", True, share)
 
     def _on_text(self, operand: Operand, operator: str, right: str, share: float) -> Condition | None:
         text = operand.column.as_text.format(operand.sql)
         plain, by_bytes = f"{text} {operator} {right}", f"{self._dialect.as_bytes.format(text)} {operator} {right}"
+        if self._dialect.filters == "wider" and (operator not in ("=", "IN") or "''" in right):
+            # Some databases have no empty text, and some write a quote in another way.
+            return None
         if operator in ("=", "IN"):
             # The plain one lets the source use its index.
             return Condition(plain if operand.column.is_exact else f"{plain} AND {by_bytes}", True, share)
@@ -162,11 +200,12 @@ class Translator:
         fits = moment.time() == time() if column.kind == "date" else not moment.microsecond
         if is_alike and fits and not column.is_loose:
             spelled = moment.date() if column.kind == "date" else moment
-            return Condition(f"{operand.sql} {operator} '{spelled}'", True, share)
+            written = self._dialect.instant_type if moment.tzinfo else column.kind.upper()
+            return Condition(f"{operand.sql} {operator} {self._literal(written, spelled)}", True, share)
         margin = _DAY if moment.tzinfo or column.kind == "instant" else timedelta()
-        wider = _within(
-            operand.sql, operator, f">= '{moment.date() - margin}'", f"< '{moment.date() + margin + _DAY}'", share
-        )
+        days = moment.date() - margin, moment.date() + margin + _DAY
+        first, last = (self._literal("DATE", day) for day in days)
+        wider = _within(operand.sql, operator, f">= {first}", f"< {last}", share)
         if wider and self._dialect.is_no_date:
             return wider._replace(sql=f"({wider.sql} OR {self._dialect.is_no_date.format(operand.sql)})")
         return wider
@@ -205,7 +244,9 @@ class Translator:
             return None
         operator, column = "NOT IN" if negated else "IN", operand.column
         share = _SHARES["<>"] if negated else min(len(members) * _SHARES["="], 0.5)
-        texts = [_text(member, column) for member in members]
+        if len(members) == 1 and not negated and column.is_parameter:
+            return self._against(operand, "=", members[0])
+        texts = [text_literal(member, column) for member in members]
         if column.kind == "text" and all(texts):
             return self._on_text(operand, operator, f"({', '.join(map(str, texts))})", share)
         if (
@@ -224,9 +265,11 @@ class Translator:
     def _like(self, subject: Tree, pattern_node: Tree, *, negated: bool) -> Condition | None:
         operand, like = self._operand_of(subject), self._dialect.like
         pattern = (
-            operand and operand.column.kind == "text" and _text(self._constants.value(pattern_node), operand.column)
+            operand
+            and operand.column.kind == "text"
+            and text_literal(self._constants.value(pattern_node), operand.column)
         )
-        if not operand or not pattern or (like == "any case" and negated):
+        if not operand or not pattern or (like == "any case" and negated) or self._dialect.filters == "wider":
             return None
         if "_" in pattern and (like == "bytes" or not operand.column.is_unicode):
             return None
@@ -237,7 +280,12 @@ class Translator:
     def _between_columns(self, one: Operand, operator: str, other: Operand) -> Condition | None:
         first, second = one.column, other.column
         share = 1 if operator == "=" else 0.5
+        if self._dialect.filters != "exact":
+            return None
         are_numbers = first.kind in EXACT_NUMBERS and second.kind in EXACT_NUMBERS
+        if are_numbers and self._dialect.has_38_digits:
+            sizes = [number for each in (one, other) if (number := column_number(each.sql, each.column))]
+            are_numbers = not any(each.may_overflow for each in alike(sizes, self._dialect))
         are_alike = first.kind == second.kind and first.kind in (*MOMENTS, "uuid", "bool")
         if (are_numbers or are_alike) and not (first.is_loose or second.is_loose):
             return Condition(f"{one.sql} {operator} {other.sql}", True, share)
@@ -265,13 +313,13 @@ def _null_test(operand: Operand, *, is_null: bool) -> Condition | None:
     return Condition(f"{operand.sql} IS {'' if is_null else 'NOT '}NULL", is_exact, 0.1 if is_null else 0.95)
 
 
-def _text(value: object, column: Column) -> str | None:
+def text_literal(value: object, column: Column | None = None) -> str | None:
     """As a literal. A backslash means other things to each database, and under each of its settings."""
     if (
         not isinstance(value, str)
         or "\\" in value
         or not value.isprintable()
-        or not (column.is_unicode or value.isascii())
+        or not (column is None or column.is_unicode or value.isascii())
     ):
         return None
     return "'" + value.replace("'", "''") + "'"

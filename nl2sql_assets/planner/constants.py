@@ -1,12 +1,17 @@
 """The values of a statement's constant expressions, as DuckDB works them out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 import duckdb
 
+from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.combine.sql.editing import arguments_of, literal_kind, replace_with, sql_of
 from nl2sql_assets.combine.sql.failures import FAILURES
-from nl2sql_assets.sql.duckdb_tree import Tree, walk
+from nl2sql_assets.combine.sql.planning import set_variables
+from nl2sql_assets.sql.duckdb_statement import DuckDbStatement
+from nl2sql_assets.sql.duckdb_tree import Tree, empty_database, walk
 
 # A combine changes what a division, a rounding or a bare NUMERIC gives, so none of those is here.
 _FUNCTIONS = {
@@ -31,6 +36,8 @@ class Constants:
         """None for NULL, and for what is no constant. With `kind`, it is cast to that."""
         if literal_kind(node) == "STRING" and kind is None:
             return node["literal"]["text"] if len(node["literal"]["text"]) <= _LONGEST_TEXT else None
+        if literal_kind(node) == "INTEGER" and kind is None and len(node["literal"]["text"]) < 19:
+            return int(node["literal"]["text"])
         if not all(map(_is_constant, walk(node))):
             return None
         sql = f"CAST({sql_of(node)} AS {kind})" if kind else sql_of(node)
@@ -49,6 +56,14 @@ class Constants:
         is_plain = not (query["where_clause"] or query["modifiers"] or query["having"] or query["qualify"])
         values = self.value(arguments_of(selected)[0]) if is_plain else None
         return values if isinstance(values, list) else None
+
+
+@contextmanager
+def constants_of(statement: DuckDbStatement, settings: Settings) -> Iterator[Constants]:
+    with empty_database() as connection:
+        connection.execute("SET SESSION TimeZone = ?", [settings.time_zone]).fetchall()
+        set_variables(connection, statement.variables(settings.parameters))
+        yield Constants(connection)
 
 
 def stop_the_clock(tree: Tree, now: datetime, column_names: set[str]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nl2sql_assets.planner.conditions import Operand, Translator
+from nl2sql_assets.planner.conditions import Condition, Operand, Translator
 from nl2sql_assets.planner.reads import Draft, Read
 from nl2sql_assets.planner.scopes import Conjunct, Ref
 from nl2sql_assets.sql.duckdb_tree import Tree, walk
@@ -14,12 +14,16 @@ def push_filters(draft: Draft) -> None:
             refs = [ref for node in walk(conjunct.node) if (ref := filterable(conjunct, node))]
             for read in dict.fromkeys(draft.read_of[ref.scan] for ref in refs):
                 translator = Translator(read.dialect, draft.constants, operands(conjunct, read))
-                if condition := translator.condition(conjunct.node):
+                if (condition := translator.condition(conjunct.node)) and _takes(read, condition):
                     # One row of five is a fifth, however rare a value usually is.
                     one_row = 1 / min(ref.scan.table.rows for ref in refs if ref.scan in read.scans)
                     read.conditions.append(condition._replace(share=max(condition.share, one_row)))
                     is_own = set(read.scans) <= {source.scan for source in conjunct.visible}
-                    conjunct.is_applied = condition.is_exact and is_own
+                    conjunct.is_applied = condition.is_exact and is_own and read.dialect.filters == "exact"
+
+
+def _takes(read: Read, condition: Condition) -> bool:
+    return {"none": False, "equalities": condition.equality is not None}.get(read.dialect.filters, True)
 
 
 def drop_applied_filters(draft: Draft) -> None:

@@ -5,6 +5,8 @@ from functools import cache
 
 from nl2sql_assets.sql.duckdb_tree import empty_database
 
+ROW_MAKERS = frozenset({"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"})
+
 
 @cache
 def aggregate_names() -> frozenset[str]:

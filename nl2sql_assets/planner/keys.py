@@ -68,14 +68,14 @@ def _is_unique(ref: Ref) -> bool:
 
 def most_keys(read: Read) -> int:
     """With more, a scan of the table is quicker than looking each up."""
-    return int(min(max(read.rows / 10, 1000), _MOST_KEYS))
+    return int(min(max(read.rows / 10, 1000), read.dialect.most_keys))
 
 
 def _key_filters(conjunct: Conjunct) -> Iterator[KeyFilter]:
     node = conjunct.node
     inner = conjunct.scope.inner.get(id(node))
     pairs: list[tuple[Ref | None, Meaning | None]] = []
-    if sides := _equal_sides(node):
+    if sides := equal_sides(node):
         pairs = [(filterable(conjunct, one), conjunct.meaning(other)) for one, other in (sides, sides[::-1])]
     elif inner and node.get("subquery_type") == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
         selected = inner.resolve(inner.node["select_list"][0], inner.sources)
@@ -84,7 +84,7 @@ def _key_filters(conjunct: Conjunct) -> Iterator[KeyFilter]:
             pairs += [(selected.ref, conjunct.meaning(node["child"]))] if conjunct.targets else []
     elif inner and node.get("subquery_type") == "EXISTS" and _has_no_row_without_one(inner):
         equalities = [
-            (each, sides) for each in inner.conjuncts if each.is_in_where and (sides := _equal_sides(each.node))
+            (each, sides) for each in inner.conjuncts if each.is_in_where and (sides := equal_sides(each.node))
         ]
         pairs = [
             (_outer_ref(conjunct, each, one), inner.resolve(other, inner.sources))
@@ -96,7 +96,7 @@ def _key_filters(conjunct: Conjunct) -> Iterator[KeyFilter]:
             yield from [] if ours.scan.table.is_typed_by_values else [KeyFilter(ours, theirs.ref)]
 
 
-def _equal_sides(node: Tree) -> tuple[Tree, Tree] | None:
+def equal_sides(node: Tree) -> tuple[Tree, Tree] | None:
     is_equality = node["class"] == "COMPARISON" and node["type"] == "COMPARE_EQUAL" and "right" in node
     return (node["left"], node["right"]) if is_equality else None
 

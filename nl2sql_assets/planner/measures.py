@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.names import parse_type
 from nl2sql_assets.combine.sql.editing import arguments_of, literal_kind
+from nl2sql_assets.databases.dialect import Dialect
+from nl2sql_assets.planner import numbers
 from nl2sql_assets.planner.conditions import Operand, Translator
 from nl2sql_assets.planner.constants import Constants
-from nl2sql_assets.planner.dialects import Dialect
+from nl2sql_assets.planner.numbers import Number
 from nl2sql_assets.planner.reads import Measure
-from nl2sql_assets.planner.tables import EXACT_NUMBERS, MOMENTS, Column, Kind
+from nl2sql_assets.planner.tables import EXACT_NUMBERS, MOMENTS, stored_column
 from nl2sql_assets.sql.duckdb_tree import Tree
 
 ROWS = Measure("count(*)", "int")
-# MySQL keeps 30 places, and a sum needs room before the point.
-_MOST_PLACES = 18
 _HALF_OF_64_BITS = 2**32
 
 
@@ -25,12 +26,6 @@ class Parts(NamedTuple):
     together: str
     # The aggregate itself, where the source can compare it exactly.
     operand: Operand | None = None
-
-
-class _Number(NamedTuple):
-    sql: str
-    # None for an integer.
-    places: int | None
 
 
 class Measures:
@@ -45,13 +40,13 @@ class Measures:
             return None
         if name == "count_star" or (name == "count" and (not arguments or literal_kind(arguments[0]) == "INTEGER")):
             # A row that an outer join has filled with NULLs counts too.
-            return Parts([ROWS], "CAST(coalesce(sum(coalesce({0}, 1)){only}, 0) AS BIGINT)", _operand(ROWS, "int"))
+            return Parts([ROWS], "CAST(coalesce(sum(coalesce({0}, 1)){only}, 0) AS BIGINT)", _operand(ROWS))
         operand = self._operand_of(arguments[0]) if arguments else None
         if name == "count" and operand and operand.column.kind != "other":
             count = Measure(f"count({operand.sql})", "int")
-            return Parts([count], "CAST(coalesce(sum({0}){only}, 0) AS BIGINT)", _operand(count, "int"))
+            return Parts([count], "CAST(coalesce(sum({0}){only}, 0) AS BIGINT)", _operand(count))
         if name in ("min", "max") and operand and (ordered := in_order(operand, self._dialect)):
-            end = Measure(f"{name}({ordered})", operand.column.enforced)
+            end = Measure(operand.column.as_selected(f"{name}({ordered})", self._dialect), operand.column.enforced)
             return Parts(
                 [end],
                 f"{name}({{0}}){{only}}",
@@ -70,9 +65,9 @@ class Measures:
         elif operand and kind in EXACT_NUMBERS and not self._dialect.as_number:
             counted, total = operand.sql, _sum_in_halves(operand)
         elif number := self._number(argument, is_operand=False):
-            measure = Measure(f"sum({number.sql})", f"decimal(38,{number.places or 0})")
+            measure = Measure(numbers.total(number, self._dialect).sql, f"decimal(38,{number.places or 0})")
             together = "CAST(sum({0}){only} AS HUGEINT)" if number.places is None else "sum({0}){only}"
-            counted, total = number.sql, Parts([measure], together, _operand(measure, "decimal"))
+            counted, total = number.sql, Parts([measure], together, _operand(measure))
         else:
             return None
         if total is None or not is_mean:
@@ -80,52 +75,34 @@ class Measures:
         mean = f"({total.together}) / nullif(sum({{{len(total.measures)}}}){{only}}, 0)"
         return Parts([*total.measures, Measure(f"count({counted})", "int")], mean)
 
-    def _number(self, node: Tree, *, is_operand: bool = True) -> _Number | None:
+    def _number(self, node: Tree, *, is_operand: bool = True) -> Number | None:
         """Sums and products of exact numbers, which are exact in these sources too."""
         widened, arguments = self._dialect.as_number, arguments_of(node)
         if widened is None:
             return None
         if operand := self._operand_of(node):
-            column = operand.column
-            if column.kind not in EXACT_NUMBERS or column.field.type == pa.null():
-                return None
-            is_int = column.kind == "int"
-            return _Number(
-                widened.format(operand.sql) if is_int and is_operand else operand.sql,
-                None if is_int else column.field.type.scale,
-            )
-        if (
-            literal_kind(node) in ("INTEGER", "NUMERIC")
-            and (text := node["literal"]["text"]).lstrip("-").replace(".", "", 1).isdigit()
-        ):
-            return (
-                _Number(f"({text})" if "-" in text else text, len(text.partition(".")[2]) if "." in text else None)
-                if len(text) < 10
-                else None
-            )
+            is_narrow = operand.column.kind == "int" and is_operand
+            return numbers.column_number(widened.format(operand.sql) if is_narrow else operand.sql, operand.column)
+        if literal_kind(node) in ("INTEGER", "NUMERIC"):
+            return numbers.literal_number(node["literal"]["text"])
         if node.get("function_name") in ("+", "-", "*") and len(arguments) == 2:
             left, right = map(self._number, arguments)
-            if left is None or right is None or not any(each.get("class") != "CONSTANT" for each in arguments):
+            if left is None or right is None or all(each.get("class") == "CONSTANT" for each in arguments):
                 return None
-            places = [each.places for each in (left, right) if each.places is not None]
-            most = None if not places else sum(places) if node["function_name"] == "*" else max(places)
-            return (
-                _Number(f"({left.sql} {node['function_name']} {right.sql})", most)
-                if (most or 0) <= _MOST_PLACES
-                else None
-            )
+            return numbers.combined(left, node["function_name"], right, self._dialect)
         return self._case(node, is_operand) if node["class"] == "CASE" else None
 
-    def _case(self, node: Tree, is_operand: bool) -> _Number | None:
+    def _case(self, node: Tree, is_operand: bool) -> Number | None:
         tests = [self._translator.condition(check["when_expr"]) for check in node["case_checks"]]
         branches = [check["then_expr"] for check in node["case_checks"]]
         branches += [] if literal_kind(node["else_expr"]) == "NULL_LITERAL" else [node["else_expr"]]
         values = [value for each in branches if (value := self._number(each, is_operand=is_operand))]
         if len(values) < len(branches) or not all(test and test.is_exact for test in tests):
             return None
+        values = numbers.alike(values, self._dialect)
         whens = [f"WHEN {test.sql} THEN {value.sql}" for test, value in zip(tests, values, strict=False) if test]
         sql = " ".join(["CASE", *whens, *(f"ELSE {value.sql}" for value in values[len(tests) :]), "END"])
-        return _Number(sql, max((value.places for value in values if value.places is not None), default=None))
+        return values[0]._replace(sql=sql)
 
 
 def in_order(operand: Operand, dialect: Dialect) -> str | None:
@@ -157,5 +134,6 @@ def _sum_in_halves(operand: Operand) -> Parts | None:
     return Parts([*halves, misfit], f"({total})")
 
 
-def _operand(measure: Measure, kind: Kind) -> Operand:
-    return Operand(measure.sql, Column(pa.field("measure", pa.null()), "", kind))
+def _operand(measure: Measure) -> Operand:
+    field = pa.field("measure", parse_type(str(measure.type)))
+    return Operand(measure.sql, stored_column("measure", field))

@@ -81,7 +81,7 @@ class Names:
             scope.join_types.add("SAMPLE")
         for part in _conjuncts(node["where_clause"]):
             scope.conjuncts.append(Conjunct(part, scope, scope.sources, scope.preserved, is_in_where=True))
-        selected = [item for item in node["select_list"] if not _is_plain_star(item)]
+        selected = [item for item in node["select_list"] if not is_plain_star(item)]
         self._visit([node["where_clause"], selected], scope, ctes, is_parent=True)
         orders = [each["expression"] for each in (scope.modifier("ORDER") or {}).get("orders", ())]
         # In an ORDER BY, an alias comes before a column.
@@ -174,7 +174,7 @@ class Names:
         return Source("", columns, None, [scan for source in scope.sources for scan in source.scans])
 
     def _need_stars(self, scope: Scope) -> None:
-        for item in filter(_is_plain_star, scope.node["select_list"]):
+        for item in filter(is_plain_star, scope.node["select_list"]):
             named = [each for each in scope.sources if each.alias == folded_name(item["relation_name"])]
             self.whole.update(scan for source in named or scope.sources for scan in source.scans)
             if item["relation_name"] and not named:
@@ -191,7 +191,7 @@ def _outputs(scope: Scope) -> Iterator[tuple[str | None, Meaning]]:
         return Meaning(None, meaning.ref, ((scope, meaning.source), *meaning.through))
 
     for place, item in enumerate(scope.node["select_list"]):
-        if _is_plain_star(item):
+        if is_plain_star(item):
             named = [each for each in scope.sources if folded_name(item["relation_name"]) in ("", each.alias)]
             for source in named or [Source("")]:
                 columns = (source.columns or {}).items()
@@ -219,7 +219,7 @@ def _conjuncts(node: Tree | None) -> list[Tree]:
     )
 
 
-def _is_plain_star(item: Tree) -> bool:
+def is_plain_star(item: Tree) -> bool:
     changes = ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list", "columns", "expr")
     return item["class"] == "STAR" and not any(item.get(key) for key in changes)
 

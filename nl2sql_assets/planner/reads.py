@@ -6,9 +6,9 @@ from math import prod
 from typing import NamedTuple
 
 from nl2sql_assets.combine.sql.editing import replace_with
+from nl2sql_assets.databases.dialect import Dialect
 from nl2sql_assets.planner.conditions import Condition, Operand
 from nl2sql_assets.planner.constants import Constants
-from nl2sql_assets.planner.dialects import DIALECTS, Dialect
 from nl2sql_assets.planner.names import Names
 from nl2sql_assets.planner.scopes import Ref, Scan, Scope, Source
 from nl2sql_assets.sql.duckdb_tree import Tree, folded_name, walk
@@ -41,7 +41,7 @@ class Read:
 
     @property
     def dialect(self) -> Dialect:
-        return DIALECTS[self.scans[0].table.dialect]
+        return self.scans[0].table.dialect
 
     @property
     def rows(self) -> float:
@@ -65,6 +65,7 @@ class Draft:
         self.names = names
         self.constants = constants
         self.read_of = {scan: Read([scan]) for scan in scans}
+        names.whole.update(scan for scan in self.read_of if scan.table.reuse_seconds or scan.table.query)
         self._gone: set[int] = set()
         self._uses = [(use.node, self._refs_of(*use)) for use in names.uses]
 

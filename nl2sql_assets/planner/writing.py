@@ -1,14 +1,18 @@
 """A draft as a plan: each read's SQL, and the statement over their rows."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from nl2sql_assets.columns.names import type_name
+from nl2sql_assets.planner.advice import join_tests
 from nl2sql_assets.planner.keys import most_keys
 from nl2sql_assets.planner.reads import Draft, Read
 from nl2sql_assets.planner.scopes import Ref, Scan, Scope
-from nl2sql_assets.project.split import KEYS, Split, TableQuery
+from nl2sql_assets.planner.tables import Column, Table
+from nl2sql_assets.project.split import KEYS, Split, TableQuery, table_mark, with_tables
 from nl2sql_assets.sql.duckdb_tree import Tree, folded_name, parse, parse_expression, quoted, render
 
+SAMPLE_ROWS = 5000
 _ROW = "nl2sql_row"
 _LONGEST_NAME = 60
 _VARIABLE = re.compile(r"getvariable\('([\w^]+)(\[\])?'\)")
@@ -35,6 +39,7 @@ def split_of(
             queries[node_ids[read]] = query
         return node_ids[read]
 
+    tests = join_tests(draft, {read: node_id_of(read) for read in draft.reads}, outputs)
     for read in draft.reads:
         if len(read.scans) == 1:
             name_table(read.scans[0], node_id_of(read))
@@ -43,7 +48,16 @@ def split_of(
                 scope for scope in draft.names.scopes if any(each.scan is read.scans[0] for each in scope.sources)
             )
             _share_rows(read, scope, node_id_of(read), outputs[read], f"nl2sql_joined_{draft.reads.index(read)}")
-    return Split(sub_queries=queries, sql=statement_text(tree, parameters))
+    return Split(sub_queries=queries, sql=statement_text(tree, parameters), join_tests=tests)
+
+
+def sample_query(table: Table, columns: Iterable[Column], rows: int = SAMPLE_ROWS) -> TableQuery | None:
+    """The first rows of those columns whose values are sampled. None if there is none."""
+    read = Read([Scan({}, table)], limit=rows + 1 if table.dialect.filters == "exact" else None)
+    outputs = {Ref(read.scans[0], each): each.name for each in columns if each.has_values and not each.labels}
+    if not outputs or not table.is_quickly_sampled:
+        return None
+    return _query(read, outputs, {}).model_copy(update={"max_rows": rows})
 
 
 def free_name(wanted: str, taken: Collection[str]) -> str:
@@ -63,7 +77,9 @@ def statement_text(tree: Tree, parameters: Mapping[str, object]) -> str:
     def placeholder(variable: re.Match[str]) -> str:
         name = variable[1].replace("^", "")
         return (
-            f"list_value(:{name})" if variable[2] and not isinstance(parameters[name], list | tuple) else f"(:{name})"
+            f"list_value(:{name})"
+            if variable[2] and not isinstance(parameters.get(name), list | tuple)
+            else f"(:{name})"
         )
 
     return _VARIABLE.sub(placeholder, render(tree))
@@ -80,51 +96,70 @@ def _output_names(refs: Sequence[Ref]) -> dict[Ref, str]:
 
 
 def _query(read: Read, outputs: Mapping[Ref, str], inputs: dict[str, str]) -> TableQuery:
-    measures = read.measures or {}
-    types = {name: ref.column.enforced for ref, name in outputs.items()} | {
-        name: each.type for name, each in measures.items()
-    }
-    keys = [f"{read.operand(read.key_filter.ours).sql} IN :{KEYS}"] if read.key_filter else []
+    first = read.scans[0].table
+    types = {name: ref.column.enforced for ref, name in outputs.items()}
+    types |= {name: each.type for name, each in (read.measures or {}).items()}
+    ours = read.key_filter.ours.column if read.key_filter else None
+    key_test = _key_test(read)
+    sql, tables = first.query or (_sql(read, outputs, key_test), tuple(scan.table for scan in read.scans))
+    names = list(dict.fromkeys(map(str, tables)))
+    scans = [table.scan for table in tables if table.scan]
     return TableQuery(
-        datasource=read.scans[0].table.datasource,
-        description=f"Rows of {' and '.join(dict.fromkeys(str(scan.table) for scan in read.scans))}.",
-        sql=_sql(read, outputs, keys),
+        datasource=first.datasource,
+        description=f"Rows of {' and '.join(names)}.",
+        sql=with_tables(sql, [table.dialect.quoted(*table.path) for table in tables]),
         inputs=inputs,
         types={name: kind for name, kind in types.items() if kind},
-        tables=list(dict.fromkeys(str(scan.table) for scan in read.scans)),
-        columns={name: ref.column.name for ref, name in outputs.items() if name != ref.column.name},
-        sql_without_keys=_sql(read, outputs, []) if keys else None,
-        most_keys=most_keys(read) if keys else 0,
+        reuse_seconds=first.reuse_seconds,
+        tables=names,
+        columns={name: ref.column.written for ref, name in outputs.items()},
+        key_test=key_test,
+        most_keys=most_keys(read) if key_test else 0,
+        key_type=None if ours is None else "uuid" if ours.kind == "uuid" else type_name(ours.field.type),
+        scans=scans,
+        marked_sql=sql if scans else None,
+        equalities=dict(each.equality for each in read.conditions if each.equality),
     )
 
 
-def _sql(read: Read, outputs: Mapping[Ref, str], keys: list[str]) -> str:
-    dialect, is_joined = read.dialect, len(read.scans) > 1
-    selected = [
-        read.operand(ref).sql + ("" if name == ref.column.written else f" AS {dialect.quoted(name)}")
-        for ref, name in outputs.items()
-    ]
+def _key_test(read: Read) -> str:
+    """It has a line to itself, so that it can be left out."""
+    if read.key_filter is None:
+        return ""
+    sql, column = read.operand(read.key_filter.ours)
+    # The guard's readers find the column's type, and must see it bare.
+    operand = column.as_text.format(sql) if read.scans[0].table.scan else sql
+    return f"\n{'AND' if read.conditions else 'WHERE'} {operand} IN :{KEYS}"
+
+
+def _sql(read: Read, outputs: Mapping[Ref, str], key_test: str) -> str:
+    dialect, selected = read.dialect, []
+    for ref, name in outputs.items():
+        sql, column = read.operand(ref)
+        value = column.as_selected(sql, dialect)
+        selected.append(value + ("" if (value, name) == (sql, column.written) else f" AS {dialect.quoted(name)}"))
     selected += [f"{measure.sql} AS {name}" for name, measure in (read.measures or {}).items()]
-    tables = [
-        ".".join(map(dialect.quoted, scan.table.path)) + (f" AS t{number}" if is_joined else "")
-        for number, scan in enumerate(read.scans, 1)
-    ]
+    # A warehouse's table becomes a query, which needs a name.
+    has_aliases = len(read.scans) > 1 or (read.scans[0].table.scan and dialect.filters in ("exact", "wider"))
+    tables = [table_mark(number) + f" t{number + 1}" * bool(has_aliases) for number in range(len(read.scans))]
     is_grouped = read.measures is not None
     groups = []
     for sql, column in map(read.operand, outputs if is_grouped else ()):
-        groups += [sql, *([] if column.is_exact else [dialect.as_bytes.format(sql)])]
+        groups += [sql, *([] if column.is_exact else [dialect.as_bytes.format(column.as_text.format(sql))])]
     # With nothing to group by, a source gives a row even for no rows.
     having = read.having.sql if read.having else "count(*) > 0" if is_grouped and not groups else ""
-    clauses = {
+    before = {
         "SELECT": ", ".join(selected) or f"{'count(*)' if is_grouped else 1} AS nl2sql_1",
-        "FROM": ", ".join(tables),
-        "WHERE": " AND ".join([*(condition.sql for condition in read.conditions), *keys]),
-        "GROUP BY": ", ".join(groups),
-        "HAVING": having,
-        "ORDER BY": ", ".join(read.order),
-        "LIMIT": "" if read.limit is None else str(read.limit),
+        "\nFROM": ", ".join(tables),
+        "\nWHERE": " AND ".join(condition.sql for condition in read.conditions),
     }
-    return "\n".join(f"{keyword} {text}" for keyword, text in clauses.items() if text)
+    after = {
+        "\nGROUP BY": ", ".join(groups),
+        "\nHAVING": having,
+        "\nORDER BY": ", ".join(read.order),
+        "\nLIMIT": "" if read.limit is None else str(read.limit),
+    }
+    return key_test.join("".join(f"{word} {text}" for word, text in part.items() if text) for part in (before, after))
 
 
 def _share_rows(read: Read, scope: Scope, node_id: str, outputs: Mapping[Ref, str], name: str) -> None:

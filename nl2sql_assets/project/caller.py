@@ -21,6 +21,10 @@ class Caller:
     # Whether the tenant itself asks, over HTTP, MCP or `submit`, and not an operator for it.
     untrusted: bool
 
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return (self.tenant_id,)
+
     def encoded(self) -> str:
         return encode_parameters({**vars(self), "limits": self.limits.model_dump()})
 

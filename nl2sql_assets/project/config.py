@@ -3,16 +3,19 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictBool
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool
 
 from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.file_options import FileOptions
-from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive
+from nl2sql_assets.project.http_spec import HttpCall, Paginate
+from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive, listed
 from nl2sql_assets.project.time_zone import TimeZone
 from nl2sql_assets.project.type_names import canonical_type_name
 
 DEFAULT_PATH_TEMPLATE = "<tenant_id>/<request_id>/<sub_query_id>.parquet"
 OTHER_TABLES = "*"
+# What a statement calls the datasource of the operator's views.
+VIEWS = "views"
 
 
 def _not_blank(where: str | None) -> str | None:
@@ -36,6 +39,14 @@ class ColumnRule(Model):
     """Its type in a statement, as in a sub-query's types."""
     description: str | None = None
     """For the catalog. Default: the database's comment."""
+    references: str | None = None
+    """The key that it refers to, as datasource.table.column."""
+    sample: StrictBool = True
+    """False keeps its values out of the catalog and of warnings."""
+    path: str | None = None
+    """For an API: a JMESPath into the record. Default: the key of this name."""
+    param: str | None = None
+    """For an API: the query parameter that asks for the records in which it equals a value."""
 
 
 class TableRule(Model):
@@ -51,8 +62,19 @@ class TableRule(Model):
     """For the catalog. Default: the database's comment."""
     columns: Annotated[dict[str, Annotated[ColumnRule, BlankIsEmpty]], BlankIsEmpty] = {}
     """Types and descriptions, by column. Columns that are not named here are seen too."""
+    primary_key: Annotated[list[str], BeforeValidator(listed)] = []
+    """The columns that tell its rows apart. Default: the database's."""
+    sample: StrictBool = True
+    """False keeps its columns' values out of the catalog and of warnings."""
     options: FileOptions | None = None
     """For a file: laid over the datasource's options, key by key."""
+    http: HttpCall | None = None
+    """For an API: the call that gives its records. Only `columns` exist."""
+    paginate: Paginate | None = None
+    max_pages: Positive | None = None
+    """For an API: a statement that needs more calls fails. Default: 10,000."""
+    reuse_seconds: Duration | Literal[0] | None = None
+    """For an API: borrow this tenant's records of an equal call that is younger than this."""
 
     @property
     def restricts(self) -> bool:
@@ -93,6 +115,8 @@ class DatasourceConfig(Model):
     """A folder or an s3:// prefix, in which <tenant_id> stands for the tenant. Each file in it is a table."""
     adapter: str | None = None
     """A class of your own, as pkg.module:Class."""
+    description: str | None = None
+    """For the catalog."""
     options: Annotated[dict[str, Any], BlankIsEmpty] = {}
     """Keyword arguments for the adapter class. For files: what a file cannot tell, such as its encoding."""
     headers: Annotated[dict[str, str], BlankIsEmpty] = {}
@@ -127,6 +151,15 @@ class DatasourceConfig(Model):
     """Functions that plans may call under tables or settings, beyond the built-in safe ones."""
     settings: Annotated[dict[str, str], BlankIsEmpty] = {}
     """PostgreSQL settings for each sub-query's transaction. A value may be :tenant_id or a tenant's :parameter."""
+
+
+class View(Model):
+    """A definition that statements read as views.<name>, with their caller's rights."""
+
+    sql: str
+    """A statement that names each table's datasource. It may use :tenant_id and fixed parameters."""
+    description: str | None = None
+    """For the catalog."""
 
 
 class Limits(Model):
@@ -232,6 +265,7 @@ class Config(Model):
     """Starts the names of its partitions, assets, jobs and resources, so that projects can share a Dagster."""
     tenants: Annotated[dict[str, Annotated[TenantConfig, BlankIsEmpty]], BlankIsEmpty]
     datasources: Annotated[dict[str, Annotated[DatasourceConfig, BlankIsEmpty]], BlankIsEmpty]
+    views: Annotated[dict[str, View], BlankIsEmpty] = {}
     time_zone: TimeZone | None = None
     """The zone in which SQL turns instants into days, such as Europe/Berlin. Default: UTC, or a URL's own."""
     limits: Annotated[Limits, BlankIsEmpty] = Limits()

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig
+from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig, TableRule
+from nl2sql_assets.project.ids import case_clash
 from nl2sql_assets.project.parameters import RESERVED
 
 TENANT = "<tenant_id>"
@@ -15,7 +16,7 @@ LOCATION_KEYS = ("url", "base_url", "files", "adapter")
 _CREDENTIAL_KEYS = ("headers", "oauth2")
 S3_SCHEME = "s3://"
 _POSTGRES = ("postgresql", "postgres")
-_GUARDED = (*_POSTGRES, "mysql", "mariadb", "sqlite")
+_API_KEYS = {"http", "paginate", "max_pages", "reuse_seconds"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Datasource:
     # The entries of `tables` and the `settings` that the tenant's own config gives.
     own_entries: frozenset[str] = frozenset()
     own_settings: frozenset[str] = frozenset()
+    # For files: the places, as parts of a path, where the project keeps other rows than this datasource's.
+    other_places: frozenset[tuple[str, ...]] = frozenset()
 
     @property
     def fixed_values(self) -> dict[str, object]:
@@ -55,8 +58,8 @@ class Datasource:
 
 
 def overlay(shared: DatasourceConfig | None, own: DatasourceConfig | None) -> dict[str, Any]:
-    base = shared.model_dump(exclude_unset=True) if shared else {}
-    over = own.model_dump(exclude_unset=True) if own else {}
+    base = shared.model_dump(exclude_unset=True, by_alias=True) if shared else {}
+    over = own.model_dump(exclude_unset=True, by_alias=True) if own else {}
     has_own_address = any(over.get(key) != base.get(key) for key in LOCATION_KEYS if key in over)
     if any(key in over for key in LOCATION_KEYS):
         base = {key: value for key, value in base.items() if key not in (*LOCATION_KEYS, *_CREDENTIAL_KEYS)}
@@ -106,17 +109,45 @@ def misplaced_key(settings: DatasourceConfig) -> tuple[str, str] | None:
     """`tables` or `settings` on a datasource that cannot enforce it, and why. A URL not yet filled in passes."""
     if not locations_of(settings):
         return None
+    if settings.tables is not None and settings.adapter is not None:
+        return "tables", "cannot be enforced on an adapter. Remove it: the adapter is handed the tenant."
+    for entry, rule in (settings.tables or {}).items():
+        if problem := _misplaced_in_entry(settings, entry, rule):
+            return "tables", f"has the entry '{entry}', which {problem}"
     scheme = re.split("[+:]", (settings.url or "").strip())[0].lower()
-    if "$" in scheme:
-        return None
-    if settings.tables is not None and settings.files is None and scheme not in _GUARDED:
-        remedy = "Remove it, and limit the account."
-        return "tables", f"applies only to PostgreSQL, MySQL, MariaDB and SQLite, and to files. {remedy}"
-    if settings.files is None and any(rule.options for rule in (settings.tables or {}).values()):
-        return "tables", "takes options only for files. Remove them."
-    if settings.settings and scheme not in _POSTGRES:
+    if settings.settings and scheme not in _POSTGRES and "$" not in scheme:
         return "settings", "applies only to PostgreSQL. Remove it."
     return None
+
+
+def _misplaced_in_entry(settings: DatasourceConfig, entry: str, rule: TableRule) -> str | None:
+    if settings.files is None and rule.options:
+        return "takes options only for files. Remove them."
+    if settings.base_url is None:
+        keys = {key for key in _API_KEYS if getattr(rule, key) is not None}
+        keys |= {key for column in rule.columns.values() for key in ("path", "param") if getattr(column, key)}
+        return f"takes {min(keys)} only for an API. Remove it." if keys else None
+    if entry == OTHER_TABLES or rule.http is None or not rule.columns:
+        return "needs a name of its own, http and columns, as an API lists no tables. Add them."
+    if rule.where is not None:
+        return 'takes no where. Send the tenant\'s value in the call, as in params: {org: "{{ tenant_id }}"}.'
+    if not set(rule.hide) <= rule.columns.keys() or case_clash(rule.columns):
+        return "hides a column that it does not have, or has two that differ only in case. Correct it."
+    # In any letter case, as servers often take them.
+    taken = [*rule.http.params, *re.findall(r"[?&]([^=&]+)", rule.http.path), *(rule.http.form or ())]
+    taken += [*(rule.http.body if isinstance(rule.http.body, dict) else ()), rule.paginate and rule.paginate.param]
+    for name, column in rule.columns.items():
+        if column.param and column.param.lower() in (str(each).lower() for each in taken):
+            return f"gives column '{name}' the param '{column.param}', though that is set already. Remove one."
+        taken.append(column.param)
+    return None
+
+
+def place_of(location: str, folder: Path) -> tuple[str, ...]:
+    """The parts of a folder's or a prefix's whole path."""
+    if location.startswith(S3_SCHEME):
+        return S3_SCHEME, *filter(None, location.removeprefix(S3_SCHEME).split("/"))
+    return (folder / Path(location).expanduser()).resolve().parts
 
 
 def kind_of(settings: DatasourceConfig) -> Literal["sql", "http"]:

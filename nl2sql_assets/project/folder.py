@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from nl2sql_assets.project.datasource import (
     locations_of,
     misplaced_key,
     overlay,
+    place_of,
 )
 from nl2sql_assets.project.document import KeyPath, read_document
 from nl2sql_assets.project.environment import REFERENCE, Environment, refuse_bare_references
@@ -29,6 +31,8 @@ from nl2sql_assets.project.loading import read_plan
 from nl2sql_assets.project.model import parse_model
 from nl2sql_assets.project.parameters import check_declared
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.project.split import RESULTS
+from nl2sql_assets.project.views import Views
 
 CONFIG_FILE = "nl2sql.yaml"
 PLAN_SUFFIXES = (".yaml", ".yml", ".json")
@@ -73,6 +77,7 @@ class Project:
         refuse_bare_references(self.document)
         self.environment = Environment(self.folder, self.document)
         self.config = parse_model(Config, self._settings(), self.document)
+        self.views = Views(self.config, self.document)
         self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
         self._users: dict[str, list[str]] = {}
         self._addresses: dict[str, Counter[str]] = {}
@@ -120,9 +125,15 @@ class Project:
         """Empty if there is none."""
         return next(iter(self.users_of(name)), "")
 
+    def means_answers(self, name: str) -> bool:
+        """Whether a statement's table in this datasource is an earlier answer."""
+        return name.lower() == RESULTS and RESULTS not in map(str.lower, self.config.datasources)
+
     def written_datasource(self, caller: Caller, name: str) -> Datasource:
         """With references unfilled, for the checks that a machine without the secrets can make too."""
         tenant_id = caller.tenant_id
+        if self.means_answers(name):
+            return Datasource(name, self.folder, DatasourceConfig(), tenant_id)
         settings = self.datasource_settings(tenant_id, name)
         if settings is None:
             raise ConfigError(f"Tenant '{tenant_id}' is not given datasource '{name}'. See {CONFIG_FILE}.")
@@ -157,6 +168,7 @@ class Project:
             settings=settings,
             tenant_parameters=self.fixed_parameters(caller),
             s3_access=self._s3_access() if (settings.files or "").startswith(S3_SCHEME) else {},
+            other_places=self._places if settings.files is not None else frozenset(),
         )
 
     def store_type(self) -> str:
@@ -188,7 +200,9 @@ class Project:
             check_name(name, "plan name")
         except ConfigError as error:
             raise ConfigError(f"{origins[0]}: {error} Rename the file.") from None
-        return read_plan(files[name][0], origins[0], name)
+        plan = read_plan(files[name][0], origins[0], name)
+        plan._table_paths = list(dict.fromkeys(self.views.tables_behind(plan.table_paths)))
+        return plan
 
     def _is_common(self, tenant_id: str, name: str, settings: DatasourceConfig) -> bool:
         def address(user: str) -> str:
@@ -203,6 +217,20 @@ class Project:
         if name not in self._addresses:
             self._addresses[name] = Counter(map(address, self.users_of(name)))
         return self._addresses[name][address(tenant_id)] > 1
+
+    @cached_property
+    def _places(self) -> frozenset[tuple[str, ...]]:
+        """Every folder and prefix that the config names. None of them is a table of a folder above it."""
+        store = self.config.storage.results.model_extra or {}
+        owners = (self.config.datasources, *(tenant.datasources for tenant in self.config.tenants.values()))
+        written = {settings.files for each in owners for settings in each.values()}
+        written |= {str(self.storage_path), store.get("path"), store.get("root")}
+        written |= {f"{S3_SCHEME}{store['bucket']}/{store.get('prefix') or TENANT}"} if "bucket" in store else set()
+        places = set()
+        for location in filter(None, written):
+            with suppress(ConfigError):
+                places.add(place_of(self.environment.resolve(str(location), ()), self.folder))
+        return frozenset(places)
 
     def _s3_access(self) -> dict[str, str]:
         if self.store_type() != "s3":

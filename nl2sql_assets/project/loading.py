@@ -42,7 +42,10 @@ def _build(document: Document, name: str | None) -> Plan:
     _refuse_references(document)
     check_declared(plan.parameters, document, ("parameters",))
     if plan.sql is not None:
-        plan._table_paths = _table_paths(plan, plan.sql)
+        try:
+            plan._table_paths = list(dict.fromkeys(table_paths(plan.sql, is_saved=name is not None)))
+        except ConfigError as error:
+            raise document.error(("sql",), str(error)) from None
     _check_names(plan)
     check_incrementals(plan)
     dependents = [node_id for node_id, query in plan.sub_queries.items() if query.inputs]
@@ -65,21 +68,19 @@ def _build(document: Document, name: str | None) -> Plan:
     return plan
 
 
-def _table_paths(plan: Plan, sql: str) -> list[tuple[str, ...]]:
+def table_paths(sql: str, *, is_saved: bool) -> list[tuple[str, ...]]:
+    """Each place where a statement names a table."""
     from nl2sql_assets.sql.duckdb_reach import table_nodes
     from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 
-    try:
-        if len(sql) > MAX_STATEMENT_CHARACTERS:
-            raise PlanError(f"it has over {MAX_STATEMENT_CHARACTERS:,} characters. Give long lists as parameters.")
-        paths = [tuple(node["qualified_name"]["path"]) for node in table_nodes(duckdb_statement(sql).parsed.tree)]
-        if len(paths) > MAX_TABLES:
-            raise PlanError(f"it names tables {len(paths)} times, and the limit is {MAX_TABLES}. Use CTEs.")
-        if bare := [path[0] for path in paths if len(path) == 1 and not plan.is_adhoc]:
-            raise PlanError(f"a saved statement names each table's datasource. Write datasource.{bare[0]}.")
-    except ConfigError as error:
-        raise plan.document.error(("sql",), str(error)) from None
-    return list(dict.fromkeys(paths))
+    if len(sql) > MAX_STATEMENT_CHARACTERS:
+        raise PlanError(f"it has over {MAX_STATEMENT_CHARACTERS:,} characters. Give long lists as parameters.")
+    paths = [tuple(node["qualified_name"]["path"]) for node in table_nodes(duckdb_statement(sql).parsed.tree)]
+    if len(paths) > MAX_TABLES:
+        raise PlanError(f"it names tables {len(paths)} times, and the limit is {MAX_TABLES}. Use CTEs.")
+    if bare := [path[0] for path in paths if len(path) == 1 and is_saved]:
+        raise PlanError(f"a saved statement names each table's datasource. Write datasource.{bare[0]}.")
+    return paths
 
 
 def _refuse_references(document: Document) -> None:

@@ -200,7 +200,7 @@ class Plan(Model):
 
     @property
     def table_paths(self) -> list[tuple[str, ...]]:
-        """A statement's tables, as it names them."""
+        """A statement's tables, as it names them. A saved one has those of its views in their place."""
         return self._table_paths
 
     @property

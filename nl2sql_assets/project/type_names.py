@@ -8,6 +8,10 @@ MAX_DIGITS = 38
 _NAMES = ("int", "float", "text", "bool", "date", "timestamp", "timestamptz")
 
 
+def is_accepted(name: str) -> bool:
+    return name in _NAMES or name.startswith("decimal(")
+
+
 def canonical_type_name(written: str) -> str:
     name = "".join(written.lower().split())
     if decimal := re.fullmatch(r"decimal\((\d+),(\d+)\)", name):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from nl2sql_assets.databases.connections import create_engine, datasource_url
+from nl2sql_assets.databases.connections import check_driver, datasource_url
 from nl2sql_assets.errors import Cancelled, RequestRefused, StoreError
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.folder import Project
@@ -206,7 +206,7 @@ def _check_runnable(project: Project, ask: Ask, parameters: Mapping[str, object]
     for name in ask.plan.datasources():
         datasource = project.datasource(ask.caller, name)
         if datasource.settings.url is not None:
-            create_engine(datasource_url(datasource), writable=False)
+            check_driver(datasource_url(datasource))
 
 
 def _record_end(request: Request, ask: Ask) -> None:

@@ -140,8 +140,8 @@ def _read_table(
                 return read(keys)
         return read({})
     except Misfit as misfit:
-        column = query.columns.get(misfit.column, "" if misfit.column.startswith("nl2sql_") else misfit.column)
-        raise QueryError(misfit.in_a_table(column)) from None
+        column = query.columns.get(misfit.column, "nl2sql_")
+        raise QueryError(misfit.in_a_table("" if column.startswith("nl2sql_") else column)) from None
 
 
 def _read(
@@ -169,7 +169,7 @@ def _read(
             batches = source_for(reading).read(Outlets(report, events, sinks, variables, request.workspace))
             staged = cleanup.enter_context(writer.stage(_counted(batches, supervisor, node_id), metadata, query.types))
         warnings = [*staged.warnings, *report.warnings]
-        if report.truncated and query.sql is not None:
+        if report.truncated and reading.datasource.settings.base_url is None:
             cut = f"Sub-query '{node_id}' is truncated: reading stopped at max_rows ({reading.cap}) with more to come."
             warnings.append(ColumnWarning("max_rows_reached", None, cut))
         if error := unwanted_cut(request, node_id, {warning.code for warning in warnings}):
@@ -183,9 +183,13 @@ def _read(
 
 def _tables_read(request: Request, node_id: str, report: SourceReport) -> list[TableRead]:
     query = request.plan.sub_queries[node_id]
+    if isinstance(query, TableQuery) and request.project.means_answers(query.datasource):
+        from nl2sql_assets.sources.answers import tables_behind
+
+        return tables_behind(request.workspace, request.tenant_id, query)
     settings = request.project.written_datasource(request.caller, query.datasource).settings
     tables = report.tables
-    if settings.url is not None and settings.tables is None:
+    if settings.url is not None and settings.tables is None and not tables:
         # The operator may list them later. SQL that the parser does not know reads one that is never listed.
         statement = statement_for(request.project, request.tenant_id, query.datasource, query.sql or "")
         named = {(table.name, f"{table.db}.{table.name}".removeprefix(".")) for table in statement.tables()}

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from nl2sql_assets.databases.connections import parse_url
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.caller import Caller
+from nl2sql_assets.project.config import VIEWS
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.dialects import dialect_of, statement_of
@@ -38,8 +39,17 @@ def plan_fingerprint(project: Project, plan: Plan, caller: Caller) -> str:
             getattr(project.datasource_settings(caller.tenant_id, name), "tables", None)
             for name in project.config.datasources
         ]
-        types = [[(name, rule.columns) for name, rule in (each or {}).items() if rule.columns] for each in tables]
-        nodes = combine_version(plan), list(filter(None, types))
+        types = [
+            [
+                (name, key, column.type)
+                for name, rule in (each or {}).items()
+                for key, column in rule.columns.items()
+                if column.type
+            ]
+            for each in tables
+        ]
+        views = [view.sql for view in project.views.values()] if VIEWS in str(plan.sql).lower() else []
+        nodes = combine_version(plan), list(filter(None, types)), views
     return _digest(
         plan.name,
         nodes,
@@ -66,7 +76,10 @@ def sub_query_fingerprint(
     """`upstream` tells the rows of each sub-query that this one takes inputs from, and `watermark` where it starts."""
     query = plan.sub_queries[node_id]
     settings = project.datasource(caller, query.datasource).settings
-    if query.sql is not None and settings.url is not None:
+    if query.sql is not None and settings.base_url is not None:
+        # An API's table is given nothing of the statement's parameters.
+        parameters = {}
+    elif query.sql is not None and settings.url is not None:
         used = statement_of(query.sql, dialect_of(project, caller.tenant_id, query.datasource)).parameter_names
         parameters = {name: value for name, value in parameters.items() if name in used}
     reading = query.model_dump(
@@ -85,6 +98,11 @@ def sinks_fingerprint(project: Project, plan: Plan, node_id: str, caller: Caller
     if not sinks:
         return None
     return _digest([(sink.model_dump(), _connection(project, caller, sink.datasource)) for sink in sinks])
+
+
+def rights_fingerprint(project: Project, caller: Caller, name: str) -> str:
+    """The same only for callers who get the same rows of a datasource."""
+    return _digest(str(project.folder), caller.tenant_id, _connection(project, caller, name))
 
 
 def address_of(project: Project, caller: Caller, name: str) -> str | None:

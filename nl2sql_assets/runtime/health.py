@@ -5,12 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from nl2sql_assets.databases.connections import connect, create_engine, datasource_url
+from nl2sql_assets.databases.backend import backend_for
+from nl2sql_assets.databases.connections import check_driver, connect, datasource_url
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.definitions import check_key, check_view, declared_keys
 from nl2sql_assets.runtime.executors import check_broker, check_execution
 from nl2sql_assets.runtime.isolation import check_sub_queries, check_tables
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, eligible_tenants
@@ -20,9 +22,6 @@ from nl2sql_assets.sources.sql.visibility import check_policies, check_visibilit
 from nl2sql_assets.sources.timeout import within_timeout
 from nl2sql_assets.storage.retention.settings import probe_store
 from nl2sql_assets.storage.workspace import Workspace
-
-# Connecting alone notices neither a zone that the server lacks, nor a file that is no database.
-_PROBES = {"mysql": "SELECT 1", "postgresql": "SELECT 1", "sqlite": "SELECT 1 FROM sqlite_master LIMIT 1"}
 
 
 class Finding(NamedTuple):
@@ -36,6 +35,10 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
     files = project.plan_files()
     for name in files:
         yield finding(f"plan {name}", partial(_check_saved_plan, workspace, name, files, connecting))
+    for name in project.views:
+        yield finding(f"view {name}", partial(check_view, workspace, name, connecting))
+    for at, written in declared_keys(project):
+        yield finding(f"key {'.'.join(map(str, at))}", partial(check_key, workspace, at, written, connecting))
     for name in project.config.datasources:
         for subject, tenant_id in _versions_of(project, name).items():
             yield finding(subject, partial(_check_datasource, workspace, project.caller(tenant_id), name, connecting))
@@ -112,7 +115,7 @@ def _check_datasource(workspace: Workspace, caller: Caller, name: str, connectin
 
         check_datasource(datasource, workspace, connect=connecting)
     elif datasource.settings.files is not None:
-        from nl2sql_assets.sources.files.visibility import check_folder
+        from nl2sql_assets.sources.files.folder import check_folder
 
         check_folder(datasource, connect=connecting)
     elif datasource.settings.adapter is None:
@@ -125,8 +128,8 @@ def _check_datasource(workspace: Workspace, caller: Caller, name: str, connectin
 
 def _check_database(datasource: Datasource, connecting: bool) -> None:
     url = datasource_url(datasource)
-    create_engine(url, writable=False)
-    if connecting and (probe := _PROBES.get(url.get_backend_name())):
+    check_driver(url)
+    if connecting and (probe := backend_for(url.get_backend_name()).probe):
         with within_timeout(datasource):
             list(SqlAlchemyAdapter(datasource).execute_batches(probe, {}, 1))
     elif connecting:

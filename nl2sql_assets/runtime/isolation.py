@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from nl2sql_assets.databases.connections import parser_dialect
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.config import OTHER_TABLES
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan, SubQuery, upstream_nodes
+from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.project.tables import Entries
-from nl2sql_assets.runtime.dialects import backend_of, statement_for
+from nl2sql_assets.runtime.dialects import backend_of, statement_for, statement_of
 from nl2sql_assets.sources.sql.row_filters import asks_who
 from nl2sql_assets.sql.guard.dialects import DIALECTS
 from nl2sql_assets.sql.guard.queries import parse_where
@@ -47,7 +49,13 @@ def check_sub_queries(project: Project, plan: Plan, caller: Caller) -> None:
     errors = []
     for node_id, query in plan.sub_queries.items():
         datasource = project.written_datasource(caller, query.datasource)
-        if query.shared or _keeps_tenants_apart(datasource) or _uses_a_tenants_value(project, datasource, query):
+        is_an_entry = isinstance(query, TableQuery) and datasource.settings.base_url is not None
+        if (
+            query.shared
+            or is_an_entry
+            or _keeps_tenants_apart(datasource)
+            or _uses_a_tenants_value(project, datasource, query)
+        ):
             continue
         line = "WHERE tenant = :tenant_id" if query.sql is not None else 'params: {tenant: "{{ tenant_id }}"}'
         problem = (
@@ -61,7 +69,8 @@ def check_sub_queries(project: Project, plan: Plan, caller: Caller) -> None:
 def _keeps_tenants_apart(datasource: Datasource) -> bool:
     """Whether the sub-query need not see to that itself. An adapter is handed the tenant."""
     settings = datasource.settings
-    is_guarded = settings.tables is not None or datasource.has_tenant_settings
+    # A plan's own call to an API is held to none of its entries.
+    is_guarded = (settings.tables is not None and settings.base_url is None) or datasource.has_tenant_settings
     return not datasource.is_common or is_guarded or settings.shared or settings.adapter is not None
 
 
@@ -75,6 +84,11 @@ def _uses_a_tenants_value(project: Project, datasource: Datasource, query: SubQu
 
 
 def _faulty_entries(datasource: Datasource, backend: str | None) -> Iterator[tuple[str, str]]:
+    if datasource.settings.base_url is not None:
+        from nl2sql_assets.sources.http.tables import faulty_entries
+
+        yield from faulty_entries(datasource)
+        return
     entries = Entries(datasource.settings.tables or {})
     conditions = {}
     for entry, rule in entries.rules.items():
@@ -113,14 +127,15 @@ def _condition(datasource: Datasource, backend: str | None, entry: str, where: s
         return _Condition(False, [])
     if datasource.settings.files is not None:
         return _Condition(bool(shared_statement(f"SELECT 1 WHERE ({where}\n)", "duckdb").placeholders), [])
-    # With a URL that is not known here, it must be sound in one of the dialects.
-    for dialect in [DIALECTS[backend]] if backend in DIALECTS else DIALECTS.values():
-        try:
-            checked = parse_where(where, dialect, entry)
-            return _Condition(asks_who(checked, has_tenant_settings=False), [table.name for table in checked.tables()])
-        except ConfigError as error:
-            refusal = error
-    raise refusal
+    if backend in DIALECTS:
+        checked = parse_where(where, DIALECTS[str(backend)], entry)
+        return _Condition(asks_who(checked, has_tenant_settings=False), [table.name for table in checked.tables()])
+    from nl2sql_assets.sources.warehouses.row_filters import tables_read
+
+    # With a URL that is not known here, it must be sound in one of the common dialects.
+    statement = statement_of(f"SELECT 1 WHERE ({where}\n)", backend and parser_dialect(backend))
+    tables = tables_read(where, statement.dialect)
+    return _Condition(bool(statement.placeholders), [name.rpartition(".")[2] for name in tables])
 
 
 def _raise_all(errors: list[ConfigError]) -> None:

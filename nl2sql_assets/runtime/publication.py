@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from nl2sql_assets.combine.run import run_combine
 from nl2sql_assets.project.parameters import as_json
+from nl2sql_assets.project.plan import ANSWER
 from nl2sql_assets.runtime.binding import combine_settings
 from nl2sql_assets.runtime.deliveries import keep_appended_rows, write_tables
 from nl2sql_assets.runtime.extraction import artifact_events
@@ -74,7 +75,10 @@ def make_results(supervisor: Supervisor, earlier_request_id: str | None) -> Resu
     store = request.workspace.artifacts
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(store.files.scratch_folder(request.tenant_id, request.request_id))
-        combined = run_combine(request.plan, store.files, artifacts, folder, combine_settings(request))
+        tests = request.split.join_tests if request.split else []
+        tests = [test for test in tests if not (test.taker and artifacts[test.taker].row_count)]
+        combined = run_combine(request.plan, store.files, artifacts, folder, combine_settings(request), tests)
+        warnings += _advice(request, artifacts)
         columns |= combined.columns
         for node_id, raised in combined.warnings.items():
             warnings += [ManifestWarning(node_id=node_id, **warning._asdict()) for warning in raised]
@@ -105,6 +109,15 @@ def publish(supervisor: Supervisor, results: Results, events: EventLog) -> Publi
         keep_appended_rows(request)
         move_watermarks(request)
     return Published(manifest, artifacts, round(time.time() - results.started_at, 3), data_references)
+
+
+def _advice(request: Request, artifacts: Mapping[str, ArtifactRef]) -> list[ManifestWarning]:
+    if request.split is None:
+        return []
+    from nl2sql_assets.runtime.advice import missing_values
+
+    of_keys = [ManifestWarning(node_id=ANSWER, **each.model_dump()) for each in request.split.advice]
+    return [*of_keys, *missing_values(request, request.split, artifacts)]
 
 
 def _write_sinks(request: Request, results: Results, events: EventLog) -> list[dict[str, Any]]:

@@ -27,12 +27,15 @@ class Request:
     parameters: Mapping[str, object]
     started_at: float
     is_resumed: bool = False
+    split: Split | None = None
 
     @classmethod
     def from_record(cls, workspace: Workspace, plan: Plan, record: RequestRecord) -> Self:
+        split = _split_of(plan, record)
         return cls(
             workspace=workspace,
-            plan=as_it_was_split(plan, record),
+            plan=split.laid_over(plan) if split else plan,
+            split=split,
             caller=Caller.decoded(record.caller) if record.caller else caller_now(workspace.project, record),
             request_id=record.request_id,
             run_id=record.run_id,
@@ -76,7 +79,12 @@ class Request:
 
 
 def as_it_was_split(plan: Plan, record: RequestRecord) -> Plan:
-    return Split.model_validate_json(record.split).laid_over(plan) if record.split and plan.is_statement else plan
+    split = _split_of(plan, record)
+    return split.laid_over(plan) if split else plan
+
+
+def _split_of(plan: Plan, record: RequestRecord) -> Split | None:
+    return Split.model_validate_json(record.split) if record.split and plan.is_statement else None
 
 
 def caller_now(project: Project, record: RequestRecord) -> Caller:

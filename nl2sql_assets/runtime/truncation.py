@@ -15,11 +15,14 @@ def unwanted_cut(request: Request, node_id: str, warning_codes: Collection[str])
     if query.allow_truncated or is_only_a_result:
         return None
     cap = request.project.written_datasource(request.caller, query.datasource).settings.max_rows
+    is_statement = isinstance(query, TableQuery)
     if "max_rows_reached" in warning_codes and cap is not None and (query.max_rows is None or cap < query.max_rows):
         cut = f"has more rows than its datasource's max_rows ({cap})"
         remedy = "Filter or aggregate in the sub-query."
     elif "max_pages_reached" in warning_codes and "max_pages" not in query.model_fields_set:
-        cut = f"has more pages than the default max_pages ({query.max_pages})"
+        cut = "has more pages than " + (
+            "its max_pages" if is_statement else f"the default max_pages ({query.max_pages})"
+        )
         remedy = "Raise max_pages, or ask for larger pages."
     elif "api_ended_early" in warning_codes:
         cut = "got fewer records than its API says that it has"
@@ -27,14 +30,11 @@ def unwanted_cut(request: Request, node_id: str, warning_codes: Collection[str])
     else:
         return None
     error = LimitExceeded(
-        f"Sub-query '{node_id}' {cut}, so what is made of its rows would be wrong. {remedy} "
+        f"{query.subject} {cut}, so the answer would be wrong. Narrow it with a filter."
+        if isinstance(query, TableQuery)
+        else f"Sub-query '{node_id}' {cut}, so what is made of its rows would be wrong. {remedy} "
         "If a part of the rows will do, give it allow_truncated: true."
     )
-    if isinstance(query, TableQuery):
-        error = LimitExceeded(
-            f"{query.subject}: the statement needs more rows than its datasource's max_rows ({cap}). "
-            "Narrow it with a filter."
-        )
     error.node_id = node_id
     return error
 

@@ -121,6 +121,11 @@ def check_untrusted(project: Project, plan: Plan, caller: Caller) -> None:
         if query.datasource not in usable:
             offer = nearest(query.datasource, usable)
             raise error(("sub_queries", node_id, "datasource"), f"there is no datasource '{query.datasource}'. {offer}")
+        if query.http is not None:
+            raise error(
+                ("sub_queries", node_id, "http"),
+                "a plan that is sent here cannot call an API. Name its table in a statement.",
+            )
     if plan.tenants not in (None, [caller.tenant_id]):
         raise error(("tenants",), "a plan that is sent here is for its sender. Remove this key.")
 

@@ -21,10 +21,14 @@ M = TypeVar("M", bound=Model)
 MAX_WAIT_SECONDS = 60
 # Each value costs far more to check and to store than its few bytes suggest.
 _MAX_VALUES = 20_000
+_LONGEST_TEXT = 500
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def _name_or_object(plan: object) -> object:
+    # Some MCP clients send an object as its JSON text.
+    if isinstance(plan, str) and plan.lstrip().startswith("{"):
+        return read_json(plan.encode())
     if not isinstance(plan, str | dict):
         raise ValueError("must be a saved plan's name, or an object with sql or sub_queries.")
     return plan
@@ -36,7 +40,26 @@ WaitSeconds = Annotated[
 
 
 class CatalogCall(Model):
-    pass
+    search: Annotated[str, Field(max_length=_LONGEST_TEXT)] = ""
+    """Only the tables that have one of these words in a name, a column or a description, and those they refer to."""
+
+
+class ValuesCall(Model):
+    column: Annotated[str, Field(max_length=_LONGEST_TEXT)]
+    """As datasource.table.column."""
+    like: Annotated[str, Field(max_length=_LONGEST_TEXT)] = ""
+    """Roughly the value that you want. With none, the most frequent come first."""
+
+
+class QueryCall(Model):
+    sql: str
+    """One SELECT in DuckDB's SQL, over tables named as datasource.table."""
+    parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
+    """A value for each :name in it."""
+    limit: Count = 100
+    """How many of the answer's rows to return, cut to 1,000."""
+    wait_seconds: WaitSeconds = 30
+    """How long to wait for the answer, cut to 60."""
 
 
 class CheckCall(Model):

@@ -10,14 +10,14 @@ from typing import TypeVar
 
 from anyio import CancelScope, CapacityLimiter, create_task_group, to_thread
 
+from nl2sql_assets.catalog.models import Catalog, Values
 from nl2sql_assets.engine.asking import CANCEL_SECONDS, POLL_SECONDS, SLOW_POLL_SECONDS, Asking, CheckReport
 from nl2sql_assets.engine.plans import Plans
 from nl2sql_assets.engine.queue import RequestQueue, worker_count
 from nl2sql_assets.errors import SourceError, Stopped, TooManyWaiting
-from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
 from nl2sql_assets.service.auth.access import Access
-from nl2sql_assets.service.calls import CancelCall, CheckCall, PageCall, RunCall, StatusCall
+from nl2sql_assets.service.calls import CancelCall, CatalogCall, CheckCall, PageCall, RunCall, StatusCall, ValuesCall
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.notices import for_tenants
 from nl2sql_assets.service.refusals import Refusal, catalog_error, for_tenant, refusal_for
@@ -82,10 +82,10 @@ class Gateway:
             return _worded(access, status)
 
         status = await self._on_thread(access, self._threads[access.tenant_id].admitting, submit)
-        return await self._follow(access, status, call.wait_seconds)
+        return await self.follow(access, status, call.wait_seconds)
 
     async def status(self, access: Access, call: StatusCall) -> Status:
-        return await self._follow(access, await self._status_now(access, call.request_id), call.wait_seconds)
+        return await self.follow(access, await self._status_now(access, call.request_id), call.wait_seconds)
 
     async def cancel(self, access: Access, call: CancelCall) -> Status:
         require_runs(access)
@@ -93,7 +93,7 @@ class Gateway:
         def cancel() -> Status:
             return _worded(access, self._asking(access).cancel(call.request_id, wait_seconds=0))
 
-        return await self._follow(access, await self.read(access, cancel), CANCEL_SECONDS)
+        return await self.follow(access, await self.read(access, cancel), CANCEL_SECONDS)
 
     async def check(self, access: Access, call: CheckCall) -> CheckReport:
         require_runs(access, call.asked)
@@ -108,15 +108,19 @@ class Gateway:
         ]
         return report
 
-    async def catalog(self, access: Access) -> Catalog:
+    async def catalog(self, access: Access, call: CatalogCall) -> Catalog:
         require_runs(access)
         takes_adhoc = access.workspace.project.config.service.runs == "adhoc"
-        describe = partial(self._asking(access).catalog, with_datasources=takes_adhoc)
+        describe = partial(self._asking(access).catalog, call.search if takes_adhoc else None)
         catalog = await self._ask_datasources(access, describe)
         for datasource in catalog.datasources.values():
             if datasource.error:
                 datasource.error = catalog_error(datasource.error, f"The catalog of tenant {access.tenant_id}")
         return catalog
+
+    async def values(self, access: Access, call: ValuesCall) -> Values:
+        require_runs(access, {})
+        return await self._ask_datasources(access, partial(self._asking(access).values, call.column, call.like))
 
     async def page(self, access: Access, call: PageCall) -> Page:
         page = partial(access.reader.page, **call.model_dump())
@@ -126,7 +130,7 @@ class Gateway:
         """Do something quick on one of the tenant's threads."""
         return await self._on_thread(access, self._threads[access.tenant_id].reading, work)
 
-    async def _follow(self, access: Access, status: Status, wait_seconds: float) -> Status:
+    async def follow(self, access: Access, status: Status, wait_seconds: float) -> Status:
         """Holds no thread while it waits."""
         give_up = time.monotonic() + wait_seconds
         while not status.has_ended and (left := give_up - time.monotonic()) > 0:
@@ -204,6 +208,7 @@ def _worded(access: Access, status: Status) -> Status:
     is_operators = record is None or not record.is_tenants_own
     subject = f"Request {status.request_id} of tenant {access.tenant_id}"
     status.errors = [for_tenant(error, subject, is_operators=is_operators) for error in status.errors]
-    if is_operators:
+    # A statement's sub-queries are not its author's, and may call the operator's API.
+    if is_operators or (record and record.split):
         status.warnings = for_tenants(status.warnings)
     return status

@@ -25,6 +25,9 @@ _MEANINGS = {
     "max_rows_reached": "The source has more rows than its cap lets through.",
     "max_pages_reached": "The source has more pages than its cap lets through.",
     "api_ended_early": "The source sent fewer rows than it said that it has.",
+    "repeated_rows": "Some rows may be counted more than once, so a total may be too large.",
+    "no_such_value": "The question names a value that the data does not have, so rows may be missing.",
+    "no_match": "No row of one source matched a row of the other, so rows may be missing.",
 }
 _UNMARKED = "Something about these rows needs a look. The operator finds it in the request's manifest."
 _OF_TRUNCATION = ("max_rows_reached", "max_pages_reached", "api_ended_early")
@@ -32,7 +35,7 @@ _OF_TRUNCATION = ("max_rows_reached", "max_pages_reached", "api_ended_early")
 _FIT_FOR_TENANTS = {
     *("stored_as_text", "renamed", "keys_unmatched", "taken_as_utc", "column_on_one_side", "float_rounded"),
     *("server_warnings", "unclear_hour", "machine_zone", "empty_rows", "file_doubt", "input_read_again"),
-    "watermark_stays",
+    *("watermark_stays", "repeated_rows", "no_such_value", "no_match"),
 }
 
 

@@ -83,6 +83,8 @@ def catalog_error(message: str, subject: str) -> str:
 def _reworded(error: ErrorDetail, is_operators: bool) -> ErrorDetail:
     if error.code in _GENERIC_WORDS:
         return replace(error, message=_GENERIC_WORDS[error.code])
+    if error.code == errors.SourceError.code and not (error.for_tenant or is_operators):
+        return replace(error, message=f"A datasource failed, and the plan may not be at fault. {_IN_THE_LOG}")
     is_fit = error.for_tenant or error.code in _FIT_FOR_TENANTS
     if is_operators and (error.code == errors.SourceError.code or (is_fit and error.code == errors.ConfigError.code)):
         return replace(error, message=f"A step of the operator's plan failed. {_IN_THE_LOG}")

@@ -3,6 +3,7 @@
 from functools import partial
 
 from nl2sql_assets.databases.connections import datasource_url, parser_dialect
+from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.sources.protocol import Reading, Source
 from nl2sql_assets.sources.stored_times import InStoredZone
 from nl2sql_assets.sql.passed_through import is_tables_own
@@ -36,6 +37,8 @@ def _is_tables_own(reading: Reading, column: str) -> bool:
 
 def _of_its_kind(reading: Reading) -> Source:
     # Each kind is imported when it is used, so that a run loads only the libraries that it needs.
+    if isinstance(reading.query, TableQuery) and reading.query.scans:
+        return _with_no_guard(reading, reading.query)
     if reading.query.http is not None:
         from nl2sql_assets.sources.http.source import HttpSource
 
@@ -47,3 +50,17 @@ def _of_its_kind(reading: Reading) -> Source:
     from nl2sql_assets.sources.sql.source import SqlSource
 
     return SqlSource(reading)
+
+
+def _with_no_guard(reading: Reading, query: TableQuery) -> Source:
+    if reading.datasource.settings.base_url is not None:
+        from nl2sql_assets.sources.http.tables import ApiTableSource
+
+        return ApiTableSource(reading, query)
+    if reading.datasource.settings.url is not None:
+        from nl2sql_assets.sources.warehouses.source import WarehouseSource
+
+        return WarehouseSource(reading, query)
+    from nl2sql_assets.sources.answers import AnswerSource
+
+    return AnswerSource(reading, query)

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import parse_type
+from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.errors import QueryError, nearest
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
@@ -52,6 +54,14 @@ class Reading:
         return schema
 
 
+class Asked(NamedTuple):
+    """A statement that is being split. A sub-folder has the columns of the files that it may get rows from."""
+
+    sql: str | None
+    settings: Settings
+    now: datetime
+
+
 class PageSinks(Protocol):
     def write(self, sink: Sink, batch: pa.RecordBatch, case_index: int | None = None) -> None:
         """Commit one page's records to the sink's table."""
@@ -70,9 +80,10 @@ class Outlets:
     """Where a source puts what is not its rows."""
 
     report: SourceReport
-    events: EventLog
-    sinks: PageSinks
-    variables: VariableStore
+    # None where the rows are only sampled, which no rule sees.
+    events: EventLog | None
+    sinks: PageSinks | None
+    variables: VariableStore | None
     # Keeps the refresh tokens that a server replaces.
     workspace: Workspace
 

@@ -80,10 +80,10 @@ def walk(tree: object) -> Iterator[Tree]:
     pending = [tree]
     while pending:
         item = pending.pop()
-        if isinstance(item, dict):
+        if type(item) is dict:
             yield item
             pending += item.values()
-        elif isinstance(item, list):
+        elif type(item) is list:
             pending += item
 
 
@@ -105,7 +105,7 @@ def empty_database() -> duckdb.DuckDBPyConnection:
 def _database(_process: int) -> duckdb.DuckDBPyConnection:
     # With no threads of its own, so that the process can still fork.
     settings: dict[str, Any] = {"threads": 1, "async_threads": 0, "temp_directory": "", "enable_external_access": False}
-    return duckdb.connect(config=SEALED | settings | {"lock_configuration": True})
+    return duckdb.connect(config=SEALED | settings | {"allowed_configs": "[TimeZone]", "lock_configuration": True})
 
 
 def _ask(question: str, text: str) -> str:

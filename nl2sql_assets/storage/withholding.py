@@ -37,6 +37,9 @@ class Rules:
         where = (rule.where or "").strip()
         values = [self._parameters.get(name) for name in re.findall(r":(\w+)", where)]
         hidden = [] if by_rule else sorted(set(map(folded, rule.hide)))
+        if rule.http is not None:
+            where = repr(rule.http.model_dump(exclude_defaults=True))
+            values = [self._parameters.get(name) for name in re.findall(r"parameters\W+(\w+)", where)]
         return hashlib.sha256(repr((where, values, hidden)).encode()).hexdigest()[:16]
 
 
@@ -45,8 +48,11 @@ def refuse_if_withheld(project: Project, caller: Caller, manifest: Manifest, res
     nodes = None if result_id is None else upstream_nodes(result_id, manifest.inputs)
     for query in manifest.sub_queries:
         if query.tables and (nodes is None or query.sub_query_id in nodes):
-            rules = Rules(project, caller, query.datasource)
-            if any(read.rules != rules.digest(read.table, read.by_rule) for read in query.tables):
+            rules = [Rules(project, caller, read.datasource or query.datasource) for read in query.tables]
+            if any(
+                read.rules != now.digest(read.table, read.by_rule)
+                for read, now in zip(query.tables, rules, strict=True)
+            ):
                 raise Withheld(
                     "This result is withheld: what this tenant may see of its tables has changed since it was made. "
                     "Ask again, under a new request id."

@@ -48,7 +48,7 @@ def test_init_writes_a_project_that_runs_and_overwrites_nothing(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("plan", "result", "rows"),
-    [("activity", "timeline", 480), ("price_changes", "changes", 7), ("shipping", "by_carrier", 3)],
+    [("activity", "timeline", 480), ("price_changes", "changes", 7), ("shipping", "answer", 3)],
 )
 def test_each_demo_plan_runs(demo, plan, result, rows):
     outcome = cli_json(demo, "run", plan, "--tenant", "acme", "--json")

@@ -48,6 +48,12 @@ _COLUMNS = {
     "instant": ("moment", _MOMENTS, "timestamptz", "timestamp(6) NULL", "TIMESTAMPTZ", pa.timestamp("us", "UTC")),
     "flag": ("bool", [True, False], "boolean", "boolean", "BOOLEAN", pa.bool_()),
 }
+# The warehouses have PostgreSQL's types, but for these.
+_IN_WAREHOUSES = {
+    "duckdb": {"s": "VARCHAR COLLATE NOCASE.NOACCENT", "e": "ENUM('low', 'high')"},
+    "trino": {"f": "double", "s": "varchar", "e": "varchar", "stamp": "timestamp(6)"},
+}
+_IN_WAREHOUSES["trino"]["instant"] = "timestamp(6) with time zone"
 # Summer time as it was in 2024.
 _ZONE_TABLES = (
     "REPLACE INTO mysql.time_zone VALUES (900, 'N')",
@@ -74,7 +80,7 @@ def write_awkward_project(folder, databases):
     tables = {name: {"where": "tenant = :tenant_id"} for name in _ROWS}
     datasources = {name: {"url": each.url, "tables": tables} for name, each in databases.items()}
     for name, database in databases.items():
-        _fill(database, random.Random(name))
+        (_fill_a_warehouse if database.kind in _IN_WAREHOUSES else _fill)(database, random.Random(name))
     _write_files(folder / "files", random.Random("files"))
     datasources["files"] = {"files": "files", "tables": tables}
     return write_project(folder, datasources=datasources, tenants={"acme": {"time_zone": "Europe/Zurich"}})
@@ -89,6 +95,22 @@ def _rows(chance, count):
         ]
         for number in range(count)
     ]
+
+
+def _fill_a_warehouse(database, chance):
+    types = {"id": "int", "tenant": "varchar"} | {name: each[2] for name, each in _COLUMNS.items()}
+    types |= _IN_WAREHOUSES[database.kind]
+
+    def literal(value, name):
+        text = (
+            "NULL" if value is None else "'" + str(value).replace("'", "''") + (" UTC'" if name == "instant" else "'")
+        )
+        return f"CAST({text} AS {types[name].partition(' COLLATE')[0]})"
+
+    for table, count in _ROWS.items():
+        database.run(f"CREATE TABLE {table} ({', '.join(f'{name} {kind}' for name, kind in types.items())})")
+        if rows := [f"({', '.join(map(literal, row, types))})" for row in _rows(chance, count)]:
+            database.run(f"INSERT INTO {table} VALUES {', '.join(rows)}")
 
 
 def _fill(database, chance):

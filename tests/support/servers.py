@@ -11,6 +11,7 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
+import duckdb
 import psycopg2
 import pymysql
 
@@ -120,6 +121,19 @@ class Database:
             rows = [tuple(row) for row in cursor.fetchall()] if cursor.description else None
             connection.commit()
             return rows
+
+
+def new_duckdb(folder):
+    path = folder / f"{uuid.uuid4().hex[:12]}.duckdb"
+    duckdb.connect(path).close()
+    return Database("duckdb", f"duckdb:///{path}", lambda: _OneCursor(duckdb.connect(path)))
+
+
+class _OneCursor:
+    """DuckDB's cursors are connections of their own, and would keep the file open."""
+
+    def __init__(self, connection):
+        self.cursor, self.close, self.commit = lambda: connection, connection.close, connection.commit
 
 
 def connect_to_postgres(url):

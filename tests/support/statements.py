@@ -18,17 +18,18 @@ from nl2sql_assets.combine import graph
 from nl2sql_assets.combine.job import Settings, Step
 from nl2sql_assets.engine import open_workspace
 from nl2sql_assets.errors import CombineError
-from nl2sql_assets.planner.split import split
-from nl2sql_assets.project.loading import plan_from_mapping
+from nl2sql_assets.planner.split import Splitting
+from nl2sql_assets.project.loading import plan_from_mapping, table_paths
 from nl2sql_assets.project.plan import ANSWER, CombineNode
 from nl2sql_assets.runtime.inputs import read_inputs
 from nl2sql_assets.runtime.statements import TableFinder
 from nl2sql_assets.sources.choice import source_for
-from nl2sql_assets.sources.protocol import Outlets, Reading
+from nl2sql_assets.sources.protocol import Asked, Outlets, Reading
 from nl2sql_assets.streaming.batches import SourceReport
 from tests.support.combining import Result
 
 LEVELS = (0, 1, 2, 3)
+_ANY_STATEMENT = plan_from_mapping({"sql": "SELECT 1"})
 
 
 class Statements:
@@ -40,14 +41,21 @@ class Statements:
         self.settings = Settings({"tenant_id": "acme"}, self.caller.time_zone or "UTC")
         self.table = cache(self._table)
         self.refusals = 0
-        self._artifacts = {}
+        self._artifacts, self._bound = {}, None
 
     def split(self, sql, level, estimate=None):
         """`estimate` gives each table another count of rows, which may change only the time."""
-        tables = {path: self.table(path) for path in plan_from_mapping({"sql": sql}).table_paths}
+        statement = self._splitting(sql, estimate)
+        if self._bound != sql:
+            statement.bind()
+            self._bound = sql
+        return statement.split(level, datetime.now(UTC))
+
+    def _splitting(self, sql, estimate):
+        tables = {path: self.table(path) for path in table_paths(sql, is_saved=False)}
         if estimate:
             tables = {path: replace(table, rows=estimate(path)) for path, table in tables.items()}
-        return split(sql, tables, self.settings, level, datetime.now(UTC)).split
+        return Splitting(sql, tables, self.settings)
 
     def answer(self, pieces):
         return self._combined(pieces.sql, self._read(pieces))
@@ -58,7 +66,7 @@ class Statements:
     def expected(self, sql):
         """The statement itself as a combine, with only its tables' names changed."""
         artifacts = {}
-        for path in plan_from_mapping({"sql": sql}).table_paths:
+        for path in dict.fromkeys(table_paths(sql, is_saved=False)):
             [artifacts["_".join(path)]] = self._read(self._whole(path)).values()
             sql = re.sub(rf"\b{re.escape('.'.join(path))}\b", "_".join(path), sql)
         return self._combined(sql, artifacts)
@@ -69,10 +77,12 @@ class Statements:
 
     def _table(self, path):
         plan = plan_from_mapping({"sql": f"FROM {'.'.join(path)}"})
-        return TableFinder(self.workspace, plan, self.caller, self.settings).find([path])[path]
+        return TableFinder(self.workspace, plan, self.caller, Asked(None, self.settings, datetime.now(UTC))).find(
+            [path]
+        )[path]
 
     def _read(self, pieces):
-        plan, read = pieces.laid_over(plan_from_mapping({"sql": "SELECT 1"})), {}
+        plan, read = pieces.laid_over(_ANY_STATEMENT), {}
         for node_id in plan.sub_query_order():
             query = plan.sub_queries[node_id]
             givers = [(source.column, read[source.node_id].artifact.uri) for source in query.input_columns().values()]
@@ -123,9 +133,9 @@ class Statements:
             return None
         for level in LEVELS:
             pieces = self.split(sql, level, estimate)
-            if pieces in tried:
+            if (pieces.sql, pieces.sub_queries) in tried:
                 continue
-            tried.append(pieces)
+            tried.append((pieces.sql, pieces.sub_queries))
             got = self.answer(pieces)
             if not is_same(got, expected, in_order=bool(re.search(r"ORDER BY [^()]*$", sql))):
                 shown = (f"{each.table.column_names} {each.types} {each.rows}" for each in (got, expected))

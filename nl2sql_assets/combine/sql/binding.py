@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.from_duckdb import result_batches
 from nl2sql_assets.columns.names import unique_names
 from nl2sql_assets.combine.job import Settings, Step
 from nl2sql_assets.combine.sql.failures import is_mistaken_name
 from nl2sql_assets.combine.sql.marks import lasting_marks
-from nl2sql_assets.combine.sql.output import result_batches
 from nl2sql_assets.combine.sql.query import Query
 from nl2sql_assets.combine.sql.views import create_view, nulls_like
 from nl2sql_assets.errors import CombineError

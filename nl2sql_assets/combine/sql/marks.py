@@ -28,7 +28,9 @@ def lasting_marks(schema: pa.Schema) -> Marks:
     return {field.name: origin_of(field) if origin_of(field) in lasting else None for field in schema}
 
 
-def local_times(text: str, planner: Planner, inputs: Mapping[str, Marks], time_zone: str) -> list[bool]:
+def local_times(
+    text: str, types: Sequence[object], planner: Planner, inputs: Mapping[str, Marks], time_zone: str
+) -> list[bool]:
     """For each column of the result, whether it is a timestamp in the request's zone, and not in a source's.
 
     DuckDB takes any timestamp to be local. To find where it would so take a source's, those are given as instants in a
@@ -36,8 +38,8 @@ def local_times(text: str, planner: Planner, inputs: Mapping[str, Marks], time_z
     """
     unknown = {
         (node, name): "TIMESTAMPTZ"
-        for node, types in planner.columns().items()
-        for (name, kind), mark in zip(types.items(), inputs[node].values(), strict=False)
+        for node, columns in planner.columns().items()
+        for (name, kind), mark in zip(columns.items(), inputs[node].values(), strict=False)
         if mark == Origin.TIMESTAMP_TEXT or (str(kind) in _ZONELESS and mark != Origin.LOCAL_TIME)
     }
     conversions = _conversions(planner.plan(text))
@@ -45,6 +47,8 @@ def local_times(text: str, planner: Planner, inputs: Mapping[str, Marks], time_z
         plan = planner.plan(text, {(node, name): kind})
         if not plan["error"] and conversions - _conversions(plan):
             raise zone_not_known(f"{node}.{name} meets an instant", time_zone)
+    if not any(str(kind) in _ZONELESS for kind in types):
+        return []
     with suppress(duckdb.Error):
         return [str(kind) in _ZONELESS for kind in planner.result_types(text, unknown)]
     return []

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import duckdb
 
+from nl2sql_assets.columns.from_duckdb import result_batches
 from nl2sql_assets.columns.names import ColumnWarning, unique_names
 from nl2sql_assets.combine.job import Settings, Step, Store
 from nl2sql_assets.combine.node_files import NodeFile, batch_rows
 from nl2sql_assets.combine.sql.database import Database
 from nl2sql_assets.combine.sql.failures import FAILURES, in_our_words
 from nl2sql_assets.combine.sql.marks import Marks, lasting_marks
-from nl2sql_assets.combine.sql.output import result_batches
 from nl2sql_assets.combine.sql.query import Query
 from nl2sql_assets.combine.sql.views import create_view, distinct_in_any_case, parquet_scan
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement

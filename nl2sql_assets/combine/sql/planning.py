@@ -34,12 +34,15 @@ class Planner:
         self._variables = {
             name: value[:_MOST_PLANNED_ITEMS] if isinstance(value, list) else value for name, value in variables.items()
         }
+        self._columns: dict[str, dict[str, DuckDBPyType]] = {}
         self._last: tuple[str, Tree] = "", {}
 
     def columns(self) -> dict[str, dict[str, DuckDBPyType]]:
         """Of each input."""
-        relations = {name: self._connection.sql(f"FROM {quoted(name)}") for name in self._inputs}
-        return {name: dict(zip(each.columns, each.types, strict=True)) for name, each in relations.items()}
+        if not self._columns:
+            relations = {name: self._connection.sql(f"FROM {quoted(name)}") for name in self._inputs}
+            self._columns = {name: dict(zip(each.columns, each.types, strict=True)) for name, each in relations.items()}
+        return self._columns
 
     def plan(self, text: str, retyped: Retyped | None = None) -> Tree:
         """The bound plan, or why the binder refuses the text. Its locations are those in the text."""

@@ -101,7 +101,7 @@ class Query:
         names = relation.columns
         self._doubts = doubts_handed_on(text, self._planner, self._inputs)
         if not is_utc(self._time_zone):
-            self._local_times = local_times(text, self._planner, self._inputs, self._time_zone)
+            self._local_times = local_times(text, relation.types, self._planner, self._inputs, self._time_zone)
         if spelled := read_quoted_numbers(text, self._planner, self._variables):
             text, relation = self._mended(spelled)
         if self._has_bare_numerics or self._has_wide_products:

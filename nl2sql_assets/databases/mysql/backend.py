@@ -9,12 +9,31 @@ from pymysql.constants import CR, ER
 from sqlalchemy.util import coerce_kw_type
 
 from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
+from nl2sql_assets.databases.dialect import Dialect
 from nl2sql_assets.databases.mysql import tls
 
 
 class MySqlBackend(Backend):
     reader = "mysql.reader:MySqlReader"
     fast_reader = "mysql.packets:MySqlPacketReader"
+    probe = "SELECT 1"
+    dialect = Dialect(quotes="``", as_bytes="CAST({} AS BINARY)", like="bytes", as_number="CAST({} AS DECIMAL(20,0))")
+    types = (
+        ("bigint.*unsigned", "null", "int"),
+        (r"(tiny|small|medium|big)?int\b", "int", "int"),
+        ("year", "int", "other"),
+        ("decimal", "null", "decimal"),
+        ("float$", "float32", "float"),
+        ("double$", "float", "float"),
+        # With a stated size, the server compares them at that many places.
+        ("float", "float32", "other"),
+        ("double", "float", "other"),
+        ("datetime", "timestamp", "timestamp"),
+        ("date", "date", "date"),
+        ("timestamp", "timestamptz", "instant"),
+        (r"bit|(var)?binary|\w*blob|geom|(multi)?(point|linestring|polygon)|vector", "bytes", "other"),
+        (r"(var)?char|\w*text|enum", "text", "text"),
+    )
 
     def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
         return with_files_in_project(url, tls.FILE_OPTIONS, folder).set(drivername="mysql+pymysql")

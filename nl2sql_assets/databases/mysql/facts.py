@@ -19,11 +19,17 @@ SELECT CAST(JSON_OBJECT(
     'fact', 'column', 'schema', table_schema, 'table', table_name, 'name', column_name, 'position', ordinal_position,
     'type', CAST(column_type AS CHAR), 'description', CAST(column_comment AS CHAR),
     'is_granted', privileges LIKE '%select%', 'is_invisible', COALESCE(extra, '') LIKE '%INVISIBLE%',
-    'is_in_key', column_key = 'PRI', 'collation', collation_name,
+    'is_in_key', column_key = 'PRI', 'is_unique', column_key = 'UNI', 'refers', column_key = 'MUL',
+    'collation', collation_name,
     'is_exact', collation_name IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin')
 ) AS CHAR)
 FROM information_schema.columns
 WHERE {_WANTED}
+UNION ALL
+SELECT CAST(JSON_OBJECT('fact', 'server', 'version', VERSION()) AS CHAR)
+"""
+
+FOREIGN_KEYS = f"""
 UNION ALL
 SELECT CAST(JSON_OBJECT(
     'fact', 'key', 'schema', table_schema, 'table', table_name, 'key', constraint_name, 'position', ordinal_position,
@@ -31,13 +37,14 @@ SELECT CAST(JSON_OBJECT(
     'to_column', referenced_column_name
 ) AS CHAR)
 FROM information_schema.key_column_usage
-WHERE :with_keys AND {_WANTED} AND (constraint_name = 'PRIMARY' OR referenced_table_name IS NOT NULL)
+WHERE {_WANTED} AND (constraint_name = 'PRIMARY' OR referenced_table_name IS NOT NULL)
+"""
+
+ROUTINES = """
 UNION ALL
 SELECT CAST(JSON_OBJECT(
     'fact', 'function', 'name', LOWER(routine_name), 'is_created', TRUE, 'takes_a_value', FALSE, 'takes_a_row', FALSE
 ) AS CHAR)
 FROM information_schema.routines
 WHERE routine_schema = DATABASE() AND routine_type = 'FUNCTION' AND LOWER(routine_name) IN :functions
-UNION ALL
-SELECT CAST(JSON_OBJECT('fact', 'server', 'version', VERSION()) AS CHAR)
 """

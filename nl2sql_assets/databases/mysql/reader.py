@@ -17,7 +17,7 @@ from nl2sql_assets.databases.mysql.keys import KeyLists
 from nl2sql_assets.databases.mysql.killing import SessionKiller
 from nl2sql_assets.databases.mysql.types import decode, is_instant, known_type, origin
 from nl2sql_assets.databases.mysql.zones import session_zone
-from nl2sql_assets.databases.reader import Put, Query, Reader, Row, columns_of, marked_batch
+from nl2sql_assets.databases.reader import Put, Query, Row, RowReader, columns_of, marked_batch
 from nl2sql_assets.errors import QueryError, SourceError
 from nl2sql_assets.sql.statement import Placeholder
 
@@ -58,7 +58,7 @@ _MAY_BE_EARLY = (
 )
 
 
-class MySqlReader(Reader):
+class MySqlReader(RowReader):
     def __init__(self, query: Query) -> None:
         self.query = query
         self.zone = session_zone(query)

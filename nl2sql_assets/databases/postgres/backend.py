@@ -8,6 +8,7 @@ import psycopg2
 import sqlalchemy as sa
 
 from nl2sql_assets.databases.backend import CONNECT_SECONDS, Backend, url_option, with_files_in_project
+from nl2sql_assets.databases.dialect import Dialect
 
 _DEFAULTS = {
     "connect_timeout": CONNECT_SECONDS,
@@ -23,6 +24,31 @@ class PostgresBackend(Backend):
     reader = "postgres.reader:PostgresReader"
     fast_reader = "postgres.copy:PostgresCopyReader"
     takes_settings = True
+    probe = "SELECT 1"
+    dialect = Dialect(
+        as_bytes='{} COLLATE "C"',
+        orders_text=True,
+        as_number="CAST({} AS numeric)",
+        as_double="CAST({} AS double precision)",
+        has_nulls_last=True,
+    )
+    types = (
+        ("anyarray", "null", "other"),
+        ("(smallint|integer|bigint)$", "int", "int"),
+        ("oid$", "int", "other"),
+        ("numeric$", "null", "decimal"),
+        ("real$", "float32", "float"),
+        ("double precision$", "float", "float"),
+        ("boolean$", "bool", "bool"),
+        ("bytea$", "bytes", "other"),
+        ("date$", "date", "date"),
+        ("time without", "time", "other"),
+        ("timestamp without", "timestamp", "timestamp"),
+        ("timestamp with", "timestamptz", "instant"),
+        ("uuid$", "text", "uuid"),
+        ("(text|character|character varying|anyenum)$", "text", "text"),
+    )
+    text_forms = {"character$|anyenum": "CAST({} AS text)"}
 
     def parser_dialect(self, scheme: str) -> str:
         return "postgres"

@@ -27,6 +27,7 @@ SELECT json_build_object(
     'base_type', (
         SELECT format_type(proargtypes[0], NULL) FROM pg_catalog.pg_proc
         WHERE oid = (SELECT typoutput FROM pg_catalog.pg_type WHERE oid = atttypid)),
+    'labels', ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum WHERE enumtypid = atttypid ORDER BY enumsortorder),
     'collation', attcollation,
     'is_exact', (SELECT collisdeterministic FROM pg_catalog.pg_collation WHERE oid = attcollation),
     -- Of a view, only a column that is its table's own can be updated.
@@ -35,16 +36,31 @@ SELECT json_build_object(
 FROM wanted w JOIN pg_catalog.pg_attribute ON attrelid = w.oid AND attnum > 0 AND NOT attisdropped
 UNION ALL
 SELECT json_build_object(
+    'fact', 'unique', 'schema', nspname, 'table', relname, 'is_primary', indisprimary,
+    'columns', ARRAY(
+        SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = w.oid AND attnum = ANY (indkey[0:indnkeyatts - 1])
+        ORDER BY array_position(indkey[0:indnkeyatts - 1], attnum))
+)::text
+FROM wanted w JOIN pg_catalog.pg_index ON indrelid = w.oid AND indisunique
+UNION ALL
+SELECT json_build_object('fact', 'server', 'version', '', 'encoding', current_setting('server_encoding'))::text
+"""
+
+FOREIGN_KEYS = """
+UNION ALL
+SELECT json_build_object(
     'fact', 'key', 'schema', w.nspname, 'table', w.relname, 'key', k.conname, 'position', part.place,
-    'column', own.attname, 'to_schema', other.nspname, 'to_table', other.relname, 'to_column', target.attname
+    'column', (SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = w.oid AND attnum = part.own),
+    'to_schema', other.nspname, 'to_table', other.relname,
+    'to_column', (SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = other.oid AND attnum = part.target)
 )::text
 FROM wanted w
-JOIN pg_catalog.pg_constraint k ON k.conrelid = w.oid AND (k.contype = 'p' OR (:with_keys AND k.contype = 'f'))
+JOIN pg_catalog.pg_constraint k ON k.conrelid = w.oid AND k.contype = 'f'
+JOIN wanted other ON other.oid = k.confrelid
 CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY AS part (own, target, place)
-JOIN pg_catalog.pg_attribute own ON own.attrelid = w.oid AND own.attnum = part.own
-LEFT JOIN wanted other ON other.oid = k.confrelid
-LEFT JOIN pg_catalog.pg_attribute target ON target.attrelid = k.confrelid AND target.attnum = part.target
-WHERE k.contype = 'p' OR other.oid IS NOT NULL
+"""
+
+ROUTINES = """
 UNION ALL
 SELECT json_build_object(
     'fact', 'function', 'name', proname,
@@ -72,8 +88,6 @@ JOIN pg_catalog.pg_namespace n ON n.oid = oprnamespace
 JOIN pg_catalog.pg_proc p ON p.oid = oprcode::oid
 WHERE n.nspname <> 'pg_catalog' AND n.nspname = ANY (current_schemas(true))
   AND NOT EXISTS (SELECT FROM from_extension WHERE classid = 'pg_operator'::regclass AND objid = o.oid)
-UNION ALL
-SELECT json_build_object('fact', 'server', 'version', '', 'encoding', current_setting('server_encoding'))::text
 """
 
 # Added to FACTS for a datasource with `settings`. A policy of `true` lets every row through, and a view is as good as a

@@ -19,8 +19,8 @@ from nl2sql_assets.databases.reader import (
     CHUNK_ROWS,
     Put,
     Query,
-    Reader,
     Row,
+    RowReader,
     columns_of,
     marked_batch,
     weight,
@@ -37,7 +37,7 @@ _NOT_IN_ENCODING = "22021"
 _FIRST_FETCH_ROWS = 100
 
 
-class PostgresReader(Reader):
+class PostgresReader(RowReader):
     _sql = b""
     # Whether the server's messages may quote a row, or an input's value.
     _may_quote_rows = False

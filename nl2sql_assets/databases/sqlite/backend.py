@@ -7,6 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from nl2sql_assets.databases.backend import Backend
+from nl2sql_assets.databases.dialect import Dialect
 
 _IN_MEMORY = (None, "", ":memory:")
 
@@ -14,6 +15,23 @@ _IN_MEMORY = (None, "", ":memory:")
 class SqliteBackend(Backend):
     reader = "sqlite.reader:SqliteReader"
     fast_reader = "sqlite.reader:SqliteBulkReader"
+    probe = "SELECT 1 FROM sqlite_master LIMIT 1"
+    dialect = Dialect(
+        quotes="``",
+        as_bytes="{} COLLATE BINARY",
+        like="any case",
+        is_no_date="{} NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'",
+    )
+    # It holds what it is given, so these go by the declaration alone.
+    types = (
+        ("BOOL", "bool", "other"),
+        ("TIMESTAMPTZ|TIMESTAMP.* WITH TIME", "timestamptz", "instant"),
+        ("DATETIME|TIMESTAMP", "timestamp", "timestamp"),
+        ("DATE$", "date", "date"),
+        (".*INT", "int", "int"),
+        (".*(CHAR|CLOB|TEXT)", "text", "text"),
+        (".*(REAL|FLOA|DOUB)", "float", "float"),
+    )
 
     def resolve(self, url: sa.URL, folder: Path) -> sa.URL:
         url = url.set(drivername="sqlite")

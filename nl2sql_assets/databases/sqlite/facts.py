@@ -36,14 +36,23 @@ SELECT json_object(
     'to_schema', NULL, 'to_table', NULL, 'to_column', NULL
 )
 FROM columns WHERE pk > 0
+"""
+
+# A reference is spelled as it was written, and one with no columns means the primary key.
+FOREIGN_KEYS = """
 UNION ALL
--- A reference is spelled as it was written, and one with no columns means the primary key.
 SELECT json_object(
     'fact', 'key', 'schema', 'main', 'table', wanted.name, 'key', 'foreign ' || link.id, 'position', link.seq,
-    'column', link.`from`, 'to_schema', 'main', 'to_table', target.owner, 'to_column', target.name
+    'column', link.`from`, 'to_schema', 'main', 'to_table', link.`table`,
+    'to_column', coalesce(link.`to`, (SELECT name FROM pragma_table_info(link.`table`) WHERE pk = link.seq + 1), '')
 )
 FROM wanted, pragma_foreign_key_list(wanted.name) AS link
-JOIN columns AS target ON lower(target.owner) = lower(link.`table`)
-    AND coalesce(lower(target.name) = lower(link.`to`), target.pk = link.seq + 1)
-WHERE :with_keys
+UNION ALL
+SELECT json_object(
+    'fact', 'unique', 'schema', 'main', 'table', wanted.name, 'is_primary', 0,
+    'columns', json((SELECT json_group_array(name) FROM pragma_index_info(each.name) WHERE name IS NOT NULL))
+)
+FROM wanted, pragma_index_list(wanted.name) AS each WHERE each.`unique`
 """
+
+ROUTINES = ""

@@ -22,7 +22,7 @@ from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.columns.variants import parts
-from nl2sql_assets.databases.reader import Query, Reader, Row, columns_of, local_time, marked_batch
+from nl2sql_assets.databases.reader import Query, Row, RowReader, columns_of, local_time, marked_batch
 from nl2sql_assets.databases.sqlite.backend import open_connection
 from nl2sql_assets.databases.sqlite.declarations import declarations, declared_decimal, declared_origin, stored_type
 from nl2sql_assets.databases.sqlite.keys import key_tables
@@ -37,7 +37,7 @@ _STAND_IN = "'nl2sql parameter'"
 _MACHINE_ZONE = "'localtime' is the zone of the machine that runs the query, as SQLite has no time_zone of its own."
 
 
-class SqliteReader(Reader):
+class SqliteReader(RowReader):
     _prepared = False
 
     def __init__(self, query: Query) -> None:

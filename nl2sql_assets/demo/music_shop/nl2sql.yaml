@@ -32,6 +32,16 @@ datasources:
   # The commands serve this made-up API themselves while they run in the demo's folder.
   carriers:
     base_url: http://127.0.0.1:8765
+    tables:
+      shipments:
+        description: One row a parcel. Not every order has been shipped.
+        http: {path: /v1/shipments, params: {tenant: "{{ tenant_id }}"}, records: data}
+        paginate: {type: page, param: page, has_more: paging.hasMore}
+        columns:
+          order_id: {type: int, references: shop.orders.id}
+          carrier: {type: text}
+          days_in_transit: {type: int}
+          cost: {type: "decimal(8,2)"}
 
 service:
   # `serve` and `mcp` run the plans that they are sent.

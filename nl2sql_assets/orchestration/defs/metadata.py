@@ -127,7 +127,10 @@ def _size_table(header: list[str], rows: list[tuple[list[str], int]], room: int)
 
 
 def warning_lines(warnings: Sequence[ManifestWarning]) -> dg.MetadataValue[Any]:
-    return dg.MetadataValue.json(shrunk([str(warning) for warning in warnings], 800))
+    # Its message quotes the column's values.
+    hidden = {"message": "The statement names a value that this column does not have."}
+    lines = [str(each.model_copy(update=hidden) if each.code == "no_such_value" else each) for each in warnings]
+    return dg.MetadataValue.json(shrunk(lines, 800))
 
 
 def _warnings_and_link(request: Request, warnings: Sequence[ManifestWarning], result_id: str | None) -> dict[str, Any]:

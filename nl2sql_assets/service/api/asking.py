@@ -1,15 +1,27 @@
 """The routes that run, follow, cancel and check plans."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
 
+from nl2sql_assets.catalog.models import Catalog, Values
 from nl2sql_assets.engine.asking import CheckReport
 from nl2sql_assets.project.model import Model
-from nl2sql_assets.runtime.catalog import Catalog
 from nl2sql_assets.runtime.status import Status
 from nl2sql_assets.service.auth.access import Access, Identified
-from nl2sql_assets.service.calls import CancelCall, CheckCall, M, RunCall, StatusCall, parse_call, read_body, read_json
+from nl2sql_assets.service.calls import (
+    CancelCall,
+    CatalogCall,
+    CheckCall,
+    M,
+    RunCall,
+    StatusCall,
+    ValuesCall,
+    parse_call,
+    read_body,
+    read_json,
+)
 from nl2sql_assets.service.gateway import Gateway, require_runs
 from nl2sql_assets.service.refusals import WITHHELD, RefusalBody
 
@@ -85,10 +97,32 @@ async def check_plan(access: Identified, request: Request) -> CheckReport:
     return await _gateway(request).check(access, await _call(CheckCall, access, request))
 
 
-@router.get("/catalog", responses=_refusals(403))
-async def get_catalog(access: Identified, request: Request) -> Catalog:
+@router.get("/catalog", response_model=Catalog, responses={200: {"content": {"text/plain": {}}}, **_refusals(403)})
+async def get_catalog(
+    access: Identified,
+    request: Request,
+    search: Annotated[str, Query(description="Only the tables that match, and those that they refer to.")] = "",
+    format: Annotated[Literal["json", "ddl"], Query(description="json, or ddl for CREATE TABLE text.")] = "json",
+) -> Response:
     """The tables and saved plans that this tenant may use."""
-    return await _gateway(request).catalog(access)
+    gateway = _gateway(request)
+    catalog = await gateway.catalog(access, parse_call(CatalogCall, {"search": search}))
+    if format == "ddl":
+        from nl2sql_assets.catalog.ddl import as_ddl
+
+        return PlainTextResponse(await gateway.read(access, lambda: as_ddl(catalog)))
+    return Response(await gateway.read(access, catalog.model_dump_json), media_type="application/json")
+
+
+@router.get("/values", responses=_refusals(403))
+async def get_values(
+    access: Identified,
+    request: Request,
+    column: Annotated[str, Query(description="As datasource.table.column.")],
+    like: Annotated[str, Query(description="Roughly the value that is wanted.")] = "",
+) -> Values:
+    """Up to 20 of the caller's values in a column, the nearest first, whatever their case, accents or misspellings."""
+    return await _gateway(request).values(access, parse_call(ValuesCall, {"column": column, "like": like}))
 
 
 def _gateway(request: Request) -> Gateway:

@@ -5,12 +5,14 @@ import ipaddress
 import re
 from dataclasses import dataclass
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Query, Request
 
 from nl2sql_assets.errors import ResultNotFound
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.service.live import Snapshot
+from nl2sql_assets.service.refusals import Refusal
 from nl2sql_assets.storage.artifacts.models import Manifest
 from nl2sql_assets.storage.artifacts.reader import ResultReader
 from nl2sql_assets.storage.withholding import refuse_if_withheld
@@ -114,6 +116,13 @@ def identify(
 
 
 Identified = Annotated[Access, Depends(identify)]
+
+
+def refuse_another_site(request: Request) -> None:
+    """A browser names the site whose page makes a call."""
+    origin = request.headers.get("origin")
+    if origin is not None and urlsplit(origin).netloc.lower() != request.headers.get("host", "").lower():
+        raise Refusal(403, "not_allowed", "A page of another site may not make this call.")
 
 
 def _offered_token(authorization: str) -> bytes:

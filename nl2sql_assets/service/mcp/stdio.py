@@ -16,7 +16,7 @@ from mcp.server.stdio import stdio_server
 from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
-from nl2sql_assets.service.mcp.tools import mcp_server
+from nl2sql_assets.service.mcp.tools import Sender, mcp_server
 from nl2sql_assets.service.refusals import Refusal
 
 
@@ -52,11 +52,12 @@ class _Session:
                     self._calls[message["id"]] = line
             yield text
 
-    async def _sender_of(self, context: ServerRequestContext) -> tuple[Access, bytes]:
+    async def _sender_of(self, context: ServerRequestContext) -> Sender:
         message = self._calls.pop(context.request_id, None)
         if message is None:
             raise Refusal(422, "invalid_call", "Two calls have the same id. Give each its own.")
         workspace = self._project.current().workspace
         if self._tenant_id not in workspace.project.tenant_ids:
             raise Refusal(401, "unauthorized", "The operator has removed this tenant.")
-        return Access.of_tenant(self._tenant_id, workspace, has_token=False), message
+        # Here the SDK itself cancels a call that is given up.
+        return Sender(Access.of_tenant(self._tenant_id, workspace, has_token=False), message, anyio.CancelScope())

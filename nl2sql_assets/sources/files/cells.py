@@ -21,6 +21,8 @@ class Cells:
     # The places of a sheet's columns in which all numbers are number cells, and of those in which none is.
     number_columns: Collection[int] = ()
     text_columns: Collection[int] = ()
+    # How many columns at the end come from the names of folders.
+    added: int = 0
 
 
 def trimmed(cells: pa.Array) -> pa.Array:

@@ -36,7 +36,11 @@ def typed_table(cells: Cells, loading: Loading, folder: Path, choice: RowChoice)
     def batches() -> Iterator[pa.RecordBatch]:
         return choice.of_batches(cells.batches(), given_names)
 
-    left_out, of_file = _see_rows(batches, columns)
+    own = range(len(columns) - cells.added)
+    left_out, of_file = _see_rows(lambda: (batch.select(own) for batch in batches()), columns[: len(own)])
+    for column in columns[len(own) :]:
+        # They get their types later.
+        column.see(pa.array(["text"]))
     kept = [place for place, name in enumerate(given_names) if name or columns[place].has_values]
     names, warnings = unique_names([given_names[place] or f"column{place + 1}" for place in kept])
     has_commas = cells.suggests_decimal_comma or any(

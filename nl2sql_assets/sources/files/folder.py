@@ -5,11 +5,13 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from glob import escape
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, Protocol, cast
+from typing import Any, BinaryIO, Protocol, cast
 
-from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError, StoreError
-from nl2sql_assets.project.datasource import S3_SCHEME, TENANT, Datasource
+from nl2sql_assets.errors import ConfigError, ConnectionLost, QueryError, SourceError, StoreError
+from nl2sql_assets.project.datasource import S3_SCHEME, TENANT, Datasource, place_of
 from nl2sql_assets.stores.guard import StoreUnavailable
 from nl2sql_assets.stores.s3_bucket import Bucket
 from nl2sql_assets.stores.s3_reader import ObjectReader
@@ -28,19 +30,23 @@ class File:
     identity: tuple[object, ...]
     # None if it is not on this machine.
     path: Path | None = None
+    is_folder: bool = False
 
     @property
     def stem(self) -> str:
-        return PurePosixPath(self.name).stem
+        return self.name if self.is_folder else PurePosixPath(self.name).stem
 
     @property
     def suffix(self) -> str:
-        return PurePosixPath(self.name).suffix.lower()
+        return "" if self.is_folder else PurePosixPath(self.name).suffix.lower()
 
 
 class Folder(Protocol):
     def files(self) -> list[File]:
-        """Those that are tables. A tenant that has no folder yet has none."""
+        """The files and folders that may be tables. A tenant that has no folder yet has none."""
+
+    def files_below(self, folder: File) -> Iterator[File]:
+        """All of them, at any depth, each named by its path from the top."""
 
     def open(self, file: File) -> BinaryIO: ...
 
@@ -73,12 +79,20 @@ def access_errors(datasource: Datasource) -> Iterator[None]:
         ) from None
 
 
+def _may_be_a_table(datasource: Datasource, place: tuple[str, ...]) -> bool:
+    """No folder is one that is, or holds, a place that the config names: another tenant's files, or stored results."""
+    patterns = ([escape(part).replace(TENANT, "*") for part in other] for other in datasource.other_places)
+    is_named = any(len(each) >= len(place) and all(map(fnmatchcase, place, each)) for each in patterns)
+    return place[-1].isprintable() and not place[-1].startswith(_NO_TABLES) and not is_named
+
+
 def _is_table(name: str) -> bool:
     return name.isprintable() and name.lower().endswith(_SUFFIXES) and not name.startswith(_NO_TABLES)
 
 
 class _Directory:
     def __init__(self, datasource: Datasource, location: str) -> None:
+        self._datasource = datasource
         self._name = datasource.name
         parts = Path(location).expanduser().parts
         first_own = next((place for place, part in enumerate(parts) if TENANT in part), len(parts))
@@ -98,8 +112,33 @@ class _Directory:
             )
         if not self._path.exists():
             return []
-        found = (self._file(entry) for entry in sorted(self._path.iterdir()) if _is_table(entry.name))
-        return [file for file in found if file is not None]
+        entries = sorted(self._path.iterdir())
+        found = (self._file(entry) for entry in entries if _is_table(entry.name))
+        folders = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
+        return [
+            *(file for file in found if file is not None),
+            *(
+                File(each.name, 0, (each,), is_folder=True)
+                for each in folders
+                if _may_be_a_table(self._datasource, each.parts)
+            ),
+        ]
+
+    def files_below(self, folder: File) -> Iterator[File]:
+        def refuse(error: OSError) -> None:
+            raise error
+
+        for parent, folders, names in os.walk(self._path / folder.name, onerror=refuse):
+            raise_if_stopped()
+            for path in (Path(parent, name) for name in (*folders, *names)):
+                facts = path.lstat()
+                if stat.S_ISLNK(facts.st_mode):
+                    raise QueryError(
+                        f"The folder '{folder.name}' holds a link, which could lead anywhere. Copy its files."
+                    )
+                if stat.S_ISREG(facts.st_mode):
+                    identity = (path, facts.st_ino, facts.st_size, facts.st_ctime_ns)
+                    yield File(path.relative_to(self._path).as_posix(), facts.st_size, identity, path)
 
     def open(self, file: File) -> BinaryIO:
         # It may have been replaced by a link or a pipe since it was listed.
@@ -119,7 +158,7 @@ class _Directory:
 class _Prefix:
     def __init__(self, datasource: Datasource, location: str) -> None:
         bucket, _, prefix = location.replace(TENANT, datasource.tenant_id or "").partition("/")
-        access = datasource.s3_access
+        self._datasource, access = datasource, datasource.s3_access
         self._endpoint = access.get("endpoint_url")
         self._bucket = Bucket(bucket, self._endpoint, access.get("region"), access.get("key"), access.get("secret"))
         # With the slash, the prefix of tenant `acme` does not take in `acme2`.
@@ -127,16 +166,36 @@ class _Prefix:
 
     def files(self) -> list[File]:
         files = []
-        after: dict[str, str] = {}
+        for page in self._pages(Prefix=self._prefix, Delimiter="/"):
+            files += [file for file in self._files_on(page) if _is_table(file.name)]
+            for prefix in (each["Prefix"] for each in page.get("CommonPrefixes", ())):
+                if _may_be_a_table(self._datasource, place_of(f"{S3_SCHEME}{self._bucket.name}/{prefix}", Path())):
+                    files.append(File(prefix.removeprefix(self._prefix).rstrip("/"), 0, (prefix,), is_folder=True))
+        return files
+
+    def files_below(self, folder: File) -> Iterator[File]:
+        for page in self._pages(Prefix=f"{self._prefix}{folder.name}/"):
+            yield from (file for file in self._files_on(page) if not file.name.endswith("/"))
+
+    def _pages(self, **asked: str) -> Iterator[dict[str, Any]]:
         while True:
             raise_if_stopped()
-            page = self._bucket.call("list files", "list_objects_v2", Prefix=self._prefix, Delimiter="/", **after)
-            for found in page.get("Contents", ()):
-                identity = (self._endpoint, self._bucket.name, found["Key"], found["ETag"])
-                files.append(File(found["Key"].removeprefix(self._prefix), found["Size"], identity))
+            yield (page := self._bucket.call("list files", "list_objects_v2", **asked))
             if not page.get("IsTruncated"):
-                return [file for file in files if _is_table(file.name)]
-            after = {"ContinuationToken": page["NextContinuationToken"]}
+                return
+            asked["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _files_on(self, page: dict[str, Any]) -> Iterator[File]:
+        for found in page.get("Contents", ()):
+            identity = (self._endpoint, self._bucket.name, found["Key"], found["ETag"])
+            yield File(found["Key"].removeprefix(self._prefix), found["Size"], identity)
 
     def open(self, file: File) -> BinaryIO:
         return cast(BinaryIO, ObjectReader(self._bucket, self._prefix + file.name, file.name))
+
+
+def check_folder(datasource: Datasource, *, connect: bool) -> None:
+    folder = folder_of(datasource)
+    if connect:
+        with access_errors(datasource):
+            folder.files()

@@ -1,8 +1,10 @@
 """What passes between a sub-query and the worker process that reads files for it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -16,6 +18,23 @@ from nl2sql_assets.project.plan import CombineNode
 
 class Unreadable(QueryError):
     """What is wrong with one file, and the remedy. Whoever catches it adds the file's name."""
+
+
+@contextmanager
+def naming(file_name: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as problem:
+        raise Unreadable(f"Cannot read '{file_name}': {str(problem).removeprefix('Cannot read ')}") from None
+
+
+class Part(NamedTuple):
+    """One file of a sub-folder."""
+
+    name: str
+    path: Path
+    # What its key=value folders say.
+    keys: Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,10 @@ class Loading:
     stored_time_zone: str | None
     # By folded name. A column that is to be text keeps its spelling.
     types: Mapping[str, str]
+    # For a sub-folder: its files, the folded names of the columns that may be used, and whether rows are needed.
+    parts: Sequence[Part] = ()
+    wanted: Collection[str] | None = None
+    has_rows: bool = True
 
 
 @dataclass(frozen=True)

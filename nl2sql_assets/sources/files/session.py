@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -9,6 +11,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.combine import workers
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.project.datasource import Datasource
@@ -21,6 +24,7 @@ from nl2sql_assets.streaming.processes import WorkerFailed
 from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 _WORKER = "nl2sql_assets.sources.files.worker"
+_WANTED_FILES = "nl2sql_assets.planner.partitions:wanted_files"
 _WORKBOOK = "nl2sql_assets.sources.files.workbook"
 # A sheet is read whole, and one far-off cell gives it billions. So it has a limit even where the request has none.
 _MOST_WORKBOOK_MB = 2000
@@ -51,6 +55,13 @@ class Session:
 
     def query(self, sql: str, tables: Mapping[str, Table], cap: int | None) -> Table:
         return cast(Table, self._call(f"{_WORKER}:query", sql, tables, cap, self._settings, self.scratch))
+
+    def wanted_files(self, sql: str, name: str, keys: pa.Table, now: datetime | None) -> list[int]:
+        """With `now`, the SQL is a statement that is being split."""
+        # A list of keys is matched by rules of its own, so it skips no file.
+        values = {key: None if isinstance(each, Keys) else each for key, each in self._settings.parameters.items()}
+        settings = replace(self._settings, parameters=values)
+        return list(self._call(_WANTED_FILES, sql, name, keys, settings, now and self.datasource.name, now))
 
     def _call(self, function: str, *arguments: object, is_workbook: bool = False) -> Any:
         limit_mb = self._settings.memory_limit_mb

@@ -11,6 +11,7 @@ from nl2sql_assets.columns.intake import empty_batch
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.combine.job import Settings
 from nl2sql_assets.errors import CombineError, QueryError
+from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.project.tables import folded
 from nl2sql_assets.sources.files.folder import access_errors, folder_of
 from nl2sql_assets.sources.files.job import Table
@@ -18,6 +19,7 @@ from nl2sql_assets.sources.files.session import Session, session_for
 from nl2sql_assets.sources.files.tables import Described, Place, Tables
 from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
+from nl2sql_assets.sql.duckdb_tree import walk
 from nl2sql_assets.sql.passed_through import is_tables_own
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader
 from nl2sql_assets.streaming.batches import Batches, capped
@@ -52,7 +54,7 @@ class FileSource:
             tables = Tables(session, self._text_columns())
             places = self._places(tables)
             outlets.report.tables = [place.id for place in places.values()]
-            loaded = {name: tables.load(place) for name, place in places.items()}
+            loaded = {name: tables.load(place, self._named_columns()) for name, place in places.items()}
             warnings = _warnings_of(loaded)
             with _query_errors(warnings):
                 result = session.query(self._sql, loaded, cap)
@@ -64,8 +66,11 @@ class FileSource:
     def version(self) -> str:
         names = [folded(name) for name in duckdb_statement(self._sql).table_names()]
         with access_errors(self._reading.datasource):
-            files = folder_of(self._reading.datasource).files()
-        read = [file.identity for file in files if any(name.startswith(folded(file.stem)) for name in names)]
+            folder = folder_of(self._reading.datasource)
+            files = [file for file in folder.files() if any(name.startswith(folded(file.stem)) for name in names)]
+            read = [
+                each.identity for file in files for each in (folder.files_below(file) if file.is_folder else [file])
+            ]
         return hashlib.sha256(repr(read).encode()).hexdigest()[:32]
 
     def _session(self) -> AbstractContextManager[Session]:
@@ -77,6 +82,13 @@ class FileSource:
             memory_limit_mb=reading.memory_limit_mb,
         )
         return session_for(reading.datasource, settings, reading.scratch, reading.request_id)
+
+    def _named_columns(self) -> set[str] | None:
+        """None unless it is a statement's, which names each column that it uses."""
+        if not isinstance(self._reading.query, TableQuery):
+            return None
+        nodes = walk(duckdb_statement(self._sql).parsed.tree)
+        return {folded(name) for node in nodes for name in node.get("column_names", ())}
 
     def _text_columns(self) -> set[str]:
         """Those that `types` wants as text. Read as numbers first, 1.4 would come back as 1.40."""
@@ -94,12 +106,12 @@ class FileSource:
 
     def _places(self, tables: Tables) -> dict[str, Place]:
         """By the name that the SQL uses."""
-        return {name: tables.find(name) for name in duckdb_statement(self._sql).table_names()}
+        return {name: tables.find(name, self._sql) for name in duckdb_statement(self._sql).table_names()}
 
 
 def _is_quickly_typed(place: Place) -> bool:
-    file = place.file
-    return file.size <= _MOST_CHECKED_BYTES or (file.suffix == ".parquet" and file.path is not None)
+    is_at_hand = all(file.suffix == ".parquet" and file.path is not None for file in place.files)
+    return is_at_hand or sum(file.size for file in place.files) <= _MOST_CHECKED_BYTES
 
 
 def _warnings_of(tables: Mapping[str, Table | Described]) -> list[ColumnWarning]:

@@ -1,8 +1,12 @@
 """Which table is which file, and what the datasource's `tables` lets a tenant see of it."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple, TypeVar
@@ -18,8 +22,10 @@ from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.tables import Entries, TableId, folded
 from nl2sql_assets.sources.files.copies import local_copy
 from nl2sql_assets.sources.files.folder import File, access_errors, folder_of
-from nl2sql_assets.sources.files.job import Loading, Table, Unreadable
+from nl2sql_assets.sources.files.job import Loading, Part, Table, Unreadable, naming
+from nl2sql_assets.sources.files.partitions import MOST_FILES, Partitions, data_files, partitions_of
 from nl2sql_assets.sources.files.session import Session
+from nl2sql_assets.sources.files.tenant_values import Condition
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -33,6 +39,12 @@ class Place(NamedTuple):
     sheet: str | None = None
     # The table names of all its workbook's sheets.
     sheets: tuple[str, ...] = ()
+    # Of a sub-folder: the files that are to be read.
+    partitions: Partitions | None = None
+
+    @property
+    def files(self) -> Sequence[File]:
+        return self.partitions.files if self.partitions else [self.file]
 
     @property
     def id(self) -> TableId:
@@ -62,6 +74,7 @@ class Tables:
         self._fixed = datasource.fixed_values
         tables = datasource.settings.tables
         self._entries = Entries({OTHER_TABLES: TableRule()} if tables is None else tables)
+        self._listings: dict[File, list[File]] = {}
         self._copies: dict[File, Path] = {}
 
     def names(self) -> list[str]:
@@ -72,7 +85,8 @@ class Tables:
                 places += self._places_in(file)
             except Unreadable:
                 places.append(Place(file.stem, file))
-        return list(dict.fromkeys(place.name for place in places if self._entries.entry_for(place.id)))
+        listed = [place for place in places if self._entries.entry_for(place.id)]
+        return list(dict.fromkeys(place.name for place in listed if self._holds_rows(place.file)))
 
     def rule(self, place: Place) -> TableRule:
         if len(self._entries.naming(place.id)) > 1:
@@ -82,7 +96,8 @@ class Tables:
     def has(self, name: str) -> bool:
         return self._is_listed(name) and any(self._entries.entry_for(place.id) for place in self._places_named(name))
 
-    def find(self, name: str) -> Place:
+    def find(self, name: str, sql: str | None = None, now: datetime | None = None) -> Place:
+        """Of a sub-folder, the files that this SQL may get rows from, or with none only the last."""
         self._check_entries()
         named = self._places_named(name) if self._is_listed(name) else []
         places = [place for place in named if self._entries.entry_for(place.id)]
@@ -90,20 +105,23 @@ class Tables:
             files = " and ".join(f"'{place.file.name}'" for place in places)
             raise QueryError(f"The table '{name}' could be any of {files}. Rename one.")
         if places:
-            return places[0]
+            return self._with_partitions(places[0], sql, now) if places[0].file.is_folder else places[0]
         # The same words for a table that is hidden and for one that is missing.
         offer = nearest(name, [file.stem for file in self._files if self._is_listed(file.stem) and file.stem != name])
         raise QueryError(f"There is no table '{name}' in datasource '{self._datasource.name}'. {offer}")
 
-    def load(self, place: Place) -> Table:
-        file, own = place.file, self.rule(place).options
-        declared = {folded(name): each.type for name, each in self.rule(place).columns.items() if each.type}
+    def load(self, place: Place, wanted: Collection[str] | None = None, *, has_rows: bool = True) -> Table:
+        """A sub-folder of Parquet files leaves out the columns that are not `wanted`, and perhaps all rows."""
+        file, own, partitions = place.file, self.rule(place).options, place.partitions
+        declared = self._declared(place) | {
+            folded(name): each for name, each in (partitions.types if partitions else {}).items()
+        }
         options = self._options.model_copy(update=own.model_dump(exclude_unset=True) if own else {})
-        with _naming(file):
+        with naming(file.name):
             loading = Loading(
                 name=place.name,
-                path=self._copy(file, options.encoding),
-                suffix=file.suffix,
+                path=self._copy(place.files[0], options.encoding),
+                suffix=place.files[0].suffix,
                 sheet=place.sheet,
                 options=options,
                 rule=self.rule(place),
@@ -112,15 +130,32 @@ class Tables:
                 stored_time_zone=self._datasource.settings.stored_time_zone,
                 types={**dict.fromkeys(self._text_columns, "text"), **declared},
             )
+            if partitions:
+                parts = [
+                    Part(
+                        each.name,
+                        self._copy(each, options.encoding),
+                        {key: texts[n] for key, texts in partitions.texts.items()},
+                    )
+                    for n, each in enumerate(partitions.files)
+                ]
+                # A rule may use any column.
+                loading = replace(
+                    loading, parts=parts, wanted=None if loading.rule.restricts else wanted, has_rows=has_rows
+                )
             table = self._session.load(file, loading)
-        with _lock:
-            _described[self._key(place)] = Described(table.schema, table.warnings)
+        if partitions and partitions.others:
+            left_out = f"{partitions.others} of its files are neither Parquet nor CSV, and are left out."
+            table.warnings.append(ColumnWarning("file_doubt", None, left_out))
+        if loading.wanted is None:
+            with _lock:
+                _described[self._key(place)] = Described(table.schema, table.warnings)
         return table
 
     def describe(self, place: Place) -> Described:
         if (known := _remembered(_described, self._key(place))) is not None:
             return known
-        table = self.load(place)
+        table = self.load(place, has_rows=False)
         return Described(table.schema, table.warnings)
 
     @cached_property
@@ -128,12 +163,45 @@ class Tables:
         with access_errors(self._datasource):
             return self._folder.files()
 
+    def _declared(self, place: Place) -> dict[str, str]:
+        return {folded(name): each.type for name, each in self.rule(place).columns.items() if each.type}
+
+    def _below(self, folder: File) -> list[File]:
+        if folder not in self._listings:
+            with access_errors(self._datasource):
+                self._listings[folder] = list(islice(self._folder.files_below(folder), MOST_FILES + 1))
+        return self._listings[folder]
+
+    def _holds_rows(self, file: File) -> bool:
+        """A sub-folder that cannot be read is listed, so that its error shows."""
+        with suppress(QueryError):
+            return not file.is_folder or bool(data_files(self._below(file))[0])
+        return True
+
+    def _with_partitions(self, place: Place, sql: str | None, now: datetime | None) -> Place:
+        rule = self.rule(place)
+        owners = {}
+        # Loading the table says what is wrong with it.
+        with suppress(ConfigError):
+            owners = {
+                folded(name): each for name, each in Condition(rule.where or "true", self._fixed).owner_patterns()
+            }
+        with naming(place.file.name):
+            partitions = partitions_of(self._below(place.file), owners, self._declared(place))
+            keys = partitions.keys()
+        keys = keys.select([name for name in keys.column_names if folded(name) not in map(folded, rule.hide)])
+        if sql is None:
+            partitions = partitions.only([])
+        elif keys.num_columns:
+            partitions = partitions.only(self._session.wanted_files(sql, place.name, keys, now))
+        return place._replace(partitions=partitions)
+
     def _is_listed(self, name: str) -> bool:
         return self._entries.entry_for(TableId((name,))) is not None
 
     def _places_named(self, name: str) -> list[Place]:
         wanted = folded(name)
-        files = [file for file in self._files if folded(file.stem) == wanted]
+        files = [file for file in self._files if folded(file.stem) == wanted and self._holds_rows(file)]
         if len(files) > 1:
             return [Place(file.stem, file) for file in files]
         files = files or [file for file in self._files if wanted.startswith(f"{folded(file.stem)}__")]
@@ -143,7 +211,7 @@ class Tables:
         if file.suffix != ".xlsx":
             return [Place(file.stem, file)]
         if (sheets := _remembered(_sheets, file.identity)) is None:
-            with _naming(file):
+            with naming(file.name):
                 sheets = self._session.sheet_names(file, self._copy(file))
             with _lock:
                 _sheets[file.identity] = sheets
@@ -171,17 +239,10 @@ class Tables:
 
     def _key(self, place: Place) -> str:
         zone = self._datasource.settings.stored_time_zone
-        return repr((place, self._options, self.rule(place), self._fixed, zone, sorted(self._text_columns)))
+        facts = place, self._options, self.rule(place), self._fixed, zone, sorted(self._text_columns)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def _remembered(cache: LRUCache[K, V], key: K) -> V | None:
     with _lock:
         return cache.get(key)
-
-
-@contextmanager
-def _naming(file: File) -> Iterator[None]:
-    try:
-        yield
-    except Unreadable as problem:
-        raise Unreadable(f"Cannot read '{file.name}': {problem}") from None

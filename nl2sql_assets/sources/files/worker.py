@@ -37,6 +37,7 @@ from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, past_mem
 from nl2sql_assets.sources.files.json_lines import jsonl_keys, jsonl_table
 from nl2sql_assets.sources.files.keys import with_keys_met
 from nl2sql_assets.sources.files.parquet import parquet_table
+from nl2sql_assets.sources.files.parts import delimited_parts, parquet_parts
 from nl2sql_assets.sources.files.tenant_values import Condition
 from nl2sql_assets.sources.files.workbook import sheet_cells
 from nl2sql_assets.sources.stored_times import with_instants
@@ -52,7 +53,7 @@ def prepare() -> None:
 
 def load(loading: Loading, settings: Settings, scratch: Path) -> Table:
     with _new_folder(scratch) as folder, _contents(loading, settings, folder) as contents:
-        if loading.rule.columns:
+        if loading.rule.columns or loading.parts:
             contents = contents._replace(table=partial(_with_types, contents.table, loading.types, folder))
         if loading.stored_time_zone:
             contents = contents._replace(
@@ -112,7 +113,9 @@ def _contents(loading: Loading, settings: Settings, folder: Path) -> Iterator[_C
     def of_cells(cells: Cells) -> _Contents:
         return _Contents(lambda choice, _: typed_table(cells, loading, folder, choice), cells.header.names)
 
-    if loading.suffix == ".parquet":
+    if loading.parts and loading.suffix == ".parquet":
+        yield _Contents(lambda choice, _: parquet_parts(loading, folder, choice))
+    elif loading.suffix == ".parquet":
         yield _Contents(lambda choice, _: parquet_table(path, folder, choice))
     elif loading.suffix == ".jsonl":
         keys = jsonl_keys(path) if loading.rule.restricts else ([], [])
@@ -120,8 +123,12 @@ def _contents(loading: Loading, settings: Settings, folder: Path) -> Iterator[_C
     elif loading.suffix == ".xlsx":
         yield of_cells(sheet_cells(path, str(loading.sheet), options, folder))
     else:
-        with closing(Database([path], folder, settings)) as database:
-            contents = of_cells(delimited_cells(database.connection, path, options))
+        with closing(Database([path, *(part.path for part in loading.parts)], folder, settings)) as database:
+            contents = of_cells(
+                delimited_parts(database.connection, loading)
+                if loading.parts
+                else delimited_cells(database.connection, path, options)
+            )
             # Long lines need more memory than the reader starts with.
             yield contents._replace(
                 table=lambda choice, names: database.retried(partial(contents.table, choice, names))

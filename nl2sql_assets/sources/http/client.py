@@ -161,7 +161,7 @@ def _retry_after(response: Response) -> float:
             moment = parsedate_to_datetime(asked)
             seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
     if seconds > _MAX_RETRY_AFTER_SECONDS:
-        raise Problem(
+        raise Unreachable(
             f"the server answered {response.status_line}, with a Retry-After of {seconds:.0f} seconds; "
             f"the longest wait is {_MAX_RETRY_AFTER_SECONDS}. Resume the request later."
         )

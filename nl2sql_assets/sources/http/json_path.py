@@ -8,8 +8,9 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.visitor import TreeInterpreter
 
+from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.sources.http.response import Response
-from nl2sql_assets.sources.http.values import Problem, as_written
+from nl2sql_assets.sources.http.values import Number, Problem, as_written, parse_json
 
 _ANNOTATION = re.compile(r"@[A-Za-z][\w.]*")
 # It keeps nothing of a search, and making one for each costs more than most searches do.
@@ -41,6 +42,12 @@ class JsonPath:
     def find(self, response: Response) -> Any:
         """What the path selects in the body, with numbers as they were written."""
         return as_written(self.search(response.data)) if self._computes else self.search(response.written)
+
+    def in_record(self, record: Any) -> Any:
+        """The same for one record, whose numbers are as they were written."""
+        if self._computes:
+            return as_written(self.search(parse_json(json_text(record), Number)))
+        return self.search(record)
 
     def is_absent(self, response: Response) -> bool:
         """Whether it leads nowhere, as opposed to leading to a null."""

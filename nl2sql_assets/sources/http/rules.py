@@ -46,6 +46,7 @@ class Effects:
 
     def run(self, action: Action, case_index: int, turn: Turn, scope: Scope) -> None:
         if action.sink is not None:
+            assert self.outlets.sinks is not None
             self.outlets.sinks.write(_named(action.sink, scope), self.column.to_batch(turn.records), case_index)
             turn.sunk = True
         elif action.vars is not None:
@@ -90,7 +91,7 @@ class Rules:
             "matched": matched,
             "actions": [action.kind for action in rule.then] if matched else [],
         }
-        if self.effects is not None:
+        if self.effects and self.effects.outlets.events:
             self.effects.outlets.events.emit("case.evaluated", f"{self.reading.node_id}.case.{index}", result)
         return matched
 

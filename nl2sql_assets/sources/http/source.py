@@ -6,6 +6,8 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+import pyarrow as pa
+
 from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.sources.http.access import api_of
@@ -28,7 +30,9 @@ _TOO_DEEP = "the response is nested too deeply to read. Ask for flatter records.
 class HttpSource:
     """Its sub-query must have passed `check_http`."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, to_batch: Callable[[list[Any]], pa.RecordBatch] | None = None) -> None:
+        """With no `to_batch`, the records' keys are the columns."""
+        self._to_batch = to_batch
         self._reading, self._query = reading, reading.query
         self._concurrency = reading.query.loop.concurrency if reading.query.loop else 1
 
@@ -89,7 +93,7 @@ class HttpSource:
         # An API may leave out a key that has no value. Its column still exists where the plan declares it.
         unseen = dict.fromkeys([*column.names, *self._query.types])
         pages = ((turn.records, len(turn.response.body)) for turn in turns)
-        for batch in map(column.to_batch, gathered(pages, self._reading.batch_size)):
+        for batch in map(self._to_batch or column.to_batch, gathered(pages, self._reading.batch_size)):
             for name in batch.schema.names:
                 unseen.pop(name, None)
             yield batch

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
 
+from nl2sql_assets.databases.backend import backend_for
+from nl2sql_assets.databases.connections import datasource_url
+from nl2sql_assets.databases.dialect import Dialect as PlanningDialect
 from nl2sql_assets.databases.sqlite import facts as sqlite_facts
 from nl2sql_assets.errors import ConnectionLost, SourceError
 from nl2sql_assets.project.datasource import Datasource
@@ -34,6 +37,9 @@ class CatalogColumn:
     is_invisible: bool
     # On PostgreSQL, without a domain's name or a size.
     base_type: str
+    labels: tuple[str, ...] = ()
+    # Whether it has an index that allows repeats, as MySQL gives each foreign key.
+    refers: bool = False
 
     @property
     def type(self) -> str:
@@ -76,6 +82,7 @@ class CatalogTable:
     rows: float | None = None
     columns: list[CatalogColumn] = field(default_factory=list)
     primary_key: list[str] = field(default_factory=list)
+    unique_keys: list[list[str]] = field(default_factory=list)
     references: dict[str, Reference] = field(default_factory=dict)
 
     def spellings(self) -> list[str]:
@@ -87,11 +94,14 @@ class CatalogTable:
 @dataclass
 class Catalog:
     tables: list[CatalogTable]
-    routines: Routines
-    is_mariadb: bool
+    # Its URL's, and what a statement may leave to it.
+    scheme: str
+    dialect: PlanningDialect
+    routines: Routines = field(default_factory=lambda: _routines([]))
+    is_mariadb: bool = False
     # One under which no two texts are equal.
-    exact_collation: str
-    is_unicode: bool
+    exact_collation: str = ""
+    is_unicode: bool = True
 
 
 def read_catalog(
@@ -99,7 +109,7 @@ def read_catalog(
     dialect: Dialect,
     names: Collection[str],
     *,
-    functions: Collection[str] = (),
+    functions: Collection[str] | None = None,
     default_schema: bool = False,
     with_keys: bool = False,
 ) -> Catalog:
@@ -107,29 +117,40 @@ def read_catalog(
     parameters: dict[str, object] = {
         "schemas": _in_lower_case([name.rpartition(".")[0] for name in names]),
         "tables": _in_lower_case([*names, *(name.rpartition(".")[2] for name in names)]),
-        "functions": ["", *functions],
+        "functions": ["", *(functions or ())],
         "default_schema": default_schema,
-        "with_keys": with_keys,
         "broken": [],
     }
+    # Planning the query takes longer than running it, so it has only the parts that are needed.
+    parts = {
+        "FACTS": True,
+        "FOREIGN_KEYS": with_keys,
+        "ROUTINES": functions is not None,
+        "POLICY_FACTS": datasource.settings.settings,
+    }
+    sql = "".join(
+        resolve_name(f"nl2sql_assets.databases.{dialect.name}.facts:{name}")
+        for name, is_wanted in parts.items()
+        if is_wanted
+    )
     try:
-        facts = _facts(datasource, dialect, parameters)
+        facts = _facts(datasource, sql, parameters)
     except SourceError as error:
         if dialect.name != "sqlite" or isinstance(error, ConnectionLost):
             raise
-        facts = _facts(datasource, dialect, parameters | {"broken": _broken_in_sqlite(datasource)})
+        facts = _facts(datasource, sql, parameters | {"broken": _broken_in_sqlite(datasource)})
     facts.sort(key=lambda fact: (fact["fact"] != "table", fact.get("position", 0)))
     tables = [table for table in _tables(facts, dialect) if fold(table.schema) not in dialect.system_schemas]
     is_mariadb = any("MariaDB" in fact["version"] for fact in facts if fact["fact"] == "server")
     exact_collation = "utf8mb4_nopad_bin" if is_mariadb else _EXACT_COLLATIONS[dialect.name]
     is_unicode = all(fact.get("encoding", "UTF8") == "UTF8" for fact in facts)
-    return Catalog(tables, _routines(facts), is_mariadb, exact_collation, is_unicode)
+    scheme = datasource_url(datasource).get_backend_name()
+    return Catalog(
+        tables, scheme, backend_for(scheme).dialect, _routines(facts), is_mariadb, exact_collation, is_unicode
+    )
 
 
-def _facts(datasource: Datasource, dialect: Dialect, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
-    sql = resolve_name(f"nl2sql_assets.databases.{dialect.name}.facts:FACTS")
-    if datasource.settings.settings:
-        sql += resolve_name("nl2sql_assets.databases.postgres.facts:POLICY_FACTS")
+def _facts(datasource: Datasource, sql: str, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
     return list(map(json.loads, _texts(datasource, sql, parameters)))
 
 
@@ -165,10 +186,14 @@ def _tables(facts: list[dict[str, Any]], dialect: Dialect) -> list[CatalogTable]
             tables[place] = CatalogTable(*place, fact["description"] or None, rows=fact.get("rows"), **flags)
         elif fact["fact"] == "column" and place in tables:
             tables[place].columns.append(_column(fact, tables[place], dialect))
+            tables[place].unique_keys += [[fact["name"]]] if fact.get("is_unique") else []
         elif fact["fact"] == "policy" and place in tables:
             tables[place].has_policy, tables[place].bypasses_policy = fact["has_policy"], fact["bypasses_policy"]
         elif fact["fact"] == "key" and place in tables:
             _add_key(tables[place], fact)
+        elif fact["fact"] == "unique" and place in tables and fact["columns"]:
+            tables[place].unique_keys.append(fact["columns"])
+            tables[place].primary_key += fact["columns"] if fact["is_primary"] else []
     # MySQL is slow to list keys, and its columns tell this much.
     keyless = {place for place, table in tables.items() if not table.primary_key}
     for fact in facts:
@@ -188,7 +213,14 @@ def _column(fact: dict[str, Any], table: CatalogTable, dialect: Dialect) -> Cata
     )
     description = fact["description"] or None
     return CatalogColumn(
-        fact["name"], column_type, description, bool(fact["is_granted"]), bool(fact["is_invisible"]), base_type
+        fact["name"],
+        column_type,
+        description,
+        bool(fact["is_granted"]),
+        bool(fact["is_invisible"]),
+        base_type,
+        tuple(fact.get("labels", ())),
+        bool(fact.get("refers")),
     )
 
 

@@ -39,9 +39,19 @@ def is_guarded(datasource: Datasource) -> bool:
     return datasource.settings.tables is not None or bool(datasource.settings.settings)
 
 
+def has_no_guard(datasource: Datasource) -> bool:
+    """Whether it is a database whose SQL the guard does not know."""
+    return datasource.settings.url is not None and datasource_url(datasource).get_backend_name() not in DIALECTS
+
+
 def dialect_of(datasource: Datasource) -> Dialect:
     if misplaced := misplaced_key(datasource.settings):
         raise PlanError(f"On datasource '{datasource.name}', {' '.join(misplaced)}")
+    if has_no_guard(datasource):
+        raise PlanError(
+            f"datasource '{datasource.name}' has tables, and only a statement can read those on this kind of database. "
+            "Write the plan as one sql statement."
+        )
     return DIALECTS[datasource_url(datasource).get_backend_name()]
 
 

@@ -73,6 +73,8 @@ class TableRead(Record):
     # Whether only another table's `where` read it.
     by_rule: bool
     rules: str | None
+    # Where that is not the sub-query's, as for a table behind an earlier answer.
+    datasource: str | None = None
 
 
 class SubQuerySummary(Record):
@@ -113,6 +115,7 @@ class Page(Record):
     request_id: str
     result_id: str
     columns: list[str]
+    types: list[str] = []
     rows: list[list[Any]]
     offset: int
     limit: int

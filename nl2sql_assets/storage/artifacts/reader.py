@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.columns.rows import json_rows
 from nl2sql_assets.errors import PlanError, ResultNotFound
 from nl2sql_assets.project.ids import is_token
@@ -72,6 +73,7 @@ class ResultReader:
             request_id=request_id,
             result_id=result_id,
             columns=file.schema.names,
+            types=list(map(type_name, file.schema.types)),
             rows=rows,
             offset=offset,
             limit=limit,
@@ -161,6 +163,12 @@ class ResultReader:
         result = self._locate(request_id, result_id)
         with self._expected(result):
             return self._store.files.scan(result.key, result.summary.bytes)
+
+    @contextmanager
+    def opened(self, request_id: str, result_id: str) -> Iterator[ParquetReader]:
+        result = self._locate(request_id, result_id)
+        with self._expected(result), result.opened() as file:
+            yield file
 
     def _download(
         self, result: ResultFile, selection: Selection, encode: Callable[[ParquetReader], Iterable[bytes]]
