@@ -100,6 +100,12 @@ class ResultNotFound(Nl2sqlError, LookupError):
     code = "not_found"
 
 
+class NotAllowed(Nl2sqlError):
+    """The caller may read the request, and not change it."""
+
+    code = "not_allowed"
+
+
 class Withheld(Nl2sqlError):
     """The result was made under rules for its tables that no longer hold."""
 

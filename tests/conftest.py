@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from nl2sql_assets.orchestration.versions import is_tested
+from tests.support.node import node_command
 from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis, new_duckdb
 from tests.support.store_fixtures import *  # noqa: F403
 from tests.support.trino import Trino
@@ -69,6 +70,14 @@ def started(pytestconfig):
                 (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
 
         yield start
+
+
+@pytest.fixture
+def mcp_client_in_node():
+    try:
+        return node_command("mcp_client.js")
+    except NotInstalled as missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from nl2sql_assets.cli.output import complain
 from nl2sql_assets.cli.projects import check, demo, init
 from nl2sql_assets.cli.results import results
 from nl2sql_assets.cli.runs import events, query, resume, run
-from nl2sql_assets.cli.servers import mcp, serve, ui, worker
+from nl2sql_assets.cli.servers import mcp, serve, token, ui, worker
 from nl2sql_assets.cli.storage import storage
 from nl2sql_assets.cli.watermarks import watermarks
 from nl2sql_assets.errors import Nl2sqlError
@@ -40,6 +40,7 @@ _INTERRUPTED = 130
         ui,
         serve,
         mcp,
+        token,
         worker,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -42,7 +42,7 @@ def run(
         raise ConfigError("Give either --tenant T or --all-tenants.")
     running = runner()
     project = running.workspace.project
-    parameters = _parameters(params)
+    parameters = given_parameters(params)
     if plan == "-":
         found = parse_plan(sys.stdin.buffer.read(MAX_PLAN_BYTES + 1), "standard input")
     else:
@@ -60,7 +60,7 @@ def run(
             show(run_for(tenant), as_json)
             return 0
         check_plan(project, found)
-        tenants = eligible_tenants(project, found)
+        tenants = eligible_tenants(project, found, running.workspace.tenant_ids())
         if not tenants:
             raise ConfigError(f"No tenant is given every datasource of plan '{found.name}'. See nl2sql.yaml.")
         statuses = [_one_of_many(tenant_id, run_for, as_json) for tenant_id in tenants]
@@ -87,7 +87,7 @@ def query(sql: str, tenant: str, params: tuple[str, ...], as_json: bool, explain
 
     running = runner()
     plan = plan_from_mapping({"sql": sys.stdin.read(MAX_PLAN_BYTES) if sql == "-" else sql})
-    parameters = {name: as_typed(text) for name, text in _parameters(params).items()}
+    parameters = {name: as_typed(text) for name, text in given_parameters(params).items()}
     if not explain:
         show(
             with_display(f"a statement for {tenant}", tenant, partial(running.run, plan, tenant, parameters, None)),
@@ -180,7 +180,7 @@ def _postpone_garbage_collection() -> None:
     gc.callbacks.append(lambda *_: gc.set_threshold(*usual))
 
 
-def _parameters(params: tuple[str, ...]) -> dict[str, str]:
+def given_parameters(params: tuple[str, ...]) -> dict[str, str]:
     parameters: dict[str, str] = {}
     for param in params:
         name, equals, value = param.partition("=")

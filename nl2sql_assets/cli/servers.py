@@ -1,4 +1,4 @@
-"""ui, serve, mcp and worker: the commands that run until they are stopped."""
+"""The commands that run until they are stopped, and `token`, which signs in to them."""
 
 from importlib.util import find_spec
 
@@ -6,6 +6,7 @@ import click
 
 from nl2sql_assets.cli.options import tenant_option, workspace
 from nl2sql_assets.cli.output import tell
+from nl2sql_assets.cli.runs import given_parameters
 from nl2sql_assets.demo.project import demo_api_for
 from nl2sql_assets.errors import ConfigError
 
@@ -48,6 +49,24 @@ def mcp(tenant: str) -> None:
 
     with demo_api_for(project.folder):
         serve_stdio(project.folder, tenant)
+
+
+@click.command()
+@tenant_option
+@click.option("--user", required=True, metavar="ID", help="The user whom it names.")
+@click.option("--role", "roles", multiple=True, metavar="ROLE", help="A role that the user has.")
+@click.option("--param", "params", multiple=True, metavar="NAME=VALUE", help="One of auth.claims.parameters.")
+@click.option("--expires-seconds", type=click.IntRange(1, 86_400), default=3600, show_default=True, help="Its life.")
+def token(tenant: str, user: str, roles: tuple[str, ...], params: tuple[str, ...], expires_seconds: int) -> None:
+    """Sign a user's token with auth.secret, to try roles with no identity provider."""
+    from nl2sql_assets.project.auth import User
+    from nl2sql_assets.project.parameters import as_json, as_typed
+    from nl2sql_assets.service.auth.signed import signed
+
+    project = workspace().project
+    project.tenant(tenant)
+    values = {name: as_json(as_typed(text)) for name, text in given_parameters(params).items()}
+    click.echo(signed(project, tenant, User(user, roles, values), expires_seconds))
 
 
 @click.command()

@@ -8,7 +8,8 @@ import time
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -16,13 +17,16 @@ from nl2sql_assets.catalog.models import Catalog, Values
 from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.engine.plans import Plans
 from nl2sql_assets.engine.queue import RequestQueue
+from nl2sql_assets.engine.runner import Runner
 from nl2sql_assets.errors import (
     ConfigError,
     ErrorDetail,
     LimitExceeded,
+    NotAllowed,
     PlanError,
     RequestRefused,
     SourceError,
+    Withheld,
     nearest,
 )
 from nl2sql_assets.project.caller import Caller
@@ -83,9 +87,15 @@ class Asking:
         self._plans = plans
         self._queue = queue
 
-    def submit(self, plan: AskedPlan, parameters: Mapping[str, object] | None, request_id: str | None) -> Status:
+    def submit(
+        self,
+        plan: AskedPlan,
+        parameters: Mapping[str, object] | None,
+        request_id: str | None,
+        question: str | None = None,
+    ) -> Status:
         """Admit the request and queue it. Asking the same again under its id only gives its status."""
-        ask = self._ask(plan, parameters, request_id)
+        ask = replace(self._ask(plan, parameters, request_id), question=question)
         check_execution(self._workspace)
         if request_id is None:
             self._enqueue(ask)
@@ -112,8 +122,14 @@ class Asking:
                 time.sleep(min(left, POLL_SECONDS))
 
     def cancel(self, request_id: str, wait_seconds: float = CANCEL_SECONDS) -> Status:
+        self._refuse_anothers(request_id)
         ask_to_cancel(self._workspace, self._tenant_id, request_id)
         return self.status(request_id, wait_seconds)
+
+    def remove(self, request_id: str) -> None:
+        self._refuse_anothers(request_id)
+        with closing(Runner(Workspace(self._project, self._workspace.given_store))) as runner:
+            runner.storage.remove(self._tenant_id, request_id)
 
     def check(self, plan: AskedPlan, parameters: Mapping[str, object] | None) -> CheckReport:
         try:
@@ -139,6 +155,14 @@ class Asking:
 
         with _briefly("Looking for the values"):
             return values_of(self._workspace, self._caller, column, like)
+
+    def _refuse_anothers(self, request_id: str) -> None:
+        """A user may read some requests that have no user, and change none of them."""
+        with suppress(Withheld):
+            status_of(self._workspace, self._tenant_id, request_id)
+        record = self._workspace.requests.get(self._tenant_id, request_id)
+        if self._caller.user and (record is None or record.user_id != self._caller.user_id):
+            raise NotAllowed("This request is the whole tenant's, so a user cannot stop or remove it.")
 
     def _ask(self, plan: AskedPlan, parameters: Mapping[str, object] | None, request_id: str | None) -> Ask:
         run_id = str(uuid.uuid4())
@@ -191,7 +215,11 @@ class Asking:
         record = self._record(ask)
         if record is None:
             return False
-        is_same = record.request_id == ask.request_id and record.plan == ask.plan.name
+        is_same = (
+            record.request_id == ask.request_id
+            and record.plan == ask.plan.name
+            and record.user_id == ask.caller.user_id
+        )
         if is_same and ask.plan.is_adhoc:
             is_same = _are_equal(self._plans.of_record(record).document.data, ask.plan.document.data)
         if is_same:

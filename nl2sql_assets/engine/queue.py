@@ -12,6 +12,8 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from cachetools import LRUCache
+
 from nl2sql_assets.errors import Nl2sqlError, Stopped, StoreError, TooManyWaiting
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.runtime.request import Request
@@ -43,7 +45,7 @@ class RequestQueue:
         self._waiting: dict[str, deque[_Entry]] = {}
         self._arriving: Counter[str] = Counter()
         self._running: Counter[str] = Counter()
-        self._last_turn: dict[str, float] = {}
+        self._last_turn: LRUCache[str, float] = LRUCache(1000)
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._is_closed = False
         self._stop_reason: Stopped | None = None
@@ -72,7 +74,7 @@ class RequestQueue:
             yield
         finally:
             with self._changed:
-                self._arriving[tenant_id] -= 1
+                self._arriving -= Counter([tenant_id])
                 self._changed.notify_all()
 
     def add(self, request: Request, claim: ExitStack) -> None:
@@ -138,7 +140,7 @@ class RequestQueue:
         """How many workers one tenant may hold. One is kept free for the others."""
         project = entry.request.project
         share = max(self._size, 1)
-        if share > 1 and len(project.tenant_ids) > 1 and not self._has_one_tenant:
+        if share > 1 and (len(project.tenant_ids) > 1 or project.takes_any_tenant) and not self._has_one_tenant:
             share -= 1
         return min(share, project.config.execution.max_runs_per_tenant or share)
 
@@ -150,7 +152,7 @@ class RequestQueue:
             log.exception("Request %s of tenant %s could not be run.", request.request_id, request.tenant_id)
         finally:
             with self._changed:
-                self._running[request.tenant_id] -= 1
+                self._running -= Counter([request.tenant_id])
                 self._start_next()
             self._end(entry)
 

@@ -11,7 +11,15 @@ from nl2sql_assets.errors import Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.orchestration.defs.build import job_for
 from nl2sql_assets.orchestration.defs.history import RunHistory
 from nl2sql_assets.orchestration.defs.location import Location
-from nl2sql_assets.orchestration.defs.names import HOLDER_TAG, PARTITION_TAG, REQUEST_TAG, RESULT, UNTRUSTED_TAG, Names
+from nl2sql_assets.orchestration.defs.names import (
+    HOLDER_TAG,
+    PARTITION_TAG,
+    REQUEST_TAG,
+    RESULT,
+    RIGHTS_TAG,
+    UNTRUSTED_TAG,
+    Names,
+)
 from nl2sql_assets.orchestration.defs.run_config import config_for
 from nl2sql_assets.orchestration.defs.runs import run_requests
 from nl2sql_assets.orchestration.defs.storage import home_of, storage_errors
@@ -82,8 +90,7 @@ class Launcher:
         causes = []
         with storage_errors(request.project), run_requests(self._workspace, instance, request.run_id) as requests:
             requests.hand_over(supervisor)
-            if not instance.has_dynamic_partition(self._names.partitions_name, request.tenant_id):
-                self._names.register_tenants(instance, [request.tenant_id])
+            self._names.register_tenant(instance, request.tenant_id)
             self.history.close_dead_runs()
             for event in self._execute(request, instance):
                 node_id = _node_of(self._names, request.plan, event.step_key or "")
@@ -161,6 +168,8 @@ def _tags(request: Request) -> dict[str, str]:
     tags = {PARTITION_TAG: request.tenant_id, REQUEST_TAG: request.request_id, HOLDER_TAG: request.run_id}
     if request.caller.untrusted:
         tags[UNTRUSTED_TAG] = "true"
+    if request.caller.user:
+        tags[RIGHTS_TAG] = f"{request.request_id}/{request.run_id}"
     return tags
 
 

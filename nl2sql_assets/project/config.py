@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool
 
+from nl2sql_assets.project.auth import AuthConfig
 from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.http_spec import HttpCall, Paginate
@@ -14,6 +15,7 @@ from nl2sql_assets.project.type_names import canonical_type_name
 
 DEFAULT_PATH_TEMPLATE = "<tenant_id>/<request_id>/<sub_query_id>.parquet"
 OTHER_TABLES = "*"
+OTHER_TENANTS = "*"
 # What a statement calls the datasource of the operator's views.
 VIEWS = "views"
 
@@ -49,6 +51,14 @@ class ColumnRule(Model):
     """For an API: the query parameter that asks for the records in which it equals a value."""
 
 
+class RoleRule(Model):
+    """What one role may see of a table, within what the table's entry lets through."""
+
+    where: Annotated[str | None, AfterValidator(_not_blank)] = None
+    """It may also use :user_id and the token's parameters."""
+    hide: list[str] = []
+
+
 class TableRule(Model):
     """What a tenant may see of one table or view."""
 
@@ -62,6 +72,8 @@ class TableRule(Model):
     """For the catalog. Default: the database's comment."""
     columns: Annotated[dict[str, Annotated[ColumnRule, BlankIsEmpty]], BlankIsEmpty] = {}
     """Types and descriptions, by column. Columns that are not named here are seen too."""
+    roles: Annotated[dict[str, Annotated[RoleRule, BlankIsEmpty]] | None, BlankIsEmpty] = None
+    """A user sees the table only with one of these roles. The first here that the user has applies."""
     primary_key: Annotated[list[str], BeforeValidator(listed)] = []
     """The columns that tell its rows apart. Default: the database's."""
     sample: StrictBool = True
@@ -78,7 +90,14 @@ class TableRule(Model):
 
     @property
     def restricts(self) -> bool:
-        return self.where is not None or bool(self.hide)
+        return self.where is not None or bool(self.hide) or self.roles is not None
+
+
+class DeniedRule(TableRule):
+    """Of a table that this caller may not name. It keeps its entry, or "*" would show it."""
+
+    # The token's value that its rule needs, where that is the reason.
+    needs: str | None = None
 
 
 class OAuth2Config(Model):
@@ -182,8 +201,10 @@ class TenantConfig(Model):
     """Overrides the store's. An explicit null keeps this tenant's results for ever."""
     max_bytes: Count | None = None
     """At or over this many stored bytes, the tenant starts no new request."""
-    token: str | None = None
-    """Selects this tenant in the results service."""
+    token: str | list[str] | None = None
+    """Selects this tenant in the results service. With a list, the old one and the new one can overlap."""
+    disabled: StrictBool = False
+    """Shuts the tenant out: no token is taken for it, and no schedule runs for it."""
     parameters: Annotated[dict[str, Any], BlankIsEmpty] = {}
     """Values fixed for this tenant; a run cannot override them."""
     datasources: Annotated[dict[str, Annotated[DatasourceConfig, BlankIsEmpty]], BlankIsEmpty] = {}
@@ -241,6 +262,12 @@ class ExecutionConfig(Model):
     """Further runs of a tenant wait."""
 
 
+def _origin(site: str) -> str:
+    if not re.fullmatch(r"https?://([A-Za-z0-9.-]+|\[[0-9a-f:]+\])(:\d+)?/?", site):
+        raise ValueError("must be a site's scheme and host, such as https://app.example.com.")
+    return site.lower().rstrip("/")
+
+
 class ServiceConfig(Model):
     """What the service lets a tenant's token do, beyond reading results."""
 
@@ -250,6 +277,8 @@ class ServiceConfig(Model):
     """Requests at a time. Default: the number of cores."""
     max_waiting_per_tenant: Positive = 20
     """A tenant with this many requests waiting is told to try again later."""
+    origins: list[Annotated[str, AfterValidator(_origin)]] = []
+    """The sites that may call from a browser or frame a link, such as https://app.example.com."""
 
 
 def _project_name(name: str) -> str:
@@ -264,7 +293,9 @@ class Config(Model):
     name: Annotated[str, AfterValidator(_project_name)] | None = None
     """Starts the names of its partitions, assets, jobs and resources, so that projects can share a Dagster."""
     tenants: Annotated[dict[str, Annotated[TenantConfig, BlankIsEmpty]], BlankIsEmpty]
+    """By id. "*" is for any tenant that a valid token names and that is not listed."""
     datasources: Annotated[dict[str, Annotated[DatasourceConfig, BlankIsEmpty]], BlankIsEmpty]
+    auth: AuthConfig | None = None
     views: Annotated[dict[str, View], BlankIsEmpty] = {}
     time_zone: TimeZone | None = None
     """The zone in which SQL turns instants into days, such as Europe/Berlin. Default: UTC, or a URL's own."""

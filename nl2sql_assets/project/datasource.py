@@ -129,7 +129,7 @@ def _misplaced_in_entry(settings: DatasourceConfig, entry: str, rule: TableRule)
         return f"takes {min(keys)} only for an API. Remove it." if keys else None
     if entry == OTHER_TABLES or rule.http is None or not rule.columns:
         return "needs a name of its own, http and columns, as an API lists no tables. Add them."
-    if rule.where is not None:
+    if rule.where is not None or any(role.where for role in (rule.roles or {}).values()):
         return 'takes no where. Send the tenant\'s value in the call, as in params: {org: "{{ tenant_id }}"}.'
     if not set(rule.hide) <= rule.columns.keys() or case_clash(rule.columns):
         return "hides a column that it does not have, or has two that differ only in case. Correct it."

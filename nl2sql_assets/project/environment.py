@@ -13,7 +13,7 @@ from nl2sql_assets.project.document import Document, KeyPath
 REFERENCE = re.compile(r"\$\{env:([^}]*)\}")
 # As shells and other tools write a variable.
 _BARE_REFERENCE = re.compile(r"\$\{(?:env\W)?\s*([A-Za-z_]\w*)[^}]*\}", re.IGNORECASE)
-_NAMED_ENTRIES = ("tenants", "datasources", "tables", "views", "columns")
+_NAMED_ENTRIES = ("tenants", "datasources", "tables", "views", "columns", "roles")
 
 
 def refuse_bare_references(document: Document) -> None:

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from nl2sql_assets.errors import ConfigError, nearest
+from nl2sql_assets.project.auth import User
 from nl2sql_assets.project.caller import Caller
-from nl2sql_assets.project.config import Config, DatasourceConfig, Limits, OAuth2Config, TenantConfig
+from nl2sql_assets.project.config import OTHER_TENANTS, Config, DatasourceConfig, Limits, OAuth2Config, TenantConfig
 from nl2sql_assets.project.datasource import (
     LOCATION_KEYS,
     S3_SCHEME,
@@ -26,11 +27,12 @@ from nl2sql_assets.project.datasource import (
 from nl2sql_assets.project.document import KeyPath, read_document
 from nl2sql_assets.project.environment import REFERENCE, Environment, refuse_bare_references
 from nl2sql_assets.project.file_options import FileOptions
-from nl2sql_assets.project.ids import case_clash, check_name, check_token
+from nl2sql_assets.project.ids import case_clash, check_name, check_token, is_token
 from nl2sql_assets.project.loading import read_plan
 from nl2sql_assets.project.model import parse_model
 from nl2sql_assets.project.parameters import check_declared
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.project.rights import tables_for
 from nl2sql_assets.project.split import RESULTS
 from nl2sql_assets.project.views import Views
 
@@ -39,7 +41,18 @@ PLAN_SUFFIXES = (".yaml", ".yml", ".json")
 _MAX_CONFIG_BYTES = 16 << 20
 # Filled in only when used, so that one tenant's missing secret stops no other tenant.
 _RESOLVED_ON_USE = frozenset(
-    {*LOCATION_KEYS, "headers", "oauth2", "options", "token", "parameters", "state_url", "broker_url", "instance_url"}
+    {
+        *LOCATION_KEYS,
+        "headers",
+        "oauth2",
+        "options",
+        "token",
+        "secret",
+        "parameters",
+        "state_url",
+        "broker_url",
+        "instance_url",
+    }
 )
 
 # Keys of a datasource that mean something only with one of these kinds of location.
@@ -51,6 +64,7 @@ _NEEDS_LOCATION = {
 }
 
 
+_NO_SETTINGS = DatasourceConfig.model_construct()
 _UNTRUSTED_LIMITS = Limits(timeout_seconds=300, memory_mb=2000, scratch_mb=10_000)
 
 
@@ -81,36 +95,72 @@ class Project:
         self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
         self._users: dict[str, list[str]] = {}
         self._addresses: dict[str, Counter[str]] = {}
+        self._listed_in_lower_case = set(map(str.lower, self.config.tenants))
+        self._overlaid = lru_cache(maxsize=1024)(self._overlay)
+        self._with_rights = lru_cache(maxsize=256)(self._apply_rights)
         self._check_names()
         self._check_datasources()
 
-    @property
+    @cached_property
     def tenant_ids(self) -> Collection[str]:
-        return self.config.tenants.keys()
+        """Those that are listed, and not shut out. `Workspace.tenant_ids` also has those that tokens have named."""
+        listed = {
+            name: each for name, each in self.config.tenants.items() if name != OTHER_TENANTS and not each.disabled
+        }
+        return listed.keys()
+
+    @property
+    def takes_any_tenant(self) -> bool:
+        return OTHER_TENANTS in self.config.tenants and not self.config.tenants[OTHER_TENANTS].disabled
+
+    @property
+    def tenant_entries(self) -> list[str]:
+        """For checks, in which "*" stands for all the tenants that it takes."""
+        return [*self.tenant_ids, *[OTHER_TENANTS] * self.takes_any_tenant]
+
+    def has_tenant(self, tenant_id: str) -> bool:
+        """Whether it may ask."""
+        is_unlisted = is_token(tenant_id) and tenant_id.lower() not in self._listed_in_lower_case
+        return tenant_id in self.tenant_ids or (is_unlisted and self.takes_any_tenant)
+
+    def entry_of(self, tenant_id: str) -> str:
+        if tenant_id in self.config.tenants:
+            return tenant_id
+        if not self.has_tenant(check_token(tenant_id, "tenant id")):
+            raise ConfigError(
+                f"There is no tenant '{tenant_id}' in {CONFIG_FILE}. {nearest(tenant_id, self.tenant_ids)}"
+            )
+        return OTHER_TENANTS
 
     def tenant(self, tenant_id: str) -> TenantConfig:
-        check_token(tenant_id, "tenant id")
-        if tenant_id not in self.config.tenants:
-            raise ConfigError(
-                f"There is no tenant '{tenant_id}' in {CONFIG_FILE}. {nearest(tenant_id, self.config.tenants)}"
-            )
-        return self.config.tenants[tenant_id]
+        return self.config.tenants[self.entry_of(tenant_id)]
 
-    def caller(self, tenant_id: str, *, untrusted: bool = False) -> Caller:
+    def caller(self, tenant_id: str, *, untrusted: bool = False, user: User | None = None) -> Caller:
         tenant = self.tenant(tenant_id)
         limits = _UNTRUSTED_LIMITS if untrusted else Limits()
         for given in (self.config.limits, tenant.limits):
             limits = limits.model_copy(update=given.model_dump(exclude_unset=True))
-        return Caller(tenant_id, tenant.parameters, tenant.time_zone or self.config.time_zone, limits, untrusted)
+        parameters = {**tenant.parameters, **(user.fixed_parameters if user else {})}
+        time_zone = (user and user.time_zone) or tenant.time_zone or self.config.time_zone
+        return Caller(tenant_id, parameters, time_zone, limits, untrusted, user)
+
+    def stand_in(self, tenant_id: str, role: str | None = None) -> Caller:
+        """For checks: a caller who has a value for all that a token would give."""
+        auth = self.config.auth
+        user = (
+            User("0", None if role is None else (role,), dict.fromkeys(auth.claims.parameters, "0")) if auth else None
+        )
+        return self.caller(tenant_id, user=user)
 
     def fixed_parameters(self, caller: Caller) -> dict[str, Any]:
         """With references filled in."""
-        return dict(self.environment.resolve(caller.parameters, ("tenants", caller.tenant_id, "parameters")))
+        claimed = caller.user.fixed_parameters if caller.user else {}
+        written = {name: value for name, value in caller.parameters.items() if name not in claimed}
+        return self.environment.resolve(written, ("tenants", self.entry_of(caller.tenant_id), "parameters")) | claimed
 
     def datasource_settings(self, tenant_id: str, name: str) -> DatasourceConfig | None:
         """The tenant's settings with references unfilled, or None if it is not given this datasource."""
-        shared, own = self.config.datasources.get(name), self.tenant(tenant_id).datasources.get(name)
-        settings = DatasourceConfig.model_validate(overlay(shared, own)) if own else shared
+        settings = self._overlaid(self.entry_of(tenant_id), name)
         if settings is None or (settings.tenants is not None and tenant_id not in settings.tenants):
             return None
         return settings if locations_of(settings) else None
@@ -118,12 +168,14 @@ class Project:
     def users_of(self, name: str) -> list[str]:
         """The tenants that are given this datasource. Remembered, or each sub-query would go through all tenants."""
         if name not in self._users:
-            self._users[name] = [each for each in self.config.tenants if self.datasource_settings(each, name)]
+            unlisted = [each for each in self.config.datasources[name].tenants or () if self.has_tenant(each)]
+            tenants = dict.fromkeys([*self.config.tenants, *unlisted])
+            self._users[name] = [each for each in tenants if self.datasource_settings(each, name)]
         return self._users[name]
 
     def first_user_of(self, name: str) -> str:
         """Empty if there is none."""
-        return next(iter(self.users_of(name)), "")
+        return next(iter(self.users_of(name)), "") if name in self.config.datasources else ""
 
     def means_answers(self, name: str) -> bool:
         """Whether a statement's table in this datasource is an earlier answer."""
@@ -133,11 +185,16 @@ class Project:
         """With references unfilled, for the checks that a machine without the secrets can make too."""
         tenant_id = caller.tenant_id
         if self.means_answers(name):
-            return Datasource(name, self.folder, DatasourceConfig(), tenant_id)
+            return Datasource(name, self.folder, _NO_SETTINGS, tenant_id)
         settings = self.datasource_settings(tenant_id, name)
         if settings is None:
             raise ConfigError(f"Tenant '{tenant_id}' is not given datasource '{name}'. See {CONFIG_FILE}.")
-        own = self.tenant(tenant_id).datasources.get(name) or DatasourceConfig()
+        entry = self.entry_of(tenant_id)
+        # What "*" gives is no tenant's own.
+        own = (entry != OTHER_TENANTS and self.tenant(entry).datasources.get(name)) or _NO_SETTINGS
+        if settings.tables and self.config.auth:
+            missing = frozenset(self.config.auth.parameter_names - caller.parameters.keys())
+            settings = self._with_rights(entry, name, caller.user.roles if caller.user else None, missing)
         return Datasource(
             name,
             self.folder,
@@ -177,7 +234,7 @@ class Project:
     def setting_path(self, tenant_id: str, name: str, key: str) -> KeyPath:
         """Where the tenant's value for one key of a datasource is written."""
         own = self.tenant(tenant_id).datasources.get(name)
-        parents = ("tenants", tenant_id) if own and key in own.model_fields_set else ()
+        parents = ("tenants", self.entry_of(tenant_id)) if own and key in own.model_fields_set else ()
         return (*parents, "datasources", name, key)
 
     def plan_files(self) -> dict[str, list[Path]]:
@@ -204,9 +261,19 @@ class Project:
         plan._table_paths = list(dict.fromkeys(self.views.tables_behind(plan.table_paths)))
         return plan
 
+    def _overlay(self, entry: str, name: str) -> DatasourceConfig | None:
+        shared, own = self.config.datasources.get(name), self.config.tenants[entry].datasources.get(name)
+        return DatasourceConfig.model_validate(overlay(shared, own)) if own else shared
+
+    def _apply_rights(
+        self, entry: str, name: str, roles: tuple[str, ...] | None, missing: frozenset[str]
+    ) -> DatasourceConfig:
+        settings = self._overlaid(entry, name) or _NO_SETTINGS
+        return settings.model_copy(update={"tables": tables_for(settings.tables or {}, roles, missing)})
+
     def _is_common(self, tenant_id: str, name: str, settings: DatasourceConfig) -> bool:
         def address(user: str) -> str:
-            return address_of(self.config.datasources[name], self.config.tenants[user].datasources.get(name))
+            return address_of(self.config.datasources[name], self.tenant(user).datasources.get(name))
 
         # The placeholder may stand in a variable's value.
         files = settings.files or ""
@@ -216,6 +283,7 @@ class Project:
             return False
         if name not in self._addresses:
             self._addresses[name] = Counter(map(address, self.users_of(name)))
+            self._addresses[name].update(map(address, {OTHER_TENANTS} & set(self.users_of(name))))
         return self._addresses[name][address(tenant_id)] > 1
 
     @cached_property
@@ -255,7 +323,7 @@ class Project:
 
     def _check_names(self) -> None:
         for section, names in (("tenants", self.config.tenants), ("datasources", self.config.datasources)):
-            for name in names:
+            for name in (each for each in names if (section, each) != ("tenants", OTHER_TENANTS)):
                 try:
                     check_token(name, f"{section[:-1]} name")
                 except ConfigError as error:
@@ -264,6 +332,10 @@ class Project:
                 raise self.document.error((section, clash[1]), f"differs from '{clash[0]}' only in case. Rename one.")
         for tenant_id, tenant in self.config.tenants.items():
             check_declared(tenant.parameters, self.document, ("tenants", tenant_id, "parameters"))
+            if tenant_id == OTHER_TENANTS and "token" in tenant.model_fields_set:
+                raise self.document.error(("tenants", tenant_id, "token"), "a static token is one tenant's. Remove it.")
+        if self.config.auth:
+            check_declared(self.config.auth.claims.parameters, self.document, ("auth", "claims", "parameters"))
 
     def _check_datasources(self) -> None:
         overridden = {name for tenant in self.config.tenants.values() for name in tenant.datasources}
@@ -306,7 +378,7 @@ class Project:
         if misplaced := misplaced_key(settings):
             raise self.document.error((*at, misplaced[0]), misplaced[1])
         for index, tenant_id in enumerate(settings.tenants or []):
-            if tenant_id not in self.config.tenants:
+            if tenant_id not in self.config.tenants and not self.has_tenant(tenant_id):
                 raise self.document.error(
                     (*at, "tenants", index),
                     f"no tenant '{tenant_id}'. {nearest(tenant_id, self.config.tenants)}",

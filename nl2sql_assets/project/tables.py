@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nl2sql_assets.project.config import OTHER_TABLES, TableRule
+from nl2sql_assets.project.config import OTHER_TABLES, DeniedRule, TableRule
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,10 @@ class Entries:
             return False
         return not any(self.rules[entry].restricts for entry in self.naming(TableId(table.sheets)))
 
-    def entry_for(self, table: TableId) -> str | None:
-        """None if the table is not listed."""
-        if entries := self.naming(table):
-            return entries[0]
-        return OTHER_TABLES if self.wildcard_covers(table) else None
+    def entry_for(self, table: TableId, *, denied_too: bool = False) -> str | None:
+        """None if the table is not listed for this caller."""
+        entry = next(iter(self.naming(table)), OTHER_TABLES if self.wildcard_covers(table) else None)
+        return None if entry is None or (isinstance(self.rules[entry], DeniedRule) and not denied_too) else entry
 
 
 def folded(name: str) -> str:

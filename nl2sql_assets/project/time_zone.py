@@ -15,10 +15,10 @@ def _known_zones() -> set[str]:
     return available_timezones() - {"localtime"}
 
 
-def _check_zone(name: str) -> str:
+def check_time_zone(name: str) -> str:
     if name not in _known_zones():
         raise ValueError(f"must be an IANA time zone, such as Europe/Berlin. {nearest(name, _known_zones())}")
     return name
 
 
-TimeZone = Annotated[str, AfterValidator(_check_zone)]
+TimeZone = Annotated[str, AfterValidator(check_time_zone)]

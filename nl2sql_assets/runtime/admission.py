@@ -15,6 +15,7 @@ from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.fingerprints import plan_fingerprint, ran_with
 from nl2sql_assets.runtime.isolation import check_isolation
 from nl2sql_assets.runtime.request import Request, caller_now, refusal, refuse_if_published, unknown_request
+from nl2sql_assets.runtime.rights import check_rights
 from nl2sql_assets.runtime.validation import check_plan, check_plan_for, check_untrusted
 from nl2sql_assets.runtime.watermarks import start_from_watermarks
 from nl2sql_assets.storage.retention.index import note_request
@@ -22,6 +23,7 @@ from nl2sql_assets.storage.retention.inventory import discard_request
 from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.state.appended import AppendedRows
 from nl2sql_assets.storage.state.requests import RequestRecord, RunKey, State, claim_name
+from nl2sql_assets.storage.state.tenants import note_tenant
 from nl2sql_assets.storage.workspace import Workspace
 
 # How long a process waits for another one of its own run to finish admitting the request.
@@ -42,6 +44,7 @@ class Ask:
     queued: bool = False
     # Whether each of its steps may hold it in a process of its own, as under Dagster's executors.
     step_by_step: bool = False
+    question: str | None = None
 
     @property
     def tenant_id(self) -> str:
@@ -107,6 +110,7 @@ def check_ask(project: Project, ask: Ask) -> None:
     # First, because the other checks name datasources and tenants that this one must not learn of.
     check_untrusted(project, ask.plan, ask.caller)
     check_plan(project, ask.plan)
+    check_rights(project, ask.plan, ask.caller)
 
 
 def bind_parameters(project: Project, ask: Ask) -> dict[str, object]:
@@ -134,6 +138,8 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
     parameters = bind_parameters(workspace.project, ask)
     check_quota(workspace, ask.tenant_id)
     split = _split(workspace, ask, parameters)
+    if ask.tenant_id not in workspace.project.config.tenants:
+        note_tenant(workspace.state, ask.tenant_id)
     if earlier:
         workspace.requests.forget([(ask.tenant_id, ask.request_id)])
         discard_request(workspace, ask.tenant_id, ask.request_id)
@@ -154,6 +160,9 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
         untrusted=ask.caller.untrusted,
         caller=ask.caller.encoded(),
         split=split,
+        user_id=ask.caller.user_id,
+        question=ask.question,
+        sql=ask.plan.sql,
     )
 
 
@@ -175,6 +184,7 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
         earlier,
         split=earlier.split if is_unchanged else _split(workspace, ask, parameters),
         fingerprint=fingerprint,
+        sql=ask.plan.sql,
         parameters=encode_parameters(parameters),
         run_ids=[*earlier.run_ids, ask.run_id],
         started_at=time.time(),

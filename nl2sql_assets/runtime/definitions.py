@@ -66,14 +66,14 @@ def _reader_of(project: Project, paths: list[tuple[str, ...]], tenant_id: str | 
         if path[0] not in project.config.datasources:
             known = [*project.config.datasources, *(f"{VIEWS}.{name}" for name in project.views)]
             raise PlanError(f"there is no datasource or view for '{'.'.join(path)}'. {nearest(path[0], known)}")
-    for candidate in [tenant_id] if tenant_id else project.tenant_ids:
+    for candidate in [tenant_id] if tenant_id else project.tenant_entries:
         given = [project.datasource_settings(candidate, path[0]) for path in paths]
         if all(given):
             for path, settings in zip(paths, given, strict=True):
                 listed = [entry.rpartition(".")[2] for entry in settings.tables or [OTHER_TABLES]] if settings else []
                 if OTHER_TABLES not in listed and folded(path[-1]) not in map(folded, listed):
                     raise PlanError(f"datasource '{path[0]}' lists no table '{path[-1]}'. {nearest(path[-1], listed)}")
-            return project.caller(candidate)
+            return project.stand_in(candidate)
     raise PlanError("no tenant is given all of its datasources. See their tenants.")
 
 

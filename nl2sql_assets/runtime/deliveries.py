@@ -121,7 +121,7 @@ def _take_back(workspace: Workspace, note: Appended, tables: "TableSinks", own_i
         if held != others or notes.find(**note.key) != [note] or (record and record.state == "between_steps"):
             return
         is_published = note.owner_id is not None and workspace.is_published(tenant_id, note.owner_id)
-        settings = tenant_id in project.tenant_ids and project.datasource_settings(tenant_id, note.datasource)
+        settings = project.has_tenant(tenant_id) and project.datasource_settings(tenant_id, note.datasource)
         if not is_published and settings and settings.writable:
             if note.owner_id not in (None, own_id):
                 # Or a resume would keep the artifact, and not write its pages again.

@@ -123,7 +123,11 @@ def datasource_slot(request: Request, node_id: str) -> Slot:
     own = request.project.tenant(request.tenant_id).datasources.get(name)
     pool = f"datasource/{name}"
     # A tenant with its own server, or its own limit, does not count against the shared one.
-    if own is not None and own.model_fields_set & {*LOCATION_KEYS, "max_concurrent"}:
+    if (
+        own is not None
+        and request.tenant_id in request.project.tenant_ids
+        and own.model_fields_set & {*LOCATION_KEYS, "max_concurrent"}
+    ):
         pool += f"@{request.tenant_id}"
     size = settings.max_concurrent if settings else None
     return Slot(pool, size, f"{request.run_id}/{request.plan.name}/{node_id}")
@@ -186,7 +190,7 @@ def _tables_read(request: Request, node_id: str, report: SourceReport) -> list[T
     if isinstance(query, TableQuery) and request.project.means_answers(query.datasource):
         from nl2sql_assets.sources.answers import tables_behind
 
-        return tables_behind(request.workspace, request.tenant_id, query)
+        return tables_behind(request.workspace, request.caller, query)
     settings = request.project.written_datasource(request.caller, query.datasource).settings
     tables = report.tables
     if settings.url is not None and settings.tables is None and not tables:

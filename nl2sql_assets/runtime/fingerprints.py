@@ -12,6 +12,7 @@ from nl2sql_assets.project.config import VIEWS
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.dialects import dialect_of, statement_of
+from nl2sql_assets.runtime.request import caller_now
 from nl2sql_assets.storage.state.requests import RequestRecord
 from nl2sql_assets.streaming.batches import lowest_cap
 
@@ -61,7 +62,7 @@ def plan_fingerprint(project: Project, plan: Plan, caller: Caller) -> str:
 
 def ran_with(record: RequestRecord, project: Project, plan: Plan) -> bool:
     # The first release recorded a second hash after the plan's.
-    return record.fingerprint.startswith(plan_fingerprint(project, plan, project.caller(record.tenant_id)))
+    return record.fingerprint.startswith(plan_fingerprint(project, plan, caller_now(project, record)))
 
 
 def sub_query_fingerprint(
@@ -88,7 +89,12 @@ def sub_query_fingerprint(
     cap = lowest_cap(query.max_rows, settings.max_rows)
     connection = _connection(project, caller, query.datasource)
     return _digest(
-        caller.tenant_id, connection, reading, cap, dict(parameters), *_if_set(upstream=upstream, watermark=watermark)
+        caller.tenant_id,
+        connection,
+        reading,
+        cap,
+        dict(parameters),
+        *_if_set(upstream=upstream, watermark=watermark, user=caller.user_id),
     )
 
 

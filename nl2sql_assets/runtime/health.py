@@ -41,7 +41,11 @@ def findings(workspace: Workspace, *, connecting: bool) -> Iterator[Finding]:
         yield finding(f"key {'.'.join(map(str, at))}", partial(check_key, workspace, at, written, connecting))
     for name in project.config.datasources:
         for subject, tenant_id in _versions_of(project, name).items():
-            yield finding(subject, partial(_check_datasource, workspace, project.caller(tenant_id), name, connecting))
+            yield finding(subject, partial(_check_datasource, workspace, project.stand_in(tenant_id), name, connecting))
+            tables = project.written_datasource(project.caller(tenant_id), name).settings.tables or {}
+            for role in dict.fromkeys(role for rule in tables.values() for role in rule.roles or ()):
+                caller = project.stand_in(tenant_id, role)
+                yield finding(f"{subject} as {role}", partial(_check_datasource, workspace, caller, name, connecting))
     if connecting:
         yield finding("result store", partial(probe_store, workspace))
         if project.config.execution.executor == "celery":
@@ -76,7 +80,7 @@ def _check_saved_plan(workspace: Workspace, name: str, files: dict[str, list[Pat
     plan = project.plan(name, files)
     check_plan(project, plan)
     for tenant_id in _tenants_to_check(project, plan):
-        caller = project.caller(tenant_id)
+        caller = project.stand_in(tenant_id)
         check_plan_for(project, plan, caller, {*plan.parameters, *caller.parameters})
         check_sub_queries(project, plan, caller)
         if plan.is_statement and connecting:
@@ -93,11 +97,11 @@ def _tenants_to_check(project: Project, plan: Plan) -> list[str]:
     if plan.tenants is not None:
         return plan.tenants
     by_setup = {}
-    for tenant_id in eligible_tenants(project, plan):
+    for tenant_id in eligible_tenants(project, plan, project.tenant_entries):
         tenant = project.tenant(tenant_id)
         by_setup[frozenset(tenant.parameters), repr(tenant.datasources)] = tenant_id
     # A plan that no tenant can run is checked for the first one, whose error says why.
-    return list(by_setup.values()) or list(project.tenant_ids)[:1]
+    return list(by_setup.values()) or project.tenant_entries[:1]
 
 
 def _check_datasource(workspace: Workspace, caller: Caller, name: str, connecting: bool) -> None:

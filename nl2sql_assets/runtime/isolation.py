@@ -39,7 +39,8 @@ def check_tables(project: Project, caller: Caller, name: str) -> None:
         return
     errors = []
     for entry, problem in _faulty_entries(datasource, backend_of(project, caller.tenant_id, name)):
-        owner = ("tenants", caller.tenant_id) if entry in datasource.own_entries else ()
+        own = project.tenant(caller.tenant_id).datasources.get(name)
+        owner = ("tenants", project.entry_of(caller.tenant_id)) if own and entry in (own.tables or ()) else ()
         errors.append(project.document.error((*owner, "datasources", name, "tables", entry), problem))
     _raise_all(errors)
 

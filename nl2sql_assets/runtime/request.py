@@ -28,6 +28,7 @@ class Request:
     started_at: float
     is_resumed: bool = False
     split: Split | None = None
+    question: str | None = None
 
     @classmethod
     def from_record(cls, workspace: Workspace, plan: Plan, record: RequestRecord) -> Self:
@@ -36,6 +37,7 @@ class Request:
             workspace=workspace,
             plan=split.laid_over(plan) if split else plan,
             split=split,
+            question=record.question,
             caller=Caller.decoded(record.caller) if record.caller else caller_now(workspace.project, record),
             request_id=record.request_id,
             run_id=record.run_id,
@@ -88,8 +90,9 @@ def _split_of(plan: Plan, record: RequestRecord) -> Split | None:
 
 
 def caller_now(project: Project, record: RequestRecord) -> Caller:
-    """Whoever asked for the request, as the config has them now."""
-    return project.caller(record.tenant_id, untrusted=bool(record.untrusted))
+    """Whoever asked for the request: the tenant as the config has it now, and the user as the token had them then."""
+    user = Caller.decoded(record.caller).user if record.caller and record.user_id else None
+    return project.caller(record.tenant_id, untrusted=bool(record.untrusted), user=user)
 
 
 def refuse_if_published(workspace: Workspace, tenant_id: str, request_id: str) -> None:

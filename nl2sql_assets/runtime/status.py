@@ -33,6 +33,9 @@ class Status(Record):
     state: State
     created_at: datetime | None
     finished_at: datetime | None = None
+    user_id: str | None = None
+    question: str | None = None
+    sql: str | None = None
     nodes: dict[str, NodeStatus] = {}
     errors: list[ErrorDetail] = []
     warnings: list[ManifestWarning] = []
@@ -57,7 +60,7 @@ def status_of(workspace: Workspace, tenant_id: str, request_id: str) -> Status:
         return _published(workspace, tenant_id, workspace.reader(tenant_id).manifest(request_id), record)
     except ResultNotFound:
         # Purge takes a request's files first, and its record after.
-        if record is None or record.state == "published":
+        if record is None or record.state == "published" or not workspace.shows(record.user_id):
             raise unknown_request(tenant_id, request_id) from None
     return _unpublished(workspace, record, is_held=holder == record.run_id)
 
@@ -85,6 +88,7 @@ def _published(workspace: Workspace, tenant_id: str, manifest: Manifest, record:
         tenant_id=tenant_id,
         plan=manifest.plan,
         state="published",
+        **manifest.model_dump(include={"user_id", "question", "sql"}),
         created_at=_moment(record.created_at or record.started_at) if record else manifest.created_at,
         finished_at=manifest.created_at,
         nodes={node_id: NodeStatus(state="done", rows=count) for node_id, count in rows.items()},
@@ -120,6 +124,9 @@ def _unpublished(workspace: Workspace, record: RequestRecord, *, is_held: bool) 
         tenant_id=record.tenant_id,
         plan=record.plan,
         state=state,
+        user_id=record.user_id,
+        question=record.question,
+        sql=record.sql,
         created_at=_moment(record.created_at or record.started_at),
         finished_at=_moment(record.finished_at or record.stop_requested_at) if has_ended else None,
         nodes=nodes,

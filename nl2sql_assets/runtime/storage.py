@@ -36,6 +36,17 @@ class Storage:
         """What each tenant stores: the configured ones, and any other that still has files."""
         return usage_by_tenant(self._workspace)
 
+    def remove(self, tenant_id: str, request_id: str) -> None:
+        """Remove one request that has ended, with its files."""
+        from nl2sql_assets.runtime.deliveries import taking_back_purged_rows
+        from nl2sql_assets.storage.retention.erase import erase_request
+
+        record = self._workspace.requests.get(tenant_id, request_id)
+        with taking_back_purged_rows(self._workspace):
+            erase_request(self._workspace, tenant_id, request_id)
+        if self._history is not None and record and record.adhoc_plan is None:
+            self._history.note_purged(record.run_ids)
+
     def erase(self, tenant_id: str) -> int:
         """Remove the tenant's files, scratch files, state and runs, and return how many files went."""
         from nl2sql_assets.runtime.deliveries import taking_back_purged_rows

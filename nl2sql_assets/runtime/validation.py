@@ -1,6 +1,6 @@
 """Checks that span the config, a plan, its SQL, the path template and the store."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from sqlglot import exp
@@ -20,15 +20,17 @@ from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.storage.artifacts.template import PathTemplate, sub_query_metadata
 
 
-def eligible_tenants(project: Project, plan: Plan) -> list[str]:
-    """The tenants that the plan lists, or else those that are given every datasource that it uses."""
-    return plan.tenants or [tenant_id for tenant_id in project.tenant_ids if is_for(project, plan, tenant_id)]
+def eligible_tenants(project: Project, plan: Plan, tenants: Iterable[str]) -> list[str]:
+    """The tenants that the plan lists, or else those of `tenants` that are given every datasource that it uses."""
+    if plan.tenants:
+        return list(filter(project.has_tenant, plan.tenants))
+    return [tenant_id for tenant_id in tenants if may_run(project, plan, tenant_id)]
 
 
 def is_for(project: Project, plan: Plan, tenant_id: str) -> bool:
     if plan.tenants is not None:
         return tenant_id in plan.tenants
-    return tenant_id in project.tenant_ids and may_run(project, plan, tenant_id)
+    return project.has_tenant(tenant_id) and may_run(project, plan, tenant_id)
 
 
 def may_run(project: Project, plan: Plan, tenant_id: str) -> bool:
@@ -41,7 +43,7 @@ def check_plan(project: Project, plan: Plan) -> None:
     """What must hold whoever runs the plan."""
     error = plan.document.error
     for index, tenant_id in enumerate(plan.tenants or []):
-        if tenant_id not in project.tenant_ids:
+        if tenant_id not in project.config.tenants and not project.has_tenant(tenant_id):
             offer = nearest(tenant_id, project.tenant_ids)
             raise error(("tenants", index), f"there is no tenant '{tenant_id}'. {offer}", operators_only=True)
     for at, name in _datasource_uses(plan):
@@ -183,7 +185,10 @@ def _usable(project: Project, plan: Plan, tenant_id: str, name: str, at: KeyPath
 
 def _sharer(project: Project, tenant_id: str, name: str) -> str | None:
     """Another tenant whose datasource of this name is the same database."""
-    urls = {each: getattr(project.datasource_settings(each, name), "url", None) for each in project.tenant_ids}
+    urls = {
+        each: getattr(project.datasource_settings(each, name), "url", None)
+        for each in (tenant_id, *project.users_of(name))
+    }
     return next((other for other, url in urls.items() if other != tenant_id and url == urls[tenant_id]), None)
 
 

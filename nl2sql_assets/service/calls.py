@@ -13,7 +13,7 @@ from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.document import GENERATED, MAX_DEPTH, Document, exact_number
 from nl2sql_assets.project.ids import TOKEN_PATTERN
 from nl2sql_assets.project.loading import MAX_PLAN_BYTES
-from nl2sql_assets.project.model import BlankIsEmpty, Count, Model, parse_model
+from nl2sql_assets.project.model import BlankIsEmpty, Count, Duration, Model, parse_model
 from nl2sql_assets.project.parameters import MAX_EXPONENT
 from nl2sql_assets.service.refusals import Refusal
 
@@ -34,6 +34,7 @@ def _name_or_object(plan: object) -> object:
     return plan
 
 
+Question = Annotated[str, Field(max_length=10_000)] | None
 WaitSeconds = Annotated[
     float, Field(ge=0, allow_inf_nan=False), AfterValidator(lambda seconds: min(seconds, MAX_WAIT_SECONDS))
 ]
@@ -60,6 +61,8 @@ class QueryCall(Model):
     """How many of the answer's rows to return, cut to 1,000."""
     wait_seconds: WaitSeconds = 30
     """How long to wait for the answer, cut to 60."""
+    question: Question = None
+    """The user's own words, which are kept with the answer."""
 
 
 class CheckCall(Model):
@@ -86,6 +89,13 @@ class RunCall(CheckCall):
     """An id of your own. Sending the same call again then gives the first one's status, and runs nothing twice."""
     wait_seconds: WaitSeconds = 10
     """How long to wait for the request to end, cut to 60."""
+    question: Question = None
+    """The user's own words, which are kept with the request."""
+
+
+class LinkCall(Model):
+    expires_seconds: Annotated[Duration, Field(le=86_400)] = 3600
+    """How long the link works: a day at most."""
 
 
 class CancelCall(Model):
@@ -114,10 +124,10 @@ class PageCall(Model):
     order: Literal["asc", "desc"] = "asc"
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, content_type: str = "application/json") -> bytes:
     # Another site's form can send a browser's stored password along, but cannot send this type.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refusal(415, "invalid_call", "A POST must have the header 'Content-Type: application/json'.")
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != content_type:
+        raise Refusal(415, "invalid_call", f"A POST must have the header 'Content-Type: {content_type}'.")
     _check_size(int(request.headers.get("content-length", 0)))
     body = bytearray()
     try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import lru_cache, partial
@@ -21,6 +20,7 @@ from nl2sql_assets.service.calls import CancelCall, CatalogCall, CheckCall, Page
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.notices import for_tenants
 from nl2sql_assets.service.refusals import Refusal, catalog_error, for_tenant, refusal_for
+from nl2sql_assets.service.slots import PerTenant
 from nl2sql_assets.service.workers import RequestWorkers
 from nl2sql_assets.storage.artifacts.models import Page
 from nl2sql_assets.streaming.stopping import Stop
@@ -34,15 +34,6 @@ _WORKERS_FOR_ONE_CLIENT = 2
 _CONFIG_POLL_SECONDS = 1
 
 
-class _Threads:
-    """One tenant's threads. Slow calls hold up neither other tenants, nor its own status and cancel."""
-
-    def __init__(self) -> None:
-        self.admitting = CapacityLimiter(1)
-        self.checking = CapacityLimiter(2)
-        self.reading = CapacityLimiter(4)
-
-
 class Gateway:
     def __init__(self, project: LiveProject, *, has_one_tenant: bool = False) -> None:
         self._project = project
@@ -50,7 +41,8 @@ class Gateway:
         self._shutdown = Stop()
         self._workers = RequestWorkers(project.folder, self._shutdown)
         self._queue = RequestQueue(self._workers.worker, 0, has_one_tenant=has_one_tenant)
-        self._threads: defaultdict[str, _Threads] = defaultdict(_Threads)
+        # Each tenant's threads. Slow calls hold up neither other tenants, nor its own status and cancel.
+        self._admitting, self._checking, self._reading = PerTenant(1), PerTenant(2), PerTenant(4)
         self._all_checks = CapacityLimiter(_MOST_CHECKS)
         # A changed config is a new project, whose plans are parsed anew.
         self._plans_of = lru_cache(maxsize=1)(Plans)
@@ -78,10 +70,10 @@ class Gateway:
         require_runs(access, call.asked)
 
         def submit() -> Status:
-            status = self._asking(access).submit(call.asked, call.parameters, call.request_id)
+            status = self._asking(access).submit(call.asked, call.parameters, call.request_id, call.question)
             return _worded(access, status)
 
-        status = await self._on_thread(access, self._threads[access.tenant_id].admitting, submit)
+        status = await self._on_thread(access, self._admitting[access.tenant_id], submit)
         return await self.follow(access, status, call.wait_seconds)
 
     async def status(self, access: Access, call: StatusCall) -> Status:
@@ -94,6 +86,10 @@ class Gateway:
             return _worded(access, self._asking(access).cancel(call.request_id, wait_seconds=0))
 
         return await self.follow(access, await self.read(access, cancel), CANCEL_SECONDS)
+
+    async def remove(self, access: Access, request_id: str) -> None:
+        require_runs(access)
+        await self.read(access, partial(self._asking(access).remove, request_id))
 
     async def check(self, access: Access, call: CheckCall) -> CheckReport:
         require_runs(access, call.asked)
@@ -128,7 +124,7 @@ class Gateway:
 
     async def read(self, access: Access, work: Callable[[], T]) -> T:
         """Do something quick on one of the tenant's threads."""
-        return await self._on_thread(access, self._threads[access.tenant_id].reading, work)
+        return await self._on_thread(access, self._reading[access.tenant_id], work)
 
     async def follow(self, access: Access, status: Status, wait_seconds: float) -> Status:
         """Holds no thread while it waits."""
@@ -152,7 +148,7 @@ class Gateway:
         return await self.read(access, status)
 
     async def _ask_datasources(self, access: Access, work: Callable[[], T]) -> T:
-        own = self._threads[access.tenant_id].checking
+        own = self._checking[access.tenant_id]
         _refuse_a_long_line(own)
         async with own:
             return await self._on_thread(access, self._all_checks, work)

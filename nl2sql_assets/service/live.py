@@ -8,7 +8,6 @@ from pathlib import Path
 from nl2sql_assets.errors import ConfigError, Nl2sqlError
 from nl2sql_assets.project.folder import Project, config_version
 from nl2sql_assets.service.auth.tokens import Tokens, overridden_tokens
-from nl2sql_assets.storage.withholding import ServedWorkspace
 from nl2sql_assets.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -56,7 +55,7 @@ class LiveProject:
 
     def _load(self) -> Snapshot:
         project = Project(self.folder)
-        workspace = ServedWorkspace(project)
+        workspace = Workspace(project)
         # Built now, so that wrong store settings are a fault of the config and not of some later call.
         _ = workspace.artifacts
         for warning in overridden_tokens(project):

@@ -26,13 +26,14 @@ _GENERIC_WORDS = {
 _FIT_FOR_TENANTS = {
     kind.code
     for kind in (
-        *(errors.RequestRefused, errors.TooManyWaiting, errors.ResultNotFound, errors.Withheld),
+        *(errors.RequestRefused, errors.TooManyWaiting, errors.ResultNotFound, errors.Withheld, errors.NotAllowed),
         *(errors.Stopped, errors.Cancelled, errors.LimitExceeded, errors.CombineError),
     )
 }
 _STATUSES = {
     errors.ConfigError.code: 422,
     errors.QuotaExceeded.code: 422,
+    errors.NotAllowed.code: 403,
     errors.RequestRefused.code: 409,
     errors.Withheld.code: 410,
     errors.TooManyWaiting.code: 429,

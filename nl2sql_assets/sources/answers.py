@@ -18,20 +18,18 @@ from nl2sql_assets.project.split import RESULTS, TableQuery, TableScan
 from nl2sql_assets.project.tables import TableId
 from nl2sql_assets.sources.protocol import Outlets, Reading
 from nl2sql_assets.storage.artifacts.models import Manifest, ResultSummary, TableRead
-from nl2sql_assets.storage.withholding import refuse_if_withheld
+from nl2sql_assets.storage.withholding import CallersWorkspace, Rules
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.streaming.batches import Batches
 
 
 def tables_named(workspace: Workspace, caller: Caller, names: Collection[str]) -> Iterator[tuple[list[str], Table]]:
     """A name is a request's id, perhaps with `/node`. Whatever the caller may not read is simply not there."""
-    reader = workspace.reader(caller.tenant_id)
+    reader = (CallersWorkspace(workspace, caller) if caller.untrusted else workspace).reader(caller.tenant_id)
     for name in names:
         with suppress(ResultNotFound):
             manifest = reader.manifest(name.partition("/")[0])
             result = _result(manifest, name)
-            if caller.untrusted:
-                refuse_if_withheld(workspace.project, caller, manifest, result.node_id)
             if result.truncated:
                 raise PlanError(
                     f'{RESULTS}."{name}" is truncated, so what is made of it would be wrong. Ask its sources.'
@@ -43,17 +41,19 @@ def tables_named(workspace: Workspace, caller: Caller, names: Collection[str]) -
             yield [name], Table(RESULTS, (name,), READ_AS_IT_IS, columns, rows=max(result.row_count, 1), scan=scan)
 
 
-def tables_behind(workspace: Workspace, tenant_id: str, query: TableQuery) -> list[TableRead]:
+def tables_behind(workspace: Workspace, caller: Caller, query: TableQuery) -> list[TableRead]:
     """Those that went into the answer, so that a follow-up is withheld when that is."""
     request_id, node_id = query.scans[0].path
-    manifest = workspace.reader(tenant_id).manifest(request_id)
-    nodes = upstream_nodes(node_id, manifest.inputs)
-    return [
-        read.model_copy(update={"datasource": read.datasource or each.datasource})
-        for each in manifest.sub_queries
-        for read in each.tables
-        if each.sub_query_id in nodes
-    ]
+    manifest = workspace.reader(caller.tenant_id).manifest(request_id)
+    nodes, behind = upstream_nodes(node_id, manifest.inputs), []
+    for each in (each for each in manifest.sub_queries if each.sub_query_id in nodes):
+        for read in each.tables:
+            name = read.datasource or each.datasource
+            # Whoever reads a user's answer with no role has rules of their own.
+            is_own = manifest.user_id in (None, caller.user_id)
+            rules = read.rules if is_own else Rules(workspace.project, caller, name).digest(read.table, read.by_rule)
+            behind.append(read.model_copy(update={"datasource": name, "rules": rules}))
+    return behind
 
 
 class AnswerSource:

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 
 class Workspace:
+    # The user whose requests are all that it shows, as the service has it for a call.
+    user_id: str | None = None
+
     def __init__(self, project: Project, results: ResultStore | None = None) -> None:
         self.project = project
         self.given_store = results
@@ -38,6 +41,17 @@ class Workspace:
 
     def reader(self, tenant_id: str) -> ResultReader:
         return ResultReader(self.artifacts, tenant_id)
+
+    def shows(self, asker_id: str | None) -> bool:
+        """Whether it shows an unpublished request of this user's."""
+        return True
+
+    def tenant_ids(self) -> list[str]:
+        """Those that are listed, and under "*" those that have asked."""
+        from nl2sql_assets.storage.state.tenants import seen_tenants
+
+        seen = seen_tenants(self.state) if self.project.takes_any_tenant else []
+        return list(dict.fromkeys([*self.project.tenant_ids, *filter(self.project.has_tenant, seen)]))
 
     def close(self) -> None:
         if "state" in vars(self):

@@ -146,3 +146,8 @@ def test_check_finds_a_broken_reference_which_stops_nothing(shop, tmp_path, targ
     assert (checked.returncode != 0, "columns.order_id.references: " in checked.stderr) == (True, True)
     assert engine.catalog("acme").datasources["billing"].tables["payments"].foreign_keys == []
     assert engine.check({"sql": "FROM billing.payments"}, tenant="acme").ok
+
+
+def test_a_key_shows_only_with_all_of_its_columns_and_its_table(shop):
+    tables = shop({"hide": ["id"]}).catalog("acme").datasources["app"].tables
+    assert (tables["customers"].primary_key, tables["orders"].foreign_keys) == ([], [])

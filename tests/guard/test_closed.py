@@ -197,7 +197,11 @@ def test_a_circle_is_refused_where_the_query_runs_too(crm):
 @pytest.mark.parametrize("rule", [OWN, {"hide": ["secret"], "shared": True}])
 def test_the_star_covers_no_view_beside_a_restricted_table(crm, rule):
     tables = {"customers": rule, "*": {"shared": True}}
-    assert list(visible_tables(datasource_of(crm, tables=tables))) == ["calls", "contacts", "customers"]
+    assert [table.path[0] for table in visible_tables(datasource_of(crm, tables=tables))] == [
+        "calls",
+        "contacts",
+        "customers",
+    ]
     with pytest.raises(ConfigError, match="no table 'all_customers'"):
         ids(crm, "all_customers", **tables)
     assert ids(crm, "all_customers", **tables, all_customers=OWN) == [1, 3]
@@ -210,7 +214,10 @@ def test_nor_a_materialized_view_or_a_restricted_partitions_parent(new_database)
         CREATE TABLE orders (id int, tenant text) PARTITION BY RANGE (id); CREATE TABLE genres (id int);
         CREATE TABLE recent PARTITION OF orders DEFAULT; CREATE MATERIALIZED VIEW copied AS SELECT * FROM recent;
     """)
-    assert list(visible_tables(datasource_of(database, tables={"recent": OWN, "*": None}))) == ["genres", "recent"]
+    assert [table.path[0] for table in visible_tables(datasource_of(database, tables={"recent": OWN, "*": None}))] == [
+        "genres",
+        "recent",
+    ]
 
 
 @pytest.fixture

@@ -136,8 +136,10 @@ def same_outcomes(twins, generator, count):
     return kinds
 
 
-def test_generated_sql_on_twins(new_database, server):
-    twins, generator = TwinDatabases(new_database(), new_database()), RiskySql(random.Random(19), server)
+@pytest.mark.parametrize("by_role", [False, True])
+def test_generated_sql_on_twins(new_database, server, by_role):
+    twins = TwinDatabases(new_database(), new_database(), by_role=by_role)
+    generator = RiskySql(random.Random(19 + by_role), server)
     assert same_outcomes(twins, generator, 80).count("answered") >= 60
 
 

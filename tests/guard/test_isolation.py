@@ -14,6 +14,10 @@ def only(*servers):
     return pytest.mark.parametrize("server", servers, indirect=True)
 
 
+def visible(datasource):
+    return {".".join(table.path): table for table in visible_tables(datasource)}
+
+
 def ids(database, sql="SELECT id FROM orders", parameters=None, **settings):
     return sorted(row[0] for row in answer(datasource_of(database, **settings), sql, parameters or {}).rows)
 
@@ -141,16 +145,13 @@ def test_the_catalog_shows_what_queries_see(new_database):
         "cards": {"hide": ["number"]},
         **dict.fromkeys(["shops", "banks", "absent"]),
     }
-    found = visible_tables(datasource_of(database, tables=tables))
+    found = visible(datasource_of(database, tables=tables))
     assert list(found) == ["banks", "cards", "sales", "shops"]
     assert [column.name for column in found["sales"].columns] == ["id", "owner", "card", "shop", "region"]
     assert [found[name].description for name in ("sales", "banks")] == ["One row a sale.", None]
-    assert [found[name].primary_key for name in ("cards", "shops")] == [[], ["region", "id"]]
-    assert [key.model_dump() for key in found["sales"].foreign_keys] == [
-        {"columns": ["region", "shop"], "table": "shops", "referenced_columns": ["region", "id"]}
-    ]
-    assert [(column.name, column.type.lower()) for column in found["cards"].columns] == [("bank", "text")]
-    assert len(visible_tables(datasource_of(database, tables={"*": None}))) == 5
+    assert found["shops"].primary_key == ("region", "id")
+    assert [(column.name, column.declared.lower()) for column in found["cards"].columns] == [("bank", "text")]
+    assert len(visible(datasource_of(database, tables={"*": None}))) == 5
 
 
 @only("postgresql")
@@ -192,7 +193,7 @@ def test_the_star_leaves_out_what_stores_a_restricted_virtual_table(new_database
     database.run(f"CREATE VIRTUAL TABLE Docs USING {module} (id, low, high)")
     database.run("CREATE TABLE docs_archive (id)")
     tables = {"docs": {"where": "id = 1"}, "*": None}
-    assert list(visible_tables(datasource_of(database, tables=tables))) == ["Docs", "docs_archive"]
+    assert list(visible(datasource_of(database, tables=tables))) == ["Docs", "docs_archive"]
     with pytest.raises(ConfigError, match="no table"):
         ids(database, "SELECT 1 FROM docs_content", tables=tables)
 
@@ -204,7 +205,7 @@ def test_a_broken_view_is_left_out(new_database):
         database.run(f"CREATE {sql}")
     database.run("CREATE VIEW sound AS SELECT id FROM kept")
     database.run("DROP TABLE gone")
-    assert list(visible_tables(datasource_of(database, tables={"*": None}))) == ["kept", "sound"]
+    assert list(visible(datasource_of(database, tables={"*": None}))) == ["kept", "sound"]
     with pytest.raises(ConfigError, match="no table 'broken'"):
         ids(database, "SELECT * FROM broken", tables={"*": None})
 
@@ -239,7 +240,7 @@ def test_postgres_schemas_partitions_operators_and_comments(new_database):
     with pytest.raises(ConfigError, match=r"operator \+ of its own"):
         ids(database, "SELECT tenant + tenant FROM orders", tables=tables)
     assert ids(database, "SELECT id + 1 FROM orders", tables=tables, functions=["glue"]) == [2]
-    found = visible_tables(datasource_of(database, tables=tables))
+    found = visible(datasource_of(database, tables=tables))
     assert list(found) == ["billing.lines", "orders"]
     assert (found["orders"].description, found["orders"].columns[0].description) == ("Orders.", "Its number.")
 

@@ -52,9 +52,8 @@ def test_a_tenants_settings_are_added_to_the_shared_ones(tmp_path):
 @pytest.mark.parametrize(
     ("shop", "message"),
     [
-        ({"url": "duckdb:///a.db", "tables": {}}, "tables.*only to PostgreSQL, MySQL"),
-        ({"base_url": "http://127.0.0.1", "tables": {"*": None}}, "tables.*only to"),
-        ({"adapter": "a:B", "tables": {"*": None}}, "tables.*only to"),
+        ({"base_url": "http://127.0.0.1", "tables": {"*": None}}, "needs a name of its own"),
+        ({"adapter": "a:B", "tables": {"*": None}}, "cannot be enforced on an adapter"),
         ({"url": "mysql://db/shop", "settings": {"a.b": "c"}}, "settings.*only to PostgreSQL"),
         ({"url": "sqlite:///a.db", "tables": {"a": {"were": "1"}}}, "Did you mean 'where'"),
         ({"url": "sqlite:///a.db", "tables": {"a": {"where": " "}}}, "is empty"),
@@ -71,7 +70,7 @@ def test_config_errors(tmp_path, shop, message):
 def test_a_url_from_the_environment_is_checked_on_use(tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_URL", "duckdb:///a.db")
     project = Project(write_project(tmp_path, datasources={"shop": {"url": "${env:SHOP_URL}", "tables": {}}}))
-    with pytest.raises(ConfigError, match="tables applies only to"):
+    with pytest.raises(ConfigError, match="only a statement can read"):
         check_sql(datasource_of_tenant(project, "acme", "shop"), "SELECT 1")
 
 

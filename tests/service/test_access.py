@@ -16,7 +16,6 @@ ACME, GLOBEX = "acme-s3cret", "globex-sécret:2"
 TENANTS = {"acme": {"token": ACME}, "globex": {"token": GLOBEX}, "initech": None}
 # Taken from the routers, so that a new route is tested without being listed here.
 ROUTES = [route.path for router in (api.router, viewer.router) for route in router.routes]
-LEAVING = {"/switch", "/signout"}
 BY_REQUEST = [route for route in ROUTES if "{request_id}" in route]
 BY_RESULT = [route for route in ROUTES if "{result_id}" in route]
 MALFORMED = [
@@ -61,7 +60,7 @@ def tokenless(tmp_path_factory):
 @pytest.mark.parametrize("route", ROUTES)
 def test_the_right_token_is_admitted_as_bearer_or_basic(guarded, route):
     for header in (f"Bearer {ACME}", f"bearer  {ACME}", basic(f"anyone:{ACME}"), basic(f"{ACME}:")):
-        assert guarded.get(path(route), Authorization=header).status == (307 if route in LEAVING else 200)
+        assert guarded.get(path(route), Authorization=header).status == 200
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -73,7 +72,9 @@ def test_no_token_or_a_wrong_one_is_401(guarded, route):
         for query in ("", "?tenant=acme", "?tenant=initech", "?offset=x"):
             answer = guarded.get(path(route) + query, **headers)
             assert answer.status == 401, (headers, query)
-            assert [each.split()[0] for each in answer.headers.get_all("WWW-Authenticate")] == ["Basic", "Bearer"]
+            # Basic would bring up the browser's password box.
+            schemes = ["Basic", "Bearer"] if route.startswith("/api") else ["Bearer"]
+            assert [each.split()[0] for each in answer.headers.get_all("WWW-Authenticate")] == schemes
 
 
 @pytest.mark.parametrize("route", BY_REQUEST)
@@ -90,7 +91,7 @@ def test_a_token_lists_only_its_own_tenants_requests(guarded):
     assert "requests/r1" not in guarded.get("/", GLOBEX).text
 
 
-@pytest.mark.parametrize("route", sorted(set(ROUTES) - LEAVING))
+@pytest.mark.parametrize("route", ROUTES)
 def test_a_link_for_another_tenant_never_gives_ones_own_request_of_that_id(guarded, route):
     for query in ("tenant=globex", "tenant=nobody", "tenant=", "tenant=globex&tenant=acme"):
         assert guarded.get(f"{path(route)}?{query}", ACME).status == 404
@@ -134,12 +135,11 @@ def test_routes_that_tell_nothing_of_tenants_need_no_token(guarded, route):
     assert "acme" not in answer.text
 
 
-def test_switching_refuses_the_current_token_and_accepts_another(guarded):
-    assert guarded.get("/switch?tenant=acme", ACME).status == 401
-    assert guarded.get("/switch?tenant=acme", GLOBEX).headers["Location"] == "./"
+def test_signing_in_leads_to_no_other_host(guarded):
     for elsewhere in ("//other.test/", "https://other.test/", "\\\\other.test", "a\r\nSet-Cookie: x"):
-        location = guarded.get(f"/switch?tenant=acme&to={quote(elsewhere)}", GLOBEX).headers["Location"]
-        assert urlsplit(urljoin(f"{guarded.url}/switch", location)).hostname == "127.0.0.1"
+        form = f"token={ACME}&to={quote(elsewhere)}".encode()
+        location = guarded.post("/signin", form, content_type="application/x-www-form-urlencoded").headers["Location"]
+        assert urlsplit(urljoin(f"{guarded.url}/signin", location)).hostname == "127.0.0.1"
 
 
 @pytest.mark.parametrize("route", BY_REQUEST)

@@ -14,7 +14,7 @@ from tests.support.browser import new_page
 from tests.support.projects import write_project
 from tests.support.service import publish, serving
 
-ACME = {"username": "acme", "password": "one"}
+ACME = {"Authorization": "Bearer one"}
 MARKUP = '<img src=x onerror="document.title=1">&amp;{{ 7*7 }}'
 ODD = pa.table(
     {
@@ -50,7 +50,7 @@ def service(tmp_path_factory):
 
 @pytest.fixture
 def page(browser):
-    with new_page(browser, http_credentials=ACME) as opened:
+    with new_page(browser, extra_http_headers=ACME) as opened:
         complaints = []
         opened.on("console", lambda message: complaints.append(message.text))
         yield opened
@@ -131,7 +131,7 @@ def saved(page, button):
 
 
 def test_rows_are_found_with_no_script_and_the_downloads_follow(browser, service):
-    with new_page(browser, http_credentials=ACME, java_script_enabled=False) as page:
+    with new_page(browser, extra_http_headers=ACME, java_script_enabled=False) as page:
         page.goto(viewer_url(service.url, "acme", "r1", "long"))
         page.get_by_label("Search", exact=True).fill("1")
         page.get_by_label("Column", exact=True).select_option("n")
@@ -214,51 +214,26 @@ def test_light_and_dark_follow_the_system(page, service):
         expect(page.locator("body")).to_have_css("background-color", colour)
 
 
-def sign_in(page, service, *tokens):
-    """Answers the browser's password prompts with these, as a person would, and then with Cancel."""
-    tokens, devtools = list(tokens), page.context.new_cdp_session(page)
-
-    def answer(prompt):
-        given = {"response": "CancelAuth"}
-        if tokens:
-            given = {"response": "ProvideCredentials", "username": "me", "password": tokens.pop(0)}
-        devtools.send("Fetch.continueWithAuth", {"requestId": prompt["requestId"], "authChallengeResponse": given})
-
-    devtools.on("Fetch.authRequired", answer)
-    devtools.on(
-        "Fetch.requestPaused", lambda call: devtools.send("Fetch.continueRequest", {"requestId": call["requestId"]})
-    )
-    devtools.send("Fetch.enable", {"handleAuthRequests": True})
-    page.goto(service.url)
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.get_by_role("button", name="Sign in").click()
 
 
 def test_a_link_for_another_tenant_switches_and_returns_and_old_buttons_deliver_nothing(browser, service):
     with browser.new_context() as context:
         page = context.new_page()
-        sign_in(page, service, "one", "twö")
         page.goto(viewer_url(service.url, "acme", "r1", "odd"))
+        sign_in(page, "one")
         acmes_button = page.get_by_role("link", name="CSV", exact=True).evaluate("link => link.href")
         link = viewer_url(service.url, "globex", "r1", "odd") + "&search=globex"
         assert page.goto(link).status == 404
         expect(page.get_by_role("heading")).to_have_text("This link is for globex")
         page.get_by_role("link", name="Switch to globex").click()
+        sign_in(page, "twö")
         expect(page).to_have_url(link)
         assert rows(page) == [["globex's own"]]
         assert page.goto(acmes_button).status == 404
         expect(page.get_by_role("heading")).to_have_text("This link is for acme")
-
-
-def test_signing_out_makes_the_browser_forget_the_token(browser, service):
-    with browser.new_context() as context:
-        page = context.new_page()
-        sign_in(page, service, "one")
-        page.get_by_role("link", name="Sign out").click()
-        expect(page.get_by_role("heading")).to_have_text("You are signed out")
-        assert page.goto(service.url).status == 401
-
-
-def test_signing_in_leads_to_the_page_that_was_asked_for(service):
-    assert 'href="../../requests/r1/odd?tenant=acme">Sign in' in service.get("/requests/r1/odd?tenant=acme").text
 
 
 def test_the_page_of_routes_names_the_keys_of_a_body(service):

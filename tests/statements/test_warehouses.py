@@ -1,6 +1,7 @@
 """DuckDB, Trino, and a SQLAlchemy dialect that has no module here."""
 
 import math
+import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -13,8 +14,9 @@ from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from nl2sql_assets import Engine
 from nl2sql_assets.errors import ConfigError, Nl2sqlError, RunFailed
 from tests.support.projects import cli, write_project
-from tests.support.servers import Database, free_port, wait_until
+from tests.support.servers import Database, free_port, new_duckdb, wait_until
 from tests.support.statements import Statements
+from tests.support.twins import RiskySql, TwinWarehouses
 
 ENDLESS = {
     "duckdb": "SELECT sum(a.range * b.range) AS n FROM range(10000000) a, range(10000000) b",
@@ -199,3 +201,12 @@ def test_a_cluster_that_is_down_is_unavailable(tmp_path):
     with pytest.raises(Nl2sqlError) as failure:
         answer(folder, "FROM w.t")
     assert failure.value.code == "source_unavailable"
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "trino"])
+def test_generated_statements_on_twins(tmp_path, request, kind):
+    new = partial(new_duckdb, tmp_path) if kind == "duckdb" else request.getfixturevalue("trino_server").new_database
+    twins, generator = TwinWarehouses(new(), new(), tmp_path), RiskySql(random.Random(19), "files")
+    outcomes = {sql: twins.outcomes(sql) for sql in (generator.statement() for _ in range(20))}
+    assert [sql for sql, (mild, harsh) in outcomes.items() if mild != harsh] == []
+    assert sum(mild[0] == "answered" for mild, _ in outcomes.values()) >= 8

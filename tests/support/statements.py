@@ -33,12 +33,12 @@ _ANY_STATEMENT = plan_from_mapping({"sql": "SELECT 1"})
 
 
 class Statements:
-    def __init__(self, folder):
+    def __init__(self, folder, parameters=()):
         """The folder holds a project with the tenant acme."""
         self.folder = folder
         self.workspace = open_workspace(folder)
         self.caller = self.workspace.project.caller("acme")
-        self.settings = Settings({"tenant_id": "acme"}, self.caller.time_zone or "UTC")
+        self.settings = Settings({"tenant_id": "acme", **dict(parameters)}, self.caller.time_zone or "UTC")
         self.table = cache(self._table)
         self.refusals = 0
         self._artifacts, self._bound = {}, None

@@ -7,17 +7,23 @@ import csv
 import json
 import random
 import re
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nl2sql_assets.errors import ConfigError, ConnectionLost, SourceError
+from nl2sql_assets.errors import CombineError, ConfigError, ConnectionLost, SourceError
+from nl2sql_assets.project.auth import User
+from nl2sql_assets.project.folder import Project
 from nl2sql_assets.sources.sql.source import read_sql
 from nl2sql_assets.streaming.batches import SourceReport
 from tests.support.files import Uploads
+from tests.support.projects import write_project
 from tests.support.random_sql import RandomSql, Relation
 from tests.support.shared_shop import COLUMNS, PARAMETERS, datasource_of, schema_of
+from tests.support.statements import Statements
 from tests.support.tpch import insert
 
 # One `where` of each common form. The database tests some of them late.
@@ -29,6 +35,13 @@ TABLES = {
     },
     "items": {"where": "order_id IN (SELECT id FROM orders)"},
     "genres": {"shared": True},
+}
+# The same rules for a role. The user is called acme, and all the others work for the same tenant.
+_BY_ROLE = {
+    name: {"where": "id IS NOT NULL AND :tenant_id <> ''", "roles": {"manager": None, "rep": rule}}
+    if "hide" in rule
+    else rule
+    for name, rule in TABLES.items()
 }
 _INDEXES = {"customers": ["name"], "orders": ["customer_id", "note", "day"], "items": ["order_id", "qty"]}
 # Each is a number, JSON, a JSON path's index and a regular expression.
@@ -140,8 +153,8 @@ class RiskySql(RandomSql):
 
 
 class TwinDatabases:
-    def __init__(self, mild, harsh):
-        self._databases = mild, harsh
+    def __init__(self, mild, harsh, *, by_role=False):
+        self._databases, self._by_role = (mild, harsh), by_role
         for database, is_harsh in ((mild, False), (harsh, True)):
             for table, rows in _rows(is_harsh).items():
                 columns = COLUMNS[table]
@@ -158,6 +171,8 @@ class TwinDatabases:
 
     def _outcome(self, database, sql):
         datasource = datasource_of(database, fixed={"own": ["acme", "acme2"]}, tables=TABLES, timeout_seconds=30)
+        if self._by_role:
+            datasource = _as_a_rep(database)
         report, schema = SourceReport(), schema_of(database)
 
         def read():
@@ -168,6 +183,52 @@ class TwinDatabases:
 
         kind, told = _told(read)
         return kind, told.replace(schema, "{schema}") if database.kind == "mysql" else told
+
+
+class TwinWarehouses:
+    """On DuckDB or Trino, which only statements can read."""
+
+    def __init__(self, mild, harsh, folder: Path):
+        self._shops = []
+        for database, is_harsh in ((mild, False), (harsh, True)):
+            owners = [{"name": "acme", "tenant": "acme"}, {"name": "globex", "tenant": "globex"}]
+            for table, rows in {**_rows(is_harsh), "owners": owners}.items():
+                _create_in_a_warehouse(database, table, rows)
+            tenants = {"acme": {"parameters": {"own": ["acme", "acme2"]}}, "globex": None}
+            datasources = {"shop": {"url": database.url, "tables": TABLES}}
+            self._shops.append(
+                Statements(write_project(folder / str(is_harsh), tenants=tenants, datasources=datasources), PARAMETERS)
+            )
+
+    def outcomes(self, sql):
+        def read(shop):
+            result = shop.answer(shop.split(sql.replace("{schema}", "shop"), 3))
+            return list(zip(result.table.column_names, result.types, strict=True)), result.rows, []
+
+        return [_told(lambda shop=shop: read(shop)) for shop in self._shops]
+
+
+def _create_in_a_warehouse(database, table, rows):
+    columns = COLUMNS.get(table, {"name": "VARCHAR", "tenant": "VARCHAR"})
+    types = {name: kind.removesuffix(" PRIMARY KEY") for name, kind in columns.items()}
+
+    def literal(value, kind):
+        return "NULL" if value is None else f"CAST('{value}' AS {kind})"
+
+    values = (", ".join(literal(row[name], kind) for name, kind in types.items()) for row in rows)
+    database.run(f"CREATE TABLE {table} ({', '.join(map(' '.join, types.items()))})")
+    database.run(f"INSERT INTO {table} VALUES ({'), ('.join(values)})")
+
+
+@cache
+def _as_a_rep(database):
+    tables = json.loads(json.dumps(_BY_ROLE).replace("name = :tenant_id", "name = :user_id"))
+    auth = {"secret": "unused", "claims": {"tenant": "org", "parameters": {"own": "teams"}}}
+    with tempfile.TemporaryDirectory() as folder:
+        datasources = {"shop": {"url": database.url, "tables": tables, "timeout_seconds": 30}}
+        project = Project(write_project(Path(folder), tenants={"*": None}, auth=auth, datasources=datasources))
+    user = User("acme", ("rep",), {"own": ["acme", "acme2"]})
+    return project.datasource(project.caller("any", user=user), "shop")
 
 
 class TwinFolders:
@@ -204,7 +265,7 @@ def _told(read):
         raise
     except ConfigError as refusal:
         return "refused", str(refusal)
-    except SourceError as failure:
+    except (SourceError, CombineError) as failure:
         return "failed", str(failure)
     return "warned" if warnings else "answered", repr((columns, sorted(map(repr, rows)), warnings))
 

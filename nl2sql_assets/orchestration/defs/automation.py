@@ -12,6 +12,7 @@ from nl2sql_assets.orchestration.defs.location import Location
 from nl2sql_assets.orchestration.defs.metadata import purge_metadata
 from nl2sql_assets.orchestration.defs.names import PURGE, PURGE_OP
 from nl2sql_assets.project.plan import Plan
+from nl2sql_assets.runtime.rights import needs_a_user
 from nl2sql_assets.runtime.storage import purge
 from nl2sql_assets.runtime.validation import eligible_tenants
 
@@ -50,11 +51,17 @@ def plan_schedule(location: Location, plan: Plan, job: dg.JobDefinition) -> dg.S
         default_status=dg.DefaultScheduleStatus.RUNNING,
         description="One request per tenant.",
     )
-    def per_tenant(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
-        tenants = eligible_tenants(location.workspace.project, plan)
+    def per_tenant(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
+        project = location.workspace.project
+        tenants = eligible_tenants(project, plan, location.workspace.tenant_ids())
+        reasons = {each: reason for each in tenants if (reason := needs_a_user(project, plan, project.caller(each)))}
         location.names.register_tenants(context.instance, tenants)
-        for tenant_id in tenants:
-            yield dg.RunRequest(run_key=tenant_id, partition_key=tenant_id)
+        yield from (dg.RunRequest(run_key=each, partition_key=each) for each in tenants if each not in reasons)
+        if reasons:
+            first = next(iter(reasons))
+            told = f"Skipped {len(reasons)} tenant(s), such as '{first}': {reasons[first]}."
+            context.log.warning(told)
+            yield from [dg.SkipReason(told)] if len(reasons) == len(tenants) else []
 
     return per_tenant
 
@@ -71,7 +78,7 @@ def tenant_sensor(location: Location) -> dg.SensorDefinition:
     )
     def follow_project(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         workspace = cleanly(lambda: location.workspace)
-        tenants, requests = workspace.project.tenant_ids, workspace.requests
+        tenants, requests = workspace.tenant_ids(), workspace.requests
         last = json.loads(context.cursor or "{}")
         names.register_tenants(context.instance, tenants)
         # Only those that this project had, as one with no name shares its partitions with any other such project.

@@ -43,7 +43,7 @@ def load_rows(workspace: Workspace, context: dg.InputContext) -> object:
     tenants = context.asset_partition_keys
     if not wants_dict and context.has_partition_key and list(tenants) == [context.partition_key]:
         return load(context.partition_key)
-    eligible = eligible_tenants(workspace.project, workspace.project.plan(plan_name))
+    eligible = eligible_tenants(workspace.project, workspace.project.plan(plan_name), tenants)
     return {tenant_id: load(tenant_id) for tenant_id in tenants if tenant_id in eligible}
 
 

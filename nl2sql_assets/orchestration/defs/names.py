@@ -3,6 +3,7 @@
 import hashlib
 import keyword
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import dagster as dg
@@ -29,6 +30,8 @@ REQUEST_TAG = "nl2sql/request_id"
 HOLDER_TAG = "nl2sql/launched"
 # On a run of a plan that a tenant asked for.
 UNTRUSTED_TAG = "nl2sql/untrusted"
+# On a run that a user asked for: the request that has the user's rights. A copy of the run has the same.
+RIGHTS_TAG = "nl2sql/rights_of"
 # On each op: the saved plan that it belongs to, or `adhoc`; and its node.
 PLAN_TAG = "nl2sql/plan"
 SUB_QUERY_TAG = "nl2sql/sub_query"
@@ -82,6 +85,12 @@ class Names:
     @property
     def partitions(self) -> dg.DynamicPartitionsDefinition:
         return dg.DynamicPartitionsDefinition(name=self.partitions_name)
+
+    def register_tenant(self, instance: dg.DagsterInstance, tenant_id: str) -> None:
+        """Without listing the others, of which there may be thousands."""
+        if not instance.has_dynamic_partition(self.partitions_name, tenant_id):
+            with suppress(sa.exc.IntegrityError):
+                instance.add_dynamic_partitions(self.partitions_name, [tenant_id])
 
     def register_tenants(self, instance: dg.DagsterInstance, tenants: Iterable[str]) -> None:
         known = set(instance.get_dynamic_partitions(self.partitions_name))

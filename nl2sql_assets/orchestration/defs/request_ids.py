@@ -13,12 +13,15 @@ from nl2sql_assets.orchestration.defs.names import (
     PLAN_TAG,
     REQUEST_TAG,
     RESULT,
+    RIGHTS_TAG,
     UNTRUSTED_TAG,
     Names,
 )
 from nl2sql_assets.orchestration.defs.run_config import config_of
+from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.admission import Ask
+from nl2sql_assets.runtime.request import caller_now
 from nl2sql_assets.storage.workspace import Workspace
 
 _FROM_FAILURE_TAGS = {"dagster/is_resume_retry", "dagster/is_asset_resume_retry"}
@@ -43,6 +46,7 @@ class RunAsks:
             raise ConfigError("This run has no tenant. Choose one as its partition.")
         self._tenant_id = tags[PARTITION_TAG]
         self._untrusted = UNTRUSTED_TAG in tags
+        self._rights_of = tags.get(RIGHTS_TAG)
         self.tagged_id = tags.get(REQUEST_TAG, run.run_id)
         # The parent run, if this one goes on under its id.
         self._continued: dg.DagsterRun | None = None
@@ -54,14 +58,27 @@ class RunAsks:
 
     def ask(self, plan: Plan, *, spans_the_run: bool) -> Ask:
         request_id = f"{self.tagged_id}-{plan.name}" if len(self._plan_names) > 1 else self.tagged_id
-        caller = self._workspace.project.caller(self._tenant_id, untrusted=self._untrusted)
-        ask = Ask(plan, caller, request_id, self._run.run_id)
+        ask = Ask(plan, self._caller(), request_id, self._run.run_id)
         makes_result = plan.is_adhoc or Names(self._workspace.project.config.name).op(plan.name, RESULT) in self._ops
         is_held = spans_the_run or self._run.tags.get(HOLDER_TAG) == self._run.run_id
         ask = replace(ask, step_by_step=makes_result and not is_held)
         if unfinished_id := self._id_to_resume(plan):
             return replace(ask, request_id=unfinished_id, resuming=True)
         return replace(ask, parameters=read_parameters(config_of(self._workspace.project, self._run.run_config), plan))
+
+    def _caller(self) -> Caller:
+        project = self._workspace.project
+        if self._rights_of is None:
+            return project.caller(self._tenant_id, untrusted=self._untrusted)
+        request_id, _, run_id = self._rights_of.partition("/")
+        record = self._workspace.requests.get(self._tenant_id, request_id)
+        # A run that began afresh under the same id has replaced the record, and has its rights.
+        ours = {run_id, self._run.run_id, self._run.parent_run_id}
+        if record is None or record.user_id is None or ours.isdisjoint(record.run_ids):
+            raise ConfigError(
+                "A user asked for this run, and the request that has their rights is gone. They can ask again."
+            )
+        return caller_now(project, record)
 
     def _used_up_its_id(self, parent: dg.DagsterRun) -> bool:
         if parent.is_success:

@@ -21,6 +21,7 @@ from nl2sql_assets.project.split import TableQuery
 from nl2sql_assets.runtime.extraction import Extracted, extract, store_extracted, upstream_of
 from nl2sql_assets.runtime.publication import Results, make_results, publish
 from nl2sql_assets.runtime.references import Reference, is_from_this_run, turn_at
+from nl2sql_assets.runtime.rights import needs_a_user
 from nl2sql_assets.runtime.supervision import Supervisor
 from nl2sql_assets.runtime.validation import is_for
 from nl2sql_assets.runtime.watermarks import is_overtaken, turn_to_publish
@@ -91,8 +92,11 @@ class StepOutput:
 def reason_to_skip(project: Project, plan: Plan, run: dg.DagsterRun) -> str | None:
     """A backfill of all partitions includes the tenants that a plan is not for."""
     tenant_id = run.tags.get(PARTITION_TAG)
-    if BACKFILL_TAG not in run.tags or is_for(project, plan, str(tenant_id)):
+    if BACKFILL_TAG not in run.tags:
         return None
+    if is_for(project, plan, str(tenant_id)):
+        reason = needs_a_user(project, plan, project.caller(str(tenant_id)))
+        return reason and f"Skipped: {reason}."
     return f"Skipped: plan '{plan.name}' is not for tenant '{tenant_id}'."
 
 

@@ -1,19 +1,23 @@
 """The routes that run, follow, cancel and check plans."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel
 
 from nl2sql_assets.catalog.models import Catalog, Values
 from nl2sql_assets.engine.asking import CheckReport
 from nl2sql_assets.project.model import Model
 from nl2sql_assets.runtime.status import Status
-from nl2sql_assets.service.auth.access import Access, Identified
+from nl2sql_assets.service.auth.access import Access, Identified, service_address
+from nl2sql_assets.service.auth.links import link_to_request
 from nl2sql_assets.service.calls import (
     CancelCall,
     CatalogCall,
     CheckCall,
+    LinkCall,
     M,
     RunCall,
     StatusCall,
@@ -30,7 +34,7 @@ _MEANINGS = {
     401: "No token, or a wrong one.",
     403: "service.runs does not allow it.",
     404: "This tenant has no such request, or ?tenant= is not the token's.",
-    409: "The request id is taken by another plan or other parameters.",
+    409: "The request id is taken by another plan or other parameters, or the request has not ended.",
     410: WITHHELD,
     413: "The body is too large.",
     415: "The body is not application/json.",
@@ -89,6 +93,29 @@ async def cancel_request(access: Identified, request: Request, request_id: str) 
     require_runs(access)
     await read_body(request)
     return await _gateway(request).cancel(access, CancelCall(request_id=request_id))
+
+
+@router.delete("/query/{request_id}", status_code=204, responses=_refusals(403, 409))
+async def remove_request(access: Identified, request: Request, request_id: str) -> None:
+    """Remove a request that has ended, with its results."""
+    await _gateway(request).remove(access, request_id)
+
+
+class SignedLink(BaseModel):
+    url: str
+    expires_at: datetime
+
+
+@router.post("/query/{request_id}/link", openapi_extra=_body(LinkCall), responses=_refusals(413, 415))
+async def make_link(access: Identified, request: Request, request_id: str) -> SignedLink:
+    """An address that opens this published request's pages and downloads, and nothing else, with no token."""
+    seconds = parse_call(LinkCall, read_json(await read_body(request) or b"{}")).expires_seconds
+
+    def sign() -> str:
+        return link_to_request(access.workspace, access.tenant_id, access.whole_manifest(request_id), seconds)
+
+    url = f"{service_address(request)}/requests/{request_id}?link={await _gateway(request).read(access, sign)}"
+    return SignedLink(url=url, expires_at=datetime.now(UTC) + timedelta(seconds=seconds))
 
 
 @router.post("/check", openapi_extra=_body(CheckCall), responses=_refusals(403, 413, 415))

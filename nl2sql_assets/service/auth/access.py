@@ -3,19 +3,24 @@
 import base64
 import ipaddress
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Query, Request
 
 from nl2sql_assets.errors import ResultNotFound
+from nl2sql_assets.project.auth import User
 from nl2sql_assets.project.caller import Caller
+from nl2sql_assets.service.auth.cookies import token_in
+from nl2sql_assets.service.auth.links import opened_link
+from nl2sql_assets.service.auth.signed import verified
 from nl2sql_assets.service.live import Snapshot
 from nl2sql_assets.service.refusals import Refusal
 from nl2sql_assets.storage.artifacts.models import Manifest
 from nl2sql_assets.storage.artifacts.reader import ResultReader
-from nl2sql_assets.storage.withholding import refuse_if_withheld
+from nl2sql_assets.storage.withholding import CallersWorkspace, refuse_if_withheld
 from nl2sql_assets.storage.workspace import Workspace
 
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:]+)\]|(?P<name>[a-z0-9.]+))(?::\d+)?")
@@ -25,8 +30,8 @@ class Unauthorized(Exception):
     """The call has no token, or a wrong one."""
 
 
-class SignedOut(Unauthorized):
-    """The token is refused because its holder asked for that."""
+class LinkExpired(Unauthorized):
+    """The call has a link that is not ours, is too old, or is for something else."""
 
 
 class TenantNotNamed(Exception):
@@ -43,10 +48,15 @@ class Access:
     caller: Caller
     workspace: Workspace
     has_token: bool
+    # What the call came with, if that opens one request and nothing else.
+    link: str | None = None
+    # Of a signed token.
+    expires_at: float | None = None
 
     @classmethod
-    def of_tenant(cls, tenant_id: str, workspace: Workspace, *, has_token: bool) -> Self:
-        return cls(workspace.project.caller(tenant_id, untrusted=True), workspace, has_token)
+    def of_tenant(cls, tenant_id: str, workspace: Workspace, *, has_token: bool, user: User | None = None) -> Self:
+        caller = workspace.project.caller(tenant_id, untrusted=True, user=user)
+        return cls(caller, CallersWorkspace(workspace, caller), has_token)
 
     @property
     def tenant_id(self) -> str:
@@ -96,21 +106,22 @@ def identify(
     ] = None,
 ) -> Access:
     snapshot = admitted(request)
+    if "link" in request.query_params:
+        return _by_link(request, snapshot.workspace)
     if snapshot.tokens.required:
-        owner = snapshot.tokens.tenant_of(_offered_token(request.headers.get("authorization", "")))
-        if owner is None:
+        access = holder_of(snapshot, _offered_token(request))
+        if access is None:
             raise Unauthorized
-        access = Access.of_tenant(owner, snapshot.workspace, has_token=True)
         # Two tenants may use one request id. A link to one's result must not give the other's in its place.
-        if any(named != owner for named in request.query_params.getlist("tenant")):
+        if any(named != access.tenant_id for named in request.query_params.getlist("tenant")):
             raise OtherTenant(access)
         return access
-    tenants = snapshot.workspace.project.tenant_ids
+    project = snapshot.workspace.project
     if tenant is None:
-        if len(tenants) != 1:
-            raise TenantNotNamed(sorted(tenants))
-        (tenant,) = tenants
-    if tenant not in tenants:
+        if len(project.tenant_ids) != 1 or project.takes_any_tenant:
+            raise TenantNotNamed(sorted(snapshot.workspace.tenant_ids()))
+        (tenant,) = project.tenant_ids
+    if not project.has_tenant(tenant):
         raise ResultNotFound
     return Access.of_tenant(tenant, snapshot.workspace, has_token=False)
 
@@ -118,16 +129,65 @@ def identify(
 Identified = Annotated[Access, Depends(identify)]
 
 
-def refuse_another_site(request: Request) -> None:
+def holder_of(snapshot: Snapshot, token: bytes) -> Access | None:
+    """None for a token that is wrong, or whose tenant is shut out."""
+    workspace, owner = snapshot.workspace, snapshot.tokens.tenant_of(token)
+    found = None if owner else verified(workspace.project, token.strip())
+    tenant_id = found.tenant_id if found else owner
+    if tenant_id is None or not workspace.project.has_tenant(tenant_id):
+        return None
+    access = Access.of_tenant(tenant_id, workspace, has_token=True, user=found.user if found else None)
+    return replace(access, expires_at=found.expires_at if found else None)
+
+
+def is_of_the_viewer(request: Request) -> bool:
+    return not request.scope["path"].startswith(
+        ("/api/", "/mcp", "/health", "/ready", "/metrics", "/openapi.json", "/.well")
+    )
+
+
+def service_address(request: Request) -> str:
+    """As callers reach it, with no slash at its end."""
+    configured = request.app.state.project.current().workspace.project.config.results.service_url
+    return str(configured or request.base_url).rstrip("/")
+
+
+def refuse_another_site(request: Request, allowed: Collection[str] = ()) -> None:
     """A browser names the site whose page makes a call."""
-    origin = request.headers.get("origin")
-    if origin is not None and urlsplit(origin).netloc.lower() != request.headers.get("host", "").lower():
-        raise Refusal(403, "not_allowed", "A page of another site may not make this call.")
+    origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
+    if site == "same-origin" or (origin is None and site in (None, "none")) or str(origin).lower() in allowed:
+        return
+    own_hosts = (request.headers.get("host", ""), urlsplit(service_address(request)).netloc)
+    if site is not None or str(origin).lower().partition("://")[2] not in map(str.lower, own_hosts):
+        raise Refusal(403, "not_allowed", "A page of another site may not make this call. See service.origins.")
 
 
-def _offered_token(authorization: str) -> bytes:
+def _by_link(request: Request, workspace: Workspace) -> Access:
+    text = request.query_params["link"]
+    link = opened_link(workspace, text)
+    is_to_read = request.method == "GET" and (
+        is_of_the_viewer(request) or "/results" in getattr(request.scope.get("route"), "path", "")
+    )
+    if not (
+        link
+        and is_to_read
+        and request.path_params.get("request_id") == link.request_id
+        and workspace.project.has_tenant(link.tenant_id)
+    ):
+        raise LinkExpired
+    access = Access.of_tenant(link.tenant_id, workspace, has_token=False)
+    if str(access.reader.manifest(link.request_id).created_at) != link.published_at:
+        raise ResultNotFound
+    return replace(access, link=text)
+
+
+def _offered_token(request: Request) -> bytes:
     # FastAPI's HTTPBasic takes ASCII only, and a token may be any text.
-    scheme, _, value = authorization.encode("latin-1").partition(b" ")
+    scheme, _, value = request.headers.get("authorization", "").encode("latin-1").partition(b" ")
+    # A browser repeats a password for as long as it runs, so its pages go by the cookie. The API never does.
+    is_a_browser = "text/html" in request.headers.get("accept", "") or "sec-fetch-dest" in request.headers
+    if is_of_the_viewer(request) and (not scheme or (is_a_browser and scheme.lower() == b"basic")):
+        return token_in(request.cookies)
     if scheme.lower() == b"bearer":
         return value
     if scheme.lower() != b"basic":

@@ -5,6 +5,7 @@ import hmac
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.folder import Project
+from nl2sql_assets.service.auth.signed import secret_of
 
 
 class Tokens:
@@ -13,12 +14,18 @@ class Tokens:
     def __init__(self, project: Project) -> None:
         # A blank `token:` counts, so that a slip cannot open the service to callers with no token.
         holders = [name for name, tenant in project.config.tenants.items() if "token" in tenant.model_fields_set]
-        self.required = bool(holders)
+        self.required = bool(holders) or project.config.auth is not None
         self.problems: list[ConfigError] = []
         owners: dict[bytes, list[str]] = {}
         for tenant_id in holders:
             try:
-                owners.setdefault(_digest(_token(project, tenant_id)), []).append(tenant_id)
+                for digest in set(map(_digest, _tokens(project, tenant_id))):
+                    owners.setdefault(digest, []).append(tenant_id)
+            except ConfigError as problem:
+                self.problems.append(problem)
+        if project.config.auth and project.config.auth.secret is not None:
+            try:
+                secret_of(project)
             except ConfigError as problem:
                 self.problems.append(problem)
         self.problems += [
@@ -43,7 +50,7 @@ def overridden_tokens(project: Project) -> list[str]:
         f"The token of tenant '{tenant_id}' in .env is not used, as {name} is set in the environment. "
         "To use it, unset that variable and restart."
         for tenant_id, tenant in project.config.tenants.items()
-        for name in project.environment.overridden(tenant.token or "")
+        for name in project.environment.overridden(str(tenant.token))
     ]
 
 
@@ -52,12 +59,12 @@ def check_tokens(project: Project) -> None:
         raise problems[0]
 
 
-def _token(project: Project, tenant_id: str) -> bytes:
-    at = ("tenants", tenant_id, "token")
-    written: str = project.environment.resolve(project.config.tenants[tenant_id].token or "", at)
-    if not written.strip():
+def _tokens(project: Project, tenant_id: str) -> list[bytes]:
+    at, given = ("tenants", tenant_id, "token"), project.config.tenants[tenant_id].token or ""
+    written: list[str] = [project.environment.resolve(each, at) for each in ([given] if isinstance(given, str) else given)]
+    if not all(map(str.strip, written)):
         raise project.document.error(at, "the token is empty. Set a long random one, or remove the key.")
-    return written.encode(errors="surrogateescape")
+    return [each.encode(errors="surrogateescape") for each in written]
 
 
 def _digest(token: bytes) -> bytes:

@@ -37,10 +37,10 @@ class McpEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         access = await to_thread.run_sync(identify, request, request.query_params.get("tenant"))
-        refuse_another_site(request)
+        refuse_another_site(request, access.workspace.project.config.service.origins)
         sender = Sender(access, await read_body(request), CancelScope())
         method, call_id = _method_and_id(sender.message)
-        key = repr((access.caller.identity, request.headers.get(_SESSION), call_id))
+        key = repr((access.tenant_id, access.caller.user_id, request.headers.get(_SESSION), call_id))
         if method == "notifications/cancelled" and key in self._under_way:
             self._under_way[key].cancel()
         unread, left = [{"type": "http.request", "body": sender.message}], Event()

@@ -57,7 +57,7 @@ class _Session:
         if message is None:
             raise Refusal(422, "invalid_call", "Two calls have the same id. Give each its own.")
         workspace = self._project.current().workspace
-        if self._tenant_id not in workspace.project.tenant_ids:
+        if not workspace.project.has_tenant(self._tenant_id):
             raise Refusal(401, "unauthorized", "The operator has removed this tenant.")
         # Here the SDK itself cancels a call that is given up.
         return Sender(Access.of_tenant(self._tenant_id, workspace, has_token=False), message, anyio.CancelScope())

@@ -98,7 +98,8 @@ async def _run(gateway: Gateway, access: Access, call: calls.RunCall) -> Status:
 
 async def _query(gateway: Gateway, access: Access, call: calls.QueryCall) -> Status:
     status = await _run(gateway, access, calls.RunCall(**call.model_dump(exclude={"limit"})))
-    status.nodes = {}
+    # The model has these already.
+    status.nodes, status.sql, status.question = {}, None, None
     for result_id, page in status.results.items():
         if min(call.limit, page.total_rows) != len(page.rows):
             wanted = calls.PageCall(request_id=status.request_id, result_id=result_id, limit=call.limit)

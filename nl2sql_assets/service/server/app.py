@@ -7,16 +7,18 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nl2sql_assets.service.api import asking, results
-from nl2sql_assets.service.auth.access import admitted
+from nl2sql_assets.service.auth.access import admitted, service_address
 from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.server.problems import handle_problems
-from nl2sql_assets.service.viewer import pages
+from nl2sql_assets.service.viewer import pages, signing_in
 from nl2sql_assets.service.viewer.rendering import render
 
 # One address answers differently for each tenant, so nothing may be kept by a cache.
@@ -46,6 +48,17 @@ def get_openapi(request: Request) -> dict[str, Any]:
     return {**document, "components": components, "security": [{name: []} for name in _SCHEMES]}
 
 
+@_public.get("/.well-known/oauth-protected-resource/mcp", include_in_schema=False)
+@_public.get("/.well-known/oauth-protected-resource", include_in_schema=False)
+def get_resource_metadata(request: Request) -> Response:
+    """Tells an MCP client where to sign in."""
+    auth = admitted(request).workspace.project.config.auth
+    if auth is None or auth.issuer is None:
+        return JSONResponse({"detail": "This service has no issuer."}, 404)
+    resource = f"{service_address(request)}/mcp"
+    return JSONResponse({"resource": resource, "authorization_servers": [auth.issuer], "scopes_supported": auth.scopes})
+
+
 # FastAPI's own page loads its scripts from a CDN.
 @_public.get("/docs", include_in_schema=False)
 def docs_page(request: Request) -> Response:
@@ -66,7 +79,7 @@ def create_app(project: LiveProject, *, loopback_only: bool) -> FastAPI:
     app.state.loopback_only = loopback_only
     app.state.gateway = Gateway(project)
     app.state.mcp = None
-    for router in (results.router, asking.router, pages.router, _public):
+    for router in (results.router, asking.router, pages.router, signing_in.router, _public):
         app.include_router(router)
     if find_spec("mcp"):
         from nl2sql_assets.service.mcp.http import McpEndpoint
@@ -74,6 +87,7 @@ def create_app(project: LiveProject, *, loopback_only: bool) -> FastAPI:
         app.state.mcp = McpEndpoint(app.state.gateway)
         app.add_route("/mcp", app.state.mcp, methods=["POST"], include_in_schema=False)
     handle_problems(app)
+    app.add_middleware(_Cors, project=project)
     app.add_middleware(_WithHeaders)
     return app
 
@@ -85,6 +99,18 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         if app.state.mcp:
             await stack.enter_async_context(app.state.mcp.running())
         yield
+
+
+class _Cors(CORSMiddleware):
+    """Another site's page must send a token of its own: it is never lent the viewer's cookie."""
+
+    def __init__(self, app: ASGIApp, project: LiveProject) -> None:
+        exposed = ["Content-Disposition", "Mcp-Session-Id", "Retry-After", "WWW-Authenticate", "X-Truncated"]
+        super().__init__(app, allow_methods=["GET", "POST", "DELETE"], allow_headers=["*"], expose_headers=exposed)
+        self._project = project
+
+    def is_allowed_origin(self, origin: str) -> bool:
+        return origin.lower() in self._project.current().workspace.project.config.service.origins
 
 
 class _WithHeaders:

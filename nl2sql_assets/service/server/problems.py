@@ -1,6 +1,7 @@
 """Refusals and failures: JSON on the API's routes, a page on the viewer's."""
 
 import logging
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -8,13 +9,20 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from nl2sql_assets.errors import ConfigError, ErrorDetail, Nl2sqlError, ResultNotFound, Withheld
-from nl2sql_assets.service.auth.access import Access, TenantNotNamed, Unauthorized, identify
+from nl2sql_assets.service.auth.access import (
+    Access,
+    TenantNotNamed,
+    Unauthorized,
+    identify,
+    is_of_the_viewer,
+    service_address,
+)
 from nl2sql_assets.service.refusals import NOT_FOUND, Refusal, RefusalBody
 from nl2sql_assets.service.viewer.problem_pages import problem_page
 
 log = logging.getLogger(__name__)
 _EXPECTED = (Unauthorized, TenantNotNamed, RequestValidationError, HTTPException, Nl2sqlError)
-_NO_TOKEN = "A valid token is needed. Send it as 'Authorization: Bearer TOKEN', or in a browser as the password."
+_NO_TOKEN = "A valid token is needed. Send it as 'Authorization: Bearer TOKEN'."
 _CODES = {401: "unauthorized", 404: ResultNotFound.code, 410: Withheld.code}
 
 
@@ -44,16 +52,28 @@ def _answer(request: Request, error: Exception) -> Response:
                 error = refusal
     response = _response(request, error, access)
     if isinstance(error, Unauthorized):
-        response.headers.append("WWW-Authenticate", 'Basic realm="nl2sql-assets", charset="UTF-8"')
-        response.headers.append("WWW-Authenticate", 'Bearer realm="nl2sql-assets"')
+        for challenge in _challenges(request):
+            response.headers.append("WWW-Authenticate", challenge)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response
 
 
+def _challenges(request: Request) -> list[str]:
+    """Basic would bring up the browser's password box, and MCP clients read only the first."""
+    bearer, basic = 'Bearer realm="nl2sql-assets"', 'Basic realm="nl2sql-assets", charset="UTF-8"'
+    has_an_issuer = request.app.state.project.current().workspace.project.config.auth is not None
+    if has_an_issuer:
+        address = quote(service_address(request), safe=":/[]%")
+        bearer += f', resource_metadata="{address}/.well-known/oauth-protected-resource"'
+    if not request.scope["path"].startswith("/api/"):
+        return [bearer]
+    return [bearer, basic] if has_an_issuer else [basic, bearer]
+
+
 def _response(request: Request, error: Exception, access: Access | None) -> Response:
     status, message = _describe(error)
-    is_json = request.scope["path"].startswith(("/api/", "/health", "/openapi.json"))
+    is_json = not is_of_the_viewer(request)
     if _is_asking(request) or (is_json and isinstance(error, Withheld)):
         reason = ErrorDetail(_CODES.get(status, "invalid_call"), None, message)
         return JSONResponse(RefusalBody(detail=message, errors=[reason]).model_dump(), status)

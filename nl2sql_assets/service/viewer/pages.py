@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
 from nl2sql_assets.service.api.results import MEDIA_TYPES, Offset, checked_since, download, request_list
-from nl2sql_assets.service.auth.access import Access, Identified, OtherTenant, SignedOut, Unauthorized, identify
+from nl2sql_assets.service.auth.access import Access, Identified
 from nl2sql_assets.service.finding import Wanted, WantedRows, find_page
 from nl2sql_assets.service.notices import truncation_notices, upstream_of, warning_notices
 from nl2sql_assets.service.viewer.charts import MAX_CHART_ROWS, charts_of
@@ -117,24 +117,6 @@ async def result_page(
         return await anyio.to_thread.run_sync(partial(show, refusal=str(refusal)))
     charted = await _all_if_few(access, found, wanted)
     return await anyio.to_thread.run_sync(partial(show, page=found, charted=charted))
-
-
-@router.get("/switch")
-def switch_tenant(request: Request, tenant: str | None = None, to: str = "") -> Response:
-    """A browser forgets a token only when it is refused, so refuse the one of the tenant being left."""
-    with suppress(OtherTenant):
-        if identify(request, tenant).has_token and tenant:
-            raise Unauthorized
-    # Whatever follows "./" is a path on this host.
-    return RedirectResponse(f"./{to}")
-
-
-@router.get("/signout")
-def sign_out(request: Request, tenant: str | None = None) -> Response:
-    try:
-        return switch_tenant(request, tenant)
-    except Unauthorized:
-        raise SignedOut from None
 
 
 def _manifest_if_published(access: Access, request_id: str) -> Manifest | None:

@@ -5,9 +5,9 @@ from urllib.parse import urlencode
 from fastapi import Request, Response
 
 from nl2sql_assets.project.ids import is_token
-from nl2sql_assets.service.auth.access import Access, OtherTenant, SignedOut, TenantNotNamed
+from nl2sql_assets.service.auth.access import Access, LinkExpired, OtherTenant, TenantNotNamed
 from nl2sql_assets.service.viewer.formatting import days
-from nl2sql_assets.service.viewer.rendering import link_to, render
+from nl2sql_assets.service.viewer.rendering import render
 from nl2sql_assets.storage.retention.settings import max_age_days
 
 _TITLES = {
@@ -31,21 +31,21 @@ def problem_page(request: Request, error: Exception, access: Access | None, stat
         return render(
             request, "other_tenant.html", error.access, status, other=other if is_token(other) else "", to=link
         )
-    title, message = _words(error, access, status, message)
-    sign_in_at = None
-    if isinstance(error, SignedOut):
-        sign_in_at = link_to(request, None)
-    elif status == 401:
-        # The page that was asked for, so that a link still opens after a prompt was dismissed.
-        sign_in_at = link_to(request, None, path, query)
-    return render(request, "problem.html", access, status, title=title, message=message, sign_in_at=sign_in_at)
+    if status == 401 and not isinstance(error, LinkExpired):
+        # It leads on to the page that was asked for.
+        return render(
+            request, "sign_in.html", None, status, to=path + f"?{urlencode(query)}" * bool(query), problem=None
+        )
+    title, message = _words(access, status, message)
+    return render(request, "problem.html", access, status, title=title, message=message, query=request.query_params)
 
 
-def _words(error: Exception, access: Access | None, status: int, message: str) -> tuple[str, str]:
-    if isinstance(error, SignedOut):
-        return "You are signed out", "On a computer that others use, close the browser as well."
+def _words(access: Access | None, status: int, message: str) -> tuple[str, str]:
     if status == 401:
-        return "Sign in to see results", "Enter your token as the password. The user name can be anything."
+        return (
+            "This link no longer opens",
+            "A link lasts a day at most, and opens one request. Ask its sender for a new one.",
+        )
     if status == 404:
         return "There is no such result", f"Check the link. {_how_long_results_are_kept(access)}"
     if status == 503:

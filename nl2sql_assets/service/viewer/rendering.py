@@ -18,10 +18,9 @@ from nl2sql_assets.storage.artifacts.workbook import MAX_SHEET_ROWS
 
 _STYLE = (files(__package__) / "templates" / "viewer.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
-_POLICY = (
-    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-)
+_POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; form-action 'self'; base-uri 'none'"
+
+_NOBODY = "'none'"
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -47,6 +46,7 @@ _templates.globals.update(max_sheet_rows=MAX_SHEET_ROWS, box_width=BOX_WIDTH, bo
 def link_to(request: Request, access: Access | None, path: str = "", query: Iterable[tuple[str, object]] = ()) -> str:
     """It names the tenant, so that it never leads to another tenant's request of the same id."""
     pairs = [("tenant", access.tenant_id), *query] if access else list(query)
+    pairs += [("link", access.link)] if access and access.link else []
     return _root(request) + path + (f"?{urlencode(pairs, safe=':')}" if pairs else "")
 
 
@@ -55,7 +55,9 @@ def render(request: Request, template: str, access: Access | None, status: int =
     page = _templates.get_template(template).render(
         style=_STYLE, root=_root(request), link=link, access=access, **values
     )
-    return HTMLResponse(page, status, {"Content-Security-Policy": _POLICY})
+    # Another site could trick somebody into pressing a button on any page but a link's.
+    framers = " ".join(access.workspace.project.config.service.origins) if access and access.link else ""
+    return HTMLResponse(page, status, {"Content-Security-Policy": f"{_POLICY}; frame-ancestors {framers or _NOBODY}"})
 
 
 def _root(request: Request) -> str:

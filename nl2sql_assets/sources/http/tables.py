@@ -12,7 +12,7 @@ from nl2sql_assets.columns.names import TIMESTAMP, TIMESTAMPTZ, parse_type, type
 from nl2sql_assets.databases.dialect import Dialect
 from nl2sql_assets.errors import QueryError
 from nl2sql_assets.planner.tables import Column, Table, stored_column, with_entry
-from nl2sql_assets.project.config import ColumnRule, TableRule
+from nl2sql_assets.project.config import ColumnRule, DeniedRule, TableRule
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.project.plan import SubQuery
 from nl2sql_assets.project.split import TableQuery, TableScan
@@ -35,7 +35,7 @@ _SAMPLED_PAGES = 3
 def tables_named(datasource: Datasource, names: Collection[str] | None) -> Iterator[tuple[list[str], Table]]:
     """With no `names`, all of them. No call is made."""
     for name, rule in (datasource.settings.tables or {}).items():
-        if names is None or folded(name) in map(folded, names):
+        if not isinstance(rule, DeniedRule) and (names is None or folded(name) in map(folded, names)):
             hidden = set(map(folded, rule.hide))
             columns = [
                 _column(datasource, key, each) for key, each in rule.columns.items() if folded(key) not in hidden
@@ -48,6 +48,8 @@ def tables_named(datasource: Datasource, names: Collection[str] | None) -> Itera
 def faulty_entries(datasource: Datasource) -> Iterator[tuple[str, str]]:
     """Each with what is wrong."""
     for entry, rule in (datasource.settings.tables or {}).items():
+        if isinstance(rule, DeniedRule):
+            continue
         call = _call(datasource, rule, {})
         problems = [
             f"in {'.'.join(map(str, at))}, {each}" for at, each in check_http(call, datasource.tenant_parameters)

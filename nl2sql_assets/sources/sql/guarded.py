@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.databases.connections import datasource_url
 from nl2sql_assets.errors import ConfigError, ConnectionLost, PlanError, QueryError, SourceError, nearest
-from nl2sql_assets.project.config import OTHER_TABLES, TableRule
+from nl2sql_assets.project.config import OTHER_TABLES, DeniedRule, TableRule
 from nl2sql_assets.project.datasource import Datasource, misplaced_key
 from nl2sql_assets.project.tables import Entries, TableId
 from nl2sql_assets.sources.sql.adapter import SqlAlchemyAdapter
@@ -61,7 +61,7 @@ def checked_sql(datasource: Datasource, sql: str) -> Checked:
     checked = parse(sql, dialect, _more_functions(datasource))
     if rules is None:
         return checked
-    listed = {entry.rpartition(".")[2].casefold() for entry in rules}
+    listed = {entry.rpartition(".")[2].casefold() for entry, rule in rules.items() if not isinstance(rule, DeniedRule)}
     for table in checked.tables():
         is_listed = OTHER_TABLES in rules or table.name.casefold() in listed
         if not is_listed or fold(table.schema or "") in dialect.system_schemas:
@@ -172,7 +172,11 @@ def _catalog(datasource: Datasource, checked: Checked, more_names: list[str]) ->
 
 def _no_table(table: Table, rules: Mapping[str, TableRule]) -> ConfigError:
     """The same words for a table that is hidden and for one that is missing."""
-    others = [entry for entry in rules if entry not in (OTHER_TABLES, str(table))]
+    others = [
+        entry
+        for entry, rule in rules.items()
+        if entry not in (OTHER_TABLES, str(table)) and not isinstance(rule, DeniedRule)
+    ]
     offer = nearest(str(table), others) if others and OTHER_TABLES not in rules else "The catalog lists the tables."
     return PlanError(f"there is no table '{table}' on this datasource. {offer}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.project.config import OTHER_TABLES, TableRule
+from nl2sql_assets.project.config import OTHER_TABLES, DeniedRule, TableRule
 from nl2sql_assets.project.tables import Entries, TableId, folded
 from nl2sql_assets.sources.sql.catalog import CatalogColumn, CatalogTable
 from nl2sql_assets.sql.guard.tokens import fold
@@ -42,7 +42,7 @@ class TableRules:
 
     def columns(self, table: CatalogTable) -> list[CatalogColumn]:
         """Those that a tenant may see: none, if the table is not listed."""
-        if table not in self._entries:
+        if table not in self._entries or isinstance(self.rule(table), DeniedRule):
             return []
         entry = self._entries[table]
         hidden = {name.casefold() for name in self._rules[entry].hide}

@@ -101,6 +101,11 @@ class Manifest(Record):
     plan: str | None = None
     created_at: datetime | None = None
     parameters: dict[str, Any] = {}
+    # Who asked and with which roles, in which words, and the statement.
+    user_id: str | None = None
+    roles: list[str] = []
+    question: str | None = None
+    sql: str | None = None
     results: list[ResultSummary]
     sub_queries: list[SubQuerySummary] = []
     # The nodes that each node read. Older manifests have neither of these two.

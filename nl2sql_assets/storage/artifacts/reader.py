@@ -45,6 +45,8 @@ class ResultReader:
         # A file system that ignores case answers for other spellings too.
         if manifest is None or manifest.request_id != request_id or manifest.tenant_id not in (None, self.tenant_id):
             raise _not_found()
+        if not self._shows(manifest):
+            raise _not_found()
         return manifest
 
     def page(
@@ -189,6 +191,10 @@ class ResultReader:
                 self._check_access(manifest, result_id)
                 return ResultFile(self._store, self.tenant_id, request_id, summary)
         raise _not_found()
+
+    def _shows(self, manifest: Manifest) -> bool:
+        """The service's reader leaves out other users' requests."""
+        return True
 
     def _check_access(self, manifest: Manifest, result_id: str) -> None:
         """The service's reader refuses some results here."""

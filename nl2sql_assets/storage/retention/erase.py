@@ -10,9 +10,20 @@ from nl2sql_assets.storage.retention.scratch import ScratchEntry, scratch_entrie
 from nl2sql_assets.storage.state.database import DiskFull
 from nl2sql_assets.storage.state.store_index import StoreIndex
 from nl2sql_assets.storage.state.tables import OF_A_REQUEST
+from nl2sql_assets.storage.state.tenants import forget_tenant
 from nl2sql_assets.storage.state.watermarks import Watermarks
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.protocol import UnfinishedWrite
+
+
+def erase_request(workspace: Workspace, tenant_id: str, request_id: str) -> None:
+    inventory = Inventory(workspace, "Removing a request")
+    with claimed(workspace, tenant_id, [request_id], "erase") as held:
+        if not held:
+            raise RequestRefused(f"Request '{request_id}' has not ended. Wait for it or cancel it, then remove it.")
+        inventory.remove(inventory.requests(tenant_id, request_id))
+        workspace.requests.forget([(tenant_id, request_id)])
+        StoreIndex(workspace.state).put(tenant_id, request_id, None)
 
 
 class Erase:
@@ -43,6 +54,7 @@ class Erase:
             self._remove([request for request in self._stored() if request.request_id in held], writes, scratch)
             workspace.requests.forget((tenant_id, request_id) for request_id in held)
             StoreIndex(workspace.state).drop(tenant_id)
+            forget_tenant(workspace.state, tenant_id)
             Watermarks(workspace.state, tenant_id).erase()
         # Variables and watermarks can hold row data.
         workspace.state.wipe_deleted()

@@ -39,6 +39,9 @@ class RequestSummary(Record):
     results: list[ResultSummary] = []
     warning_count: int = 0
     error: str | None = None
+    user_id: str | None = None
+    question: str | None = None
+    sql: str | None = None
 
 
 class _Match(NamedTuple):
@@ -84,7 +87,7 @@ class Listing:
 
     @property
     def _is_narrowed(self) -> bool:
-        return self.plan is not None or self.since is not None
+        return self.plan is not None or self.since is not None or self.workspace.user_id is not None
 
     @property
     def _since(self) -> float | None:
@@ -106,17 +109,24 @@ class Listing:
 
     def _narrowed(self, matches: Iterator[_Match]) -> Iterator[_Match]:
         """A request's record spares us its manifest, unless its time is too close to call."""
-        plans: dict[str, str] = {}
+        plans: dict[str, tuple[str, str | None]] = {}
         with suppress(StoreError, ConfigError):
             plans = published_plans(self.workspace.state, self.tenant_id)
         since = float("-inf") if self._since is None else self._since
         for match in matches:
             if match.at < since - _CLOCK_SLACK_SECONDS:
                 return
-            plan = plans.get(match.found.request_id)
-            if plan is None or match.at < since + _CLOCK_SLACK_SECONDS:
+            plan, user_id = plans.get(match.found.request_id, (None, None))
+            if user_id is not None and not self.workspace.shows(user_id):
+                continue
+            is_unclear = plan is None or (user_id is None and not self.workspace.shows(None))
+            if is_unclear or match.at < since + _CLOCK_SLACK_SECONDS:
                 summary = self._summarize(match)
-                if summary is None or _zoned(summary.created_at).timestamp() < since:
+                if (
+                    summary is None
+                    or (summary.error and self.workspace.user_id)
+                    or _zoned(summary.created_at).timestamp() < since
+                ):
                     continue
                 plan = summary.plan
             if self.plan in (None, plan):
@@ -126,7 +136,9 @@ class Listing:
         if self.state == "published" or self._has_no_such_plan:
             return []
         found = unpublished(self.workspace.state, self.tenant_id, self.plan, self._since)
-        matches = [_Match(each.created_at, self._state_of(each), each) for each in found]
+        matches = [
+            _Match(each.created_at, self._state_of(each), each) for each in found if self.workspace.shows(each.user_id)
+        ]
         return [match for match in matches if match.state != "published" and self.state in ("any", match.state)]
 
     def _state_of(self, request: Unpublished) -> State:
@@ -155,6 +167,7 @@ class Listing:
         if record is None:
             return None
         summary.plan, summary.created_at = record.plan, datetime.fromtimestamp(match.at, UTC)
+        summary.user_id, summary.question, summary.sql = record.user_id, record.question, record.sql
         summary.parameters = as_json(decode_parameters(record.parameters))
         return summary
 
@@ -170,6 +183,7 @@ class Listing:
             return summary
         summary.plan, summary.parameters, summary.results = manifest.plan, manifest.parameters, manifest.results
         summary.created_at = manifest.created_at or summary.created_at
+        summary.user_id, summary.question, summary.sql = manifest.user_id, manifest.question, manifest.sql
         summary.warning_count = len(manifest.warnings)
         return summary
 

@@ -1,6 +1,7 @@
 """How much each tenant stores, against how much it may."""
 
 from nl2sql_assets.errors import QuotaExceeded
+from nl2sql_assets.project.config import OTHER_TENANTS
 from nl2sql_assets.storage.artifacts.models import Record
 from nl2sql_assets.storage.retention.inventory import Inventory
 from nl2sql_assets.storage.workspace import Workspace
@@ -20,7 +21,9 @@ class Usage(Record):
 def usage_by_tenant(workspace: Workspace) -> dict[str, Usage]:
     from nl2sql_assets.storage.retention.index import survey
 
-    usage = {name: Usage(max_bytes=tenant.max_bytes) for name, tenant in workspace.project.config.tenants.items()}
+    project = workspace.project
+    tenants = {*workspace.tenant_ids(), *project.config.tenants} - {OTHER_TENANTS}
+    usage = {name: Usage(max_bytes=project.tenant(name).max_bytes) for name in tenants}
     for request in survey(workspace, Inventory(workspace, "Measuring usage")):
         total = usage.setdefault(request.tenant_id, Usage())
         total.requests += request.manifest is not None
@@ -42,6 +45,7 @@ def check_quota(workspace: Workspace, tenant_id: str) -> None:
     used = sum(request.bytes for request in survey(workspace, Inventory(workspace, "A quota"), tenant_id))
     if used >= limit:
         raise QuotaExceeded(
-            f"Tenant '{tenant_id}' stores {used} bytes, and its quota is {limit}. Raise tenants.{tenant_id}.max_bytes, "
+            f"Tenant '{tenant_id}' stores {used} bytes, and its quota is {limit}. "
+            f"Raise tenants.{workspace.project.entry_of(tenant_id)}.max_bytes, "
             "or lower its max_age_days and run 'nl2sql-assets storage purge'."
         )

@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime, timedelta
 
 from nl2sql_assets.errors import ConfigError, ResultNotFound, StoreError
+from nl2sql_assets.project.config import OTHER_TENANTS
 from nl2sql_assets.storage.retention.inventory import Inventory, can_list
 from nl2sql_assets.storage.workspace import Workspace
 from nl2sql_assets.stores.protocol import LISTING_METHODS, REQUIRED_METHODS, lacking
@@ -32,7 +33,8 @@ def check_store_settings(workspace: Workspace) -> None:
 
 def max_age_days(workspace: Workspace, tenant_id: str | None) -> float | None:
     """The tenant's own age, else the store's. None is for ever."""
-    tenant = workspace.project.config.tenants.get(tenant_id or "")
+    tenants = workspace.project.config.tenants
+    tenant = tenants.get(tenant_id, tenants.get(OTHER_TENANTS)) if tenant_id else None
     if tenant and "max_age_days" in tenant.model_fields_set:
         return tenant.max_age_days
     if workspace.given_store is None:

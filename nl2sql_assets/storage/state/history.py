@@ -17,6 +17,7 @@ class Unpublished(NamedTuple):
     created_at: float
     written_at: float
     bytes: int
+    user_id: str | None
 
 
 def current_state(record: RequestRecord, is_held: bool) -> State:
@@ -38,7 +39,13 @@ def unpublished(database: StateDatabase, tenant_id: str, plan: str | None, since
     same_request = (stored.tenant_id == record.tenant_id) & (stored.request_id == record.request_id)
     query = (
         sa.select(
-            record.request_id, record.plan, record.state, created_at, written_at, sa.func.coalesce(stored.bytes, 0)
+            record.request_id,
+            record.plan,
+            record.state,
+            created_at,
+            written_at,
+            sa.func.coalesce(stored.bytes, 0),
+            record.user_id,
         )
         .outerjoin_from(requests, stored_requests, same_request)
         .where(record.tenant_id == tenant_id, record.state.is_distinct_from("published"), stored.published_at.is_(None))
@@ -52,8 +59,9 @@ def unpublished(database: StateDatabase, tenant_id: str, plan: str | None, since
         return [Unpublished(*row) for row in connection.execute(query)]
 
 
-def published_plans(database: StateDatabase, tenant_id: str) -> dict[str, str]:
-    """The plan's name, by request id."""
-    query = sa.select(requests.c.request_id, requests.c.plan).filter_by(tenant_id=tenant_id, state="published")
+def published_plans(database: StateDatabase, tenant_id: str) -> dict[str, tuple[str, str | None]]:
+    """By request id, the plan's name and the user."""
+    query = sa.select(requests.c.request_id, requests.c.plan, requests.c.user_id)
     with database.reading() as connection:
-        return {row.request_id: row.plan for row in connection.execute(query)}
+        rows = connection.execute(query.filter_by(tenant_id=tenant_id, state="published"))
+        return {row.request_id: (row.plan, row.user_id) for row in rows}

@@ -59,6 +59,10 @@ class RequestRecord:
     caller: str | None = None
     # For a statement, its encoded Split.
     split: str | None = None
+    user_id: str | None = None
+    # The user's own words, and the statement.
+    question: str | None = None
+    sql: str | None = None
 
     @property
     def run_id(self) -> str:

@@ -47,7 +47,7 @@ requests = sa.Table(
     sa.Column("stop_requested_at", sa.Double),
     # NULL before version 3.
     sa.Column("caller", sa.Text),
-    sa.Column("split", sa.Text),
+    *(sa.Column(name, sa.Text) for name in ("split", "user_id", "question", "sql")),
     sa.Index("requests_by_folded_id", "tenant_id", "folded_id"),
 )
 nodes = sa.Table(
@@ -114,6 +114,21 @@ appended_rows = sa.Table(
     *(sa.Column(name, sa.Text, primary_key=True) for name in ("node_id", "datasource", "schema_name", "table_name")),
     sa.Column("plan", sa.Text, nullable=False),
     sa.Column("owner_id", sa.Text),
+)
+
+# Those that are in no file, and have asked.
+tenants = sa.Table(
+    "tenants",
+    metadata,
+    sa.Column("folded_id", sa.Text, primary_key=True),
+    sa.Column("tenant_id", sa.Text, nullable=False),
+)
+
+signing_keys = sa.Table(
+    "signing_keys",
+    metadata,
+    sa.Column("purpose", sa.Text, primary_key=True),
+    sa.Column("key", sa.LargeBinary, nullable=False),
 )
 
 refresh_tokens = sa.Table(

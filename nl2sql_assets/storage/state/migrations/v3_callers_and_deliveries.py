@@ -1,4 +1,4 @@
-"""Version 3: each request's caller and split, what watermarks and sinks have delivered, and refresh tokens."""
+"""Version 3: each request's caller and split, what has been delivered, tenants from tokens, and keys."""
 
 import sqlalchemy as sa
 from alembic.operations import Operations
@@ -15,8 +15,8 @@ WHERE start IS NOT NULL
 
 
 def upgrade(op: Operations) -> None:
-    op.add_column("requests", sa.Column("caller", sa.Text))
-    op.add_column("requests", sa.Column("split", sa.Text))
+    for name in ("caller", "split", "user_id", "question", "sql"):
+        op.add_column("requests", sa.Column(name, sa.Text))
     for table in ("watermarks", "watermark_advances"):
         op.add_column(table, sa.Column("address", sa.Text))
         op.add_column(table, sa.Column("floor", sa.Double))
@@ -32,6 +32,14 @@ def upgrade(op: Operations) -> None:
         sa.Column("table_name", sa.Text, primary_key=True),
         sa.Column("plan", sa.Text, nullable=False),
         sa.Column("owner_id", sa.Text),
+    )
+    op.create_table(
+        "tenants", sa.Column("folded_id", sa.Text, primary_key=True), sa.Column("tenant_id", sa.Text, nullable=False)
+    )
+    op.create_table(
+        "signing_keys",
+        sa.Column("purpose", sa.Text, primary_key=True),
+        sa.Column("key", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "refresh_tokens",
