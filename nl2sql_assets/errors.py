@@ -38,6 +38,8 @@ class ConfigError(Nl2sqlError, ValueError):
 
     exit_status = 2
     code = "invalid_plan"
+    # The keys that lead to it in its file, where that is known.
+    path: tuple[str | int, ...] = ()
 
 
 class PlanError(ConfigError):
@@ -164,6 +166,10 @@ class StoreError(Nl2sqlError):
     """The result store, the scratch folder or the state database failed."""
 
     code = "storage_error"
+
+
+class StateFailed(StoreError):
+    """It was the state database."""
 
 
 class Damaged(StoreError):

@@ -1,4 +1,4 @@
-"""status, cancel and catalog."""
+"""status, cancel, catalog and audit."""
 
 from typing import TYPE_CHECKING
 
@@ -59,6 +59,33 @@ def catalog(tenant: str, search: str, ddl: bool, as_json: bool) -> None:
     click.echo()
     plans = [[name, ", ".join(plan.parameters), plan.description or ""] for name, plan in found.plans.items()]
     print_table(["plan", "parameters", "description"], plans)
+
+
+@click.command()
+@click.option("--tenant", metavar="T", help="Only this tenant's.")
+@click.option("--since", metavar="TIME", help="From this ISO date or time on. UTC unless it has a zone.")
+@json_option
+def audit(tenant: str | None, since: str | None, as_json: bool) -> None:
+    """List who asked what, the oldest first, for as long as the requests are kept."""
+    from nl2sql_assets.runtime.audit import audit_entries
+    from nl2sql_assets.storage.retention.listing import parse_since
+
+    entries = audit_entries(workspace(), tenant, parse_since(since) if since else None)
+    if as_json:
+        print_json(entries)
+        return
+    rows = [
+        [
+            f"{each.created_at:%Y-%m-%d %H:%M:%S}",
+            each.tenant_id,
+            each.user_id or "",
+            each.request_id,
+            each.state,
+            each.asked,
+        ]
+        for each in entries
+    ]
+    print_table(["created (UTC)", "tenant", "user", "request", "state", "asked"], rows)
 
 
 def _engine() -> "Engine":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from nl2sql_assets.cli.asking import cancel, catalog, status
+from nl2sql_assets.cli.asking import audit, cancel, catalog, status
 from nl2sql_assets.cli.output import complain
 from nl2sql_assets.cli.projects import check, demo, init
 from nl2sql_assets.cli.results import results
@@ -34,6 +34,7 @@ _INTERRUPTED = 130
         cancel,
         events,
         catalog,
+        audit,
         results,
         watermarks,
         storage,

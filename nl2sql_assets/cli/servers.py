@@ -30,9 +30,10 @@ def ui(port: int, service_port: int) -> None:
 @click.option("--port", type=_PORT, default=8000, show_default=True, help="The port to listen on.")
 def serve(host: str, port: int) -> None:
     """Serve results over HTTP, with a viewer, and take plans if service.runs allows."""
+    from nl2sql_assets.project.folder import project_folder
     from nl2sql_assets.service.server.listening import serve as serve_results
 
-    folder = workspace().project.folder
+    folder = project_folder(click.get_current_context().obj)
     with demo_api_for(folder):
         serve_results(folder, host, port)
 

@@ -19,8 +19,10 @@ from nl2sql_assets.combine.sql.binding import bind as bind_sql
 from nl2sql_assets.combine.sql.database import Database, open_ahead
 from nl2sql_assets.combine.sql.failures import FAILURES
 from nl2sql_assets.combine.sql.nodes import SqlNodes
+from nl2sql_assets.project.config import Limits
 from nl2sql_assets.project.split import JoinTest
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
+from nl2sql_assets.storage.artifacts.sizes import refuse_large_cells
 from nl2sql_assets.stores.guard import store_error
 
 
@@ -85,8 +87,12 @@ class _Graph:
     def run(self, step: Step, readers: list[Step]) -> None:
         warnings = self.combined.warnings[step.name] = []
 
+        def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+            refuse_large_cells(batch, Limits.model_construct(cell_mb=self._settings.cell_limit_mb))
+            return batch
+
         def store(batches: Iterable[pa.RecordBatch]) -> None:
-            self._files[step.name], of_types = write_rows(batches, self._folder)
+            self._files[step.name], of_types = write_rows(map(checked, batches), self._folder)
             warnings.extend(of_types)
 
         if step.node.sql is None:

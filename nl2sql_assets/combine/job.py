@@ -22,6 +22,7 @@ class Settings:
     # Where spilling starts, and what may not be passed.
     memory_budget_mb: int | None = None
     memory_limit_mb: int | None = None
+    cell_limit_mb: int | None = None
 
 
 @dataclass(frozen=True)

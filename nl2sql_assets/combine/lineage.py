@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 
 from sqlglot import exp
 
 from nl2sql_assets.project.plan import CombineNode, Compare, Join, Plan
+from nl2sql_assets.sql.caching import cached_by_size
 from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 from nl2sql_assets.sql.implied_schema import Table
 from nl2sql_assets.sql.lineage import MAX_TRACED_CHARACTERS
@@ -47,7 +47,7 @@ def _direct_edges(node: CombineNode, inputs: Columns, outputs: Sequence[str]) ->
     return _sql_edges(node.sql, tuple((name, tuple(inputs[name])) for name in inputs), tuple(outputs))
 
 
-@lru_cache(maxsize=256)
+@cached_by_size
 def _sql_edges(sql: str, inputs: tuple[tuple[str, Sequence[str]], ...], outputs: Sequence[str]) -> Edges:
     fold = str.lower
     known: dict[Table, Sequence[str]] = {(fold(node),): list(map(fold, names)) for node, names in inputs}

@@ -66,10 +66,9 @@ def in_worker(function: str, settings: Settings, *arguments: object) -> Any:
         return worker.call(function, *arguments, watch=_watcher(worker, settings))
 
 
-def warm_up(plan: Plan) -> None:
-    """Starts what the plan's combine will need, and returns at once."""
-    if plan.combine or plan.is_statement:
-        workers.pool.warm_up(_PREPARE)
+def warm_up() -> None:
+    """Starts what a combine needs, and returns at once."""
+    workers.pool.warm_up(_PREPARE)
 
 
 def _steps_of(plan: Plan) -> list[Step]:
@@ -91,14 +90,7 @@ def _prepared_worker() -> Iterator[Worker]:
 
 
 def _watcher(worker: Worker, settings: Settings) -> Callable[[], None]:
-    most_mb = settings.memory_limit_mb
-    held_before = worker.held_bytes()
-
-    def watch() -> None:
-        if most_mb and worker.held_bytes() - held_before > most_mb * 10**6:
-            raise past_memory_limit(most_mb)
-
-    return watch
+    return worker.memory_watch(settings.memory_limit_mb, past_memory_limit(settings.memory_limit_mb or 0))
 
 
 def _local_file(files: StoredFiles, ref: ArtifactRef, copy: Path) -> Path:

@@ -10,7 +10,8 @@ from nl2sql_assets.columns.intake import from_python
 from nl2sql_assets.columns.keys import with_keys_as_lists
 from nl2sql_assets.columns.origins import Origin
 from nl2sql_assets.databases.connections import create_engine
-from nl2sql_assets.databases.reader import Query, Row, RowReader, columns_of, marked_batch
+from nl2sql_assets.databases.reader import Query, RowReader, marked_batch
+from nl2sql_assets.databases.rows import Row, columns_of
 from nl2sql_assets.errors import SourceError
 
 

@@ -1,12 +1,10 @@
 """What the readers of all databases share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from itertools import islice
-from sys import getsizeof
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -16,6 +14,7 @@ from nl2sql_assets.columns.key_casts import cast_keys, in_zone_of
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
+from nl2sql_assets.databases.rows import BATCH_BYTES, CHUNK_ROWS, Chunks, Row
 from nl2sql_assets.errors import ConnectionLost, QueryError, SourceError
 from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sql.operands import stands_for_one_value
@@ -23,14 +22,8 @@ from nl2sql_assets.sql.statement import Placeholder, Statement
 from nl2sql_assets.streaming.batches import SourceReport
 
 Put: TypeAlias = Callable[[pa.RecordBatch], None]
-Row: TypeAlias = Sequence[object]
 # A column's name, and what it was in its database.
 Label: TypeAlias = tuple[str, Origin | None]
-# What is held at once is bounded in rows and in bytes.
-CHUNK_ROWS = 1000
-BATCH_BYTES = 4 << 20
-# Weighing every row would slow all reading, so one in this many is weighed. A prime keeps out of step with patterns.
-_SAMPLE_EVERY = 31
 # Each use of an input puts all of its values into the statement.
 _MOST_KEY_USES = 100
 _MOST_KEYS = 4_000_000
@@ -156,9 +149,6 @@ class Reader(ABC):
 class RowReader(Reader):
     """For a driver that gives rows."""
 
-    # How many rows `rows` has given without an error.
-    rows_taken = 0
-
     def read(self, put: Put) -> None:
         self.start()
         if not self.stream(put):
@@ -180,7 +170,8 @@ class RowReader(Reader):
         # Small chunks are converted while they are still in the CPU's cache, and then put together.
         pending: list[pa.RecordBatch] = []
         held_bytes = 0
-        for batch in map(self.batch, self._chunks()):
+        chunks = Chunks(self.rows(), self.query.cap)
+        for batch in map(self.batch, iter(lambda: chunks.take(min(self.query.batch_size, CHUNK_ROWS)), [])):
             if pending and batch.schema != pending[0].schema:
                 put(pa.concat_batches(pending))
                 pending, held_bytes = [], 0
@@ -194,32 +185,6 @@ class RowReader(Reader):
             put(pa.concat_batches(pending))
         return count
 
-    def _chunks(self) -> Iterator[list[Row]]:
-        rows = self.rows()
-        within_cap = islice(rows, self.query.cap)
-        while chunk := self._take(within_cap, min(self.query.batch_size, CHUNK_ROWS)):
-            yield chunk
-        # The row past the cap comes alone, so that it sways no type.
-        if self.query.cap is not None and (chunk := self._take(rows, 1)):
-            yield chunk
-
-    def _take(self, rows: Iterator[Row], most: int) -> list[Row]:
-        """The next rows, and fewer than `most` where they are large."""
-        chunk: list[Row] = []
-        room, step = BATCH_BYTES, 1
-        try:
-            while step > 0:
-                before = len(chunk)
-                chunk.extend(islice(rows, step))
-                if len(chunk) - before < step:
-                    break
-                row_bytes = weight(chunk[-1])
-                room -= row_bytes * step
-                step = min(_SAMPLE_EVERY, most - len(chunk), room // row_bytes)
-        finally:
-            self.rows_taken += len(chunk)
-        return chunk
-
 
 def local_time(moment: datetime, zone: tzinfo) -> datetime:
     """What a clock in the zone shows, for a database that takes no offsets. A time with no zone stays as it is."""
@@ -232,19 +197,6 @@ def local_time(moment: datetime, zone: tzinfo) -> datetime:
         return datetime.min if moment.year == datetime.min.year else datetime.max
 
 
-def weight(row: Row) -> int:
-    """About how many bytes the row takes."""
-    return sum(map(getsizeof, row)) or 1
-
-
 def marked_batch(arrays: list[pa.Array], labels: Iterable[Label]) -> pa.RecordBatch:
     fields = [marked(pa.field(name, array.type), origin) for array, (name, origin) in zip(arrays, labels, strict=True)]
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
-
-
-def columns_of(rows: list[Row], width: int) -> list[list[object]]:
-    # Several times as fast as zip(*rows), which sets off the garbage collector.
-    flat: list[object] = []
-    for row in rows:
-        flat += row
-    return [flat[index::width] for index in range(width)]

@@ -17,7 +17,8 @@ from nl2sql_assets.columns.origins import origin_of
 from nl2sql_assets.databases.backend import Backend
 from nl2sql_assets.databases.declared import declared_field
 from nl2sql_assets.databases.dialect import Dialect
-from nl2sql_assets.databases.reader import Query, Row, RowReader, columns_of, marked_batch
+from nl2sql_assets.databases.reader import Query, RowReader, marked_batch
+from nl2sql_assets.databases.rows import Row, columns_of
 from nl2sql_assets.errors import QueryError, SourceError
 
 # The cluster is at fault or busy, so another attempt may succeed.

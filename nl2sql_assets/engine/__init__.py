@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 from nl2sql_assets.engine.outcome import RunOutcome
@@ -106,12 +105,13 @@ class Engine:
 
     def _asking(self, tenant_id: str) -> "Asking":
         from nl2sql_assets.engine.asking import Asking
-        from nl2sql_assets.engine.queue import RequestQueue, worker_count
+        from nl2sql_assets.engine.queue import RequestQueue, Threads, worker_count
 
         workspace = self._runner.workspace
         with self._lock:
             if self._queue is None:
-                self._queue = RequestQueue(lambda: nullcontext(self._runner.execute), worker_count(workspace.project))
+                self._queue = RequestQueue(lambda: workspace, Threads(self._runner))
+                self._queue.size = worker_count(workspace.project)
             return Asking(
                 workspace, self._runner.plans, self._queue, workspace.project.caller(tenant_id, untrusted=True)
             )

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -33,11 +33,11 @@ from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.ids import check_token
 from nl2sql_assets.project.parameters import as_json, decode_parameters, encode_parameters
 from nl2sql_assets.project.plan import ANSWER, Plan
-from nl2sql_assets.runtime.admission import Ask, admit, bind_parameters, check_ask
+from nl2sql_assets.runtime.admission import Ask, bind_parameters, check_ask
 from nl2sql_assets.runtime.binding import known_columns
 from nl2sql_assets.runtime.executors import check_execution
 from nl2sql_assets.runtime.request import Request
-from nl2sql_assets.runtime.status import Status, ask_to_cancel, status_of
+from nl2sql_assets.runtime.status import Status, ask_to_cancel, status_at_admission, status_of
 from nl2sql_assets.runtime.validation import may_run
 from nl2sql_assets.runtime.watermarks import parameters_as_asked
 from nl2sql_assets.storage.artifacts.models import ManifestWarning, Record
@@ -47,9 +47,7 @@ from nl2sql_assets.streaming.stopping import time_limit
 
 # A saved plan's name, or a plan. Never a path.
 AskedPlan = str | Mapping[str, object]
-POLL_SECONDS = 0.1
-# The end of a request in our own queue wakes those who wait. They poll only to notice a cancel from another process.
-SLOW_POLL_SECONDS = 5
+_POLL_SECONDS = 0.1
 CANCEL_SECONDS = 3
 _CHECK_SECONDS = 30
 # How long a retry waits for the attempt before it to be recorded.
@@ -97,33 +95,21 @@ class Asking:
         """Admit the request and queue it. Asking the same again under its id only gives its status."""
         ask = replace(self._ask(plan, parameters, request_id), question=question)
         check_execution(self._workspace)
-        if request_id is None:
-            self._enqueue(ask)
-        else:
-            self._enqueue_once(ask)
-        return status_of(self._workspace, self._tenant_id, ask.request_id)
+        return status_at_admission(self._queue.submit(ask)) if request_id is None else self._enqueue_once(ask)
 
     def status(self, request_id: str, wait_seconds: float = 0) -> Status:
         """Waits up to this long for the request to end."""
         give_up = time.monotonic() + wait_seconds
         while True:
-            ended = self._queue.end_of(self._tenant_id, request_id)
             status = status_of(self._workspace, self._tenant_id, request_id)
-            if status.has_ended:
-                # Another process may have cancelled it while it waited here.
-                self._queue.drop(self._tenant_id, request_id)
+            if status.has_ended or (left := give_up - time.monotonic()) <= 0:
                 return status
-            left = give_up - time.monotonic()
-            if left <= 0:
-                return status
-            if ended:
-                wait([ended], min(left, SLOW_POLL_SECONDS))
-            else:
-                time.sleep(min(left, POLL_SECONDS))
+            wait([self._queue.end_of(self._tenant_id, request_id)], left)
 
     def cancel(self, request_id: str, wait_seconds: float = CANCEL_SECONDS) -> Status:
         self._refuse_anothers(request_id)
         ask_to_cancel(self._workspace, self._tenant_id, request_id)
+        self._queue.look()
         return self.status(request_id, wait_seconds)
 
     def remove(self, request_id: str) -> None:
@@ -168,7 +154,7 @@ class Asking:
         run_id = str(uuid.uuid4())
         request_id = run_id if request_id is None else check_token(request_id, "request id")
         found = self._find(plan)
-        return Ask(found, self._caller, request_id, run_id, parameters or {}, queued=True)
+        return Ask(found, self._caller, request_id, run_id, parameters or {})
 
     def _find(self, plan: AskedPlan) -> Plan:
         if isinstance(plan, Mapping):
@@ -189,23 +175,18 @@ class Asking:
                 plans[name] = self._plans.saved(name)
         return {name: plan for name, plan in plans.items() if may_run(self._project, plan, self._tenant_id)}
 
-    def _enqueue(self, ask: Ask) -> None:
-        with self._queue.place_for(ask.tenant_id, self._project.config.service.max_waiting_per_tenant):
-            claim = ExitStack()
-            self._queue.add(claim.enter_context(admit(self._workspace, ask)), claim)
-
-    def _enqueue_once(self, ask: Ask) -> None:
+    def _enqueue_once(self, ask: Ask) -> Status:
         """A retry may find the id claimed by the attempt before it, which is about to be recorded."""
         give_up = time.monotonic() + _RECORDING_SECONDS
         while not self._was_asked_before(ask):
             try:
-                self._enqueue(ask)
-                return
+                return status_at_admission(self._queue.submit(ask))
             except RequestRefused:
                 is_published = self._workspace.is_published(ask.tenant_id, ask.request_id)
                 if time.monotonic() > give_up or (is_published and not self._record(ask)):
                     raise
-            time.sleep(POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
+        return status_of(self._workspace, self._tenant_id, ask.request_id)
 
     def _record(self, ask: Ask) -> RequestRecord | None:
         return self._workspace.requests.get(ask.tenant_id, ask.request_id)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nl2sql_assets.orchestration.launcher import Launcher
     from nl2sql_assets.runtime.admission import Ask
     from nl2sql_assets.runtime.request import Request
+    from nl2sql_assets.storage.state.requests import RequestRecord
 
 _SHOWN_ERRORS = 3
 
@@ -75,8 +76,8 @@ class Runner:
         from nl2sql_assets.combine.run import warm_up
         from nl2sql_assets.runtime.supervision import Supervisor
 
-        if self.workspace.project.config.execution.executor == "in_process":
-            warm_up(request.plan)
+        if request.plan.combine and self.workspace.project.config.execution.executor == "in_process":
+            warm_up()
         with Supervisor(request, progress) as supervisor, suppress(Stopped):
             try:
                 with supervisor.tenant_slot(supervisor.progress.waiting):
@@ -84,6 +85,11 @@ class Runner:
             except Nl2sqlError as error:
                 supervisor.fail(error)
                 raise
+
+    def execute_queued(self, record: "RequestRecord") -> None:
+        from nl2sql_assets.runtime.admission import load_queued
+
+        self.execute(load_queued(self.workspace, self.plans.of_record(record), record))
 
     def close(self) -> None:
         if self._launcher is not None:

@@ -137,7 +137,7 @@ def reconstructable_job(project: Project, plan_name: str | None, nonce: str) -> 
 
 
 def rebuilt_job(folder: str, plan_name: str | None, _nonce: str) -> dg.JobDefinition:
-    workspace = Workspace(Project(folder))
+    workspace = Workspace(Project(folder, tolerant=True))
     return job_for(own_location(workspace), workspace.project.plan(plan_name) if plan_name else None)
 
 

@@ -187,9 +187,11 @@ class Limits(Model):
     timeout_seconds: Duration | None = None
     """From the request's start to its manifest."""
     memory_mb: Positive | None = None
-    """What the request's combine may hold."""
+    """What its combine may hold, and each of its sub-queries."""
     scratch_mb: Positive | None = None
     """All that the request writes: spools, spills, artifacts and results."""
+    cell_mb: Positive | None = None
+    """One value, in a sub-query's rows or in a result."""
 
 
 class TenantConfig(Model):
@@ -274,7 +276,11 @@ class ServiceConfig(Model):
     runs: Literal["none", "saved", "adhoc"] = "none"
     """The plans that may be run over HTTP and MCP. adhoc includes saved."""
     workers: Positive | None = None
-    """Requests at a time. Default: the number of cores."""
+    """Requests at a time, not counting those that wait for a datasource. Default: the number of cores."""
+    drain_seconds: Duration | Literal[0] = 30.0
+    """After SIGTERM, how long running requests may take to end. The others go back to the queue."""
+    metrics_token: str | None = Field(default=None, repr=False)
+    """The bearer token for /metrics."""
     max_waiting_per_tenant: Positive = 20
     """A tenant with this many requests waiting is told to try again later."""
     origins: list[Annotated[str, AfterValidator(_origin)]] = []

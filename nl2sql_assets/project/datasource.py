@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig, TableRule
+from nl2sql_assets.project.config import OTHER_TABLES, DatasourceConfig, Limits, TableRule
 from nl2sql_assets.project.ids import case_clash
 from nl2sql_assets.project.parameters import RESERVED
 
@@ -40,6 +40,9 @@ class Datasource:
     own_settings: frozenset[str] = frozenset()
     # For files: the places, as parts of a path, where the project keeps other rows than this datasource's.
     other_places: frozenset[tuple[str, ...]] = frozenset()
+    # For a database that computes on this machine: the caller's limits, and where it may write.
+    limits: Limits = field(default_factory=Limits.model_construct)
+    scratch: Path | None = None
 
     @property
     def fixed_values(self) -> dict[str, object]:

@@ -49,6 +49,7 @@ class Document:
         key = f"{'.'.join(map(str, path))}: " if path else ""
         line = "" if self.text.startswith(GENERATED) else f", line {self.lines.get(known, 1)}"
         error = (ConfigError if operators_only else self.mistake)(f"{self.origin}{line}: {key}{message}")
+        error.path = tuple(path)
         if len(path) > 1 and path[0] in ("sub_queries", "combine"):
             error.node_id = str(path[1])
         return error

@@ -2,10 +2,8 @@
 
 import os
 import re
-from pathlib import Path
+from collections.abc import Container, Mapping
 from typing import Any
-
-from dotenv import dotenv_values
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.document import Document, KeyPath
@@ -16,24 +14,25 @@ _BARE_REFERENCE = re.compile(r"\$\{(?:env\W)?\s*([A-Za-z_]\w*)[^}]*\}", re.IGNOR
 _NAMED_ENTRIES = ("tenants", "datasources", "tables", "views", "columns", "roles")
 
 
-def refuse_bare_references(document: Document) -> None:
+def refuse_bare_references(document: Document, faulty_tenants: Container[object] = ()) -> None:
     """Left as it is, `token: ${NAME}` would make that very text the password."""
     problems = []
     for at, text in document.texts():
+        if len(at) > 1 and at[0] == "tenants" and at[1] in faulty_tenants:
+            continue
         if not REFERENCE.search(text) and (bare := _BARE_REFERENCE.fullmatch(text.strip())):
             remedy = f'Write "${{env:{bare[1]}}}" to fill it from the environment or .env.'
-            problems.append(str(document.error(at, f"this would be taken as it stands. {remedy}")))
+            problems.append(document.error(at, f"this would be taken as it stands. {remedy}"))
     if problems:
-        raise ConfigError("\n".join(problems))
+        error = ConfigError("\n".join(map(str, problems)))
+        error.path = problems[0].path
+        raise error
 
 
 class Environment:
-    def __init__(self, folder: Path, document: Document) -> None:
+    def __init__(self, from_file: Mapping[str, str | None], document: Document) -> None:
         self._document = document
-        try:
-            self._from_file = dotenv_values(folder / ".env", interpolate=False, encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError):
-            raise ConfigError(f"Cannot read {folder / '.env'}. Make it a readable UTF-8 file.") from None
+        self._from_file = from_file
 
     def resolve(self, value: Any, at: KeyPath, *, leave: frozenset[str] = frozenset()) -> Any:
         """The value with every reference filled in, except under the keys in `leave`."""

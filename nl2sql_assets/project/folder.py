@@ -13,6 +13,7 @@ from nl2sql_assets.errors import ConfigError, nearest
 from nl2sql_assets.project.auth import User
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.config import OTHER_TENANTS, Config, DatasourceConfig, Limits, OAuth2Config, TenantConfig
+from nl2sql_assets.project.config_files import CONFIG_FILE, ConfigFiles, read_config
 from nl2sql_assets.project.datasource import (
     LOCATION_KEYS,
     S3_SCHEME,
@@ -24,7 +25,7 @@ from nl2sql_assets.project.datasource import (
     overlay,
     place_of,
 )
-from nl2sql_assets.project.document import KeyPath, read_document
+from nl2sql_assets.project.document import KeyPath
 from nl2sql_assets.project.environment import REFERENCE, Environment, refuse_bare_references
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.ids import case_clash, check_name, check_token, is_token
@@ -36,9 +37,9 @@ from nl2sql_assets.project.rights import tables_for
 from nl2sql_assets.project.split import RESULTS
 from nl2sql_assets.project.views import Views
 
-CONFIG_FILE = "nl2sql.yaml"
 PLAN_SUFFIXES = (".yaml", ".yml", ".json")
-_MAX_CONFIG_BYTES = 16 << 20
+# With more, the mistake is not one tenant's.
+_MOST_FAULTY_TENANTS = 20
 # Filled in only when used, so that one tenant's missing secret stops no other tenant.
 _RESOLVED_ON_USE = frozenset(
     {
@@ -48,6 +49,7 @@ _RESOLVED_ON_USE = frozenset(
         "options",
         "token",
         "secret",
+        "metrics_token",
         "parameters",
         "state_url",
         "broker_url",
@@ -65,41 +67,30 @@ _NEEDS_LOCATION = {
 
 
 _NO_SETTINGS = DatasourceConfig.model_construct()
-_UNTRUSTED_LIMITS = Limits(timeout_seconds=300, memory_mb=2000, scratch_mb=10_000)
+_UNTRUSTED_LIMITS = Limits(timeout_seconds=300, memory_mb=2000, scratch_mb=10_000, cell_mb=16)
 
 
-def config_version(folder: Path) -> list[tuple[int, ...]]:
-    """Differs once the config or the .env file has changed."""
-    versions: list[tuple[int, ...]] = []
-    for name in (CONFIG_FILE, ".env"):
-        with suppress(OSError):
-            status = (folder / name).stat()
-            versions.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return versions
+def project_folder(given: str | os.PathLike[str] | None) -> Path:
+    return Path(given or os.environ.get("NL2SQL_PROJECT") or ".").expanduser().resolve()
 
 
 class Project:
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        self.folder = Path(folder or os.environ.get("NL2SQL_PROJECT") or ".").expanduser().resolve()
-        if not (self.folder / CONFIG_FILE).is_file():
-            raise ConfigError(
-                f"There is no {CONFIG_FILE} in {self.folder}. "
-                "Name the project with --project DIR, or create one with 'nl2sql-assets init'."
-            )
-        self.version = config_version(self.folder)
-        self.document = read_document(self.folder / CONFIG_FILE, CONFIG_FILE, _MAX_CONFIG_BYTES)
-        refuse_bare_references(self.document)
-        self.environment = Environment(self.folder, self.document)
-        self.config = parse_model(Config, self._settings(), self.document)
-        self.views = Views(self.config, self.document)
-        self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
-        self._users: dict[str, list[str]] = {}
-        self._addresses: dict[str, Counter[str]] = {}
-        self._listed_in_lower_case = set(map(str.lower, self.config.tenants))
-        self._overlaid = lru_cache(maxsize=1024)(self._overlay)
-        self._with_rights = lru_cache(maxsize=256)(self._apply_rights)
-        self._check_names()
-        self._check_datasources()
+    def __init__(self, source: str | os.PathLike[str] | ConfigFiles | None = None, *, tolerant: bool = False) -> None:
+        """If it is `tolerant`, a tenant whose entry has a mistake is shut out, and listed in `faulty_tenants`."""
+        self.files = source if isinstance(source, ConfigFiles) else read_config(project_folder(source))
+        self.folder, self.version, self.document = self.files.folder, self.files.version, self.files.document
+        self.environment = Environment(self.files.variables, self.document)
+        self.faulty_tenants: dict[str, ConfigError] = {}
+        while True:
+            try:
+                self._load()
+                return
+            except ConfigError as error:
+                tenant_id = str(error.path[1]) if len(error.path) > 1 and error.path[0] == "tenants" else None
+                has_room = tolerant and len(self.faulty_tenants) < _MOST_FAULTY_TENANTS
+                if tenant_id is None or tenant_id in self.faulty_tenants or not has_room:
+                    raise
+                self.faulty_tenants[tenant_id] = error
 
     @cached_property
     def tenant_ids(self) -> Collection[str]:
@@ -205,6 +196,8 @@ class Project:
             is_common=self._is_common(tenant_id, name, settings),
             own_entries=frozenset(own.tables or ()),
             own_settings=frozenset(own.settings),
+            limits=caller.limits,
+            scratch=self.storage_path / "scratch",
         )
 
     def datasource(self, caller: Caller, name: str) -> Datasource:
@@ -261,6 +254,19 @@ class Project:
         plan._table_paths = list(dict.fromkeys(self.views.tables_behind(plan.table_paths)))
         return plan
 
+    def _load(self) -> None:
+        refuse_bare_references(self.document, self.faulty_tenants)
+        self.config = parse_model(Config, self._settings(), self.document)
+        self.views = Views(self.config, self.document)
+        self.storage_path = self.folder / Path(self.config.storage.path).expanduser()
+        self._users: dict[str, list[str]] = {}
+        self._addresses: dict[str, Counter[str]] = {}
+        self._listed_in_lower_case = set(map(str.lower, self.config.tenants))
+        self._overlaid = lru_cache(maxsize=1024)(self._overlay)
+        self._with_rights = lru_cache(maxsize=256)(self._apply_rights)
+        self._check_names()
+        self._check_datasources()
+
     def _overlay(self, entry: str, name: str) -> DatasourceConfig | None:
         shared, own = self.config.datasources.get(name), self.config.tenants[entry].datasources.get(name)
         return DatasourceConfig.model_validate(overlay(shared, own)) if own else shared
@@ -312,6 +318,11 @@ class Project:
         data = self.document.data
         if not isinstance(data, dict):
             raise self.document.error((), "this must be a mapping with the keys tenants and datasources.")
+        if self.faulty_tenants:
+            stand_ins = {
+                name: _shut_out(data["tenants"][name], data.get("datasources")) for name in self.faulty_tenants
+            }
+            data = data | {"tenants": data["tenants"] | stand_ins}
         settings = {}
         for key, value in data.items():
             leave = _RESOLVED_ON_USE
@@ -322,7 +333,8 @@ class Project:
         return settings
 
     def _check_names(self) -> None:
-        for section, names in (("tenants", self.config.tenants), ("datasources", self.config.datasources)):
+        tenants = [name for name in self.config.tenants if name not in self.faulty_tenants]
+        for section, names in (("tenants", tenants), ("datasources", self.config.datasources)):
             for name in (each for each in names if (section, each) != ("tenants", OTHER_TENANTS)):
                 try:
                     check_token(name, f"{section[:-1]} name")
@@ -332,7 +344,7 @@ class Project:
                 raise self.document.error((section, clash[1]), f"differs from '{clash[0]}' only in case. Rename one.")
         for tenant_id, tenant in self.config.tenants.items():
             check_declared(tenant.parameters, self.document, ("tenants", tenant_id, "parameters"))
-            if tenant_id == OTHER_TENANTS and "token" in tenant.model_fields_set:
+            if tenant_id == OTHER_TENANTS and "token" in tenant.model_fields_set and not tenant.disabled:
                 raise self.document.error(("tenants", tenant_id, "token"), "a static token is one tenant's. Remove it.")
         if self.config.auth:
             check_declared(self.config.auth.claims.parameters, self.document, ("auth", "claims", "parameters"))
@@ -343,7 +355,7 @@ class Project:
             # Shared limits with no address are fine where tenants bring their own.
             self._check_datasource(shared, ("datasources", name), needs_location=name not in overridden)
         for tenant_id, tenant in self.config.tenants.items():
-            for name, own in tenant.datasources.items():
+            for name, own in () if tenant_id in self.faulty_tenants else tenant.datasources.items():
                 at = ("tenants", tenant_id, "datasources", name)
                 if name not in self.config.datasources:
                     raise self.document.error(
@@ -359,7 +371,7 @@ class Project:
 
     def _check_oauth2(self, name: str) -> None:
         """The shared keys may be incomplete, if each tenant that is given the datasource adds the rest."""
-        for tenant_id in self.config.tenants:
+        for tenant_id in self.tenant_entries:
             settings = self.datasource_settings(tenant_id, name)
             if settings and settings.oauth2 and (key := settings.oauth2.missing_key()):
                 at = self.setting_path(tenant_id, name, "oauth2")
@@ -383,3 +395,18 @@ class Project:
                     (*at, "tenants", index),
                     f"no tenant '{tenant_id}'. {nearest(tenant_id, self.config.tenants)}",
                 )
+
+
+def _shut_out(entry: Any, shared: Any) -> dict[str, object]:
+    """In place of a faulty entry. Its results stay, its addresses are no other's own, and tokens stay due."""
+
+    def keys_of(value: Any) -> dict[str, Any]:
+        return value if isinstance(value, dict) else {}
+
+    addresses = {
+        name: {key: each for key, each in keys_of(own).items() if key in LOCATION_KEYS and isinstance(each, str)}
+        for name, own in keys_of(keys_of(entry).get("datasources")).items()
+        if name in keys_of(shared)
+    }
+    token: dict[str, object] = {"token": []} if "token" in str(entry).lower() else {}
+    return {"disabled": True, "max_age_days": None, "datasources": addresses, **token}

@@ -1,6 +1,6 @@
 """From a plan's text to a Plan whose names and graph are sound."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from graphlib import CycleError
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from nl2sql_assets.project.plan import CombineNode, Plan
 
 MAX_PLAN_BYTES = 1 << 20
 MAX_NODES = 500
-MAX_STATEMENT_CHARACTERS = 100_000
+MAX_SQL_CHARACTERS = 100_000
 MAX_TABLES = 100
+_TOO_LONG = f"it has over {MAX_SQL_CHARACTERS:,} characters. Give long lists as parameters."
+_ADHOC = "the ad-hoc plan"
 _MAX_RESULT_NAME = 128 - len("result_")
 
 
@@ -25,18 +27,20 @@ def read_plan(path: Path, origin: str, name: str | None = None) -> Plan:
     return _build(read_document(path, origin, MAX_PLAN_BYTES, PlanError), name)
 
 
-def parse_plan(content: bytes, origin: str = "the ad-hoc plan") -> Plan:
+def parse_plan(content: bytes, origin: str = _ADHOC) -> Plan:
     return _build(parse_document(content, origin, MAX_PLAN_BYTES, PlanError), None)
 
 
 def plan_from_mapping(mapping: object) -> Plan:
     """An ad-hoc plan that comes as data. It goes by way of text, which is how a request keeps its plan."""
+    _refuse_long_sql(Document(_ADHOC, GENERATED, PlanError, mapping))
     return parse_plan((GENERATED + dump_yaml(mapping)).encode())
 
 
 def _build(document: Document, name: str | None) -> Plan:
     if not isinstance(document.data, dict):
         raise document.error((), "a plan must be a mapping with the key sql or sub_queries.")
+    _refuse_long_sql(document)
     plan = parse_model(Plan, document.data, document)
     plan._name, plan._document = name, document
     _refuse_references(document)
@@ -73,14 +77,28 @@ def table_paths(sql: str, *, is_saved: bool) -> list[tuple[str, ...]]:
     from nl2sql_assets.sql.duckdb_reach import table_nodes
     from nl2sql_assets.sql.duckdb_statement import duckdb_statement
 
-    if len(sql) > MAX_STATEMENT_CHARACTERS:
-        raise PlanError(f"it has over {MAX_STATEMENT_CHARACTERS:,} characters. Give long lists as parameters.")
+    if len(sql) > MAX_SQL_CHARACTERS:
+        raise PlanError(_TOO_LONG)
     paths = [tuple(node["qualified_name"]["path"]) for node in table_nodes(duckdb_statement(sql).parsed.tree)]
     if len(paths) > MAX_TABLES:
         raise PlanError(f"it names tables {len(paths)} times, and the limit is {MAX_TABLES}. Use CTEs.")
     if bare := [path[0] for path in paths if len(path) == 1 and is_saved]:
         raise PlanError(f"a saved statement names each table's datasource. Write datasource.{bare[0]}.")
     return paths
+
+
+def _refuse_long_sql(document: Document) -> None:
+    """First of all, so the plan may still have any shape."""
+
+    def keys_of(value: object) -> Mapping[str, object]:
+        return value if isinstance(value, Mapping) else {}
+
+    places: dict[KeyPath, object] = {(): document.data}
+    for section in ("sub_queries", "combine"):
+        places |= {(section, name): node for name, node in keys_of(keys_of(document.data).get(section)).items()}
+    for at, node in places.items():
+        if isinstance(sql := keys_of(node).get("sql"), str) and len(sql) > MAX_SQL_CHARACTERS:
+            raise document.error((*at, "sql"), _TOO_LONG)
 
 
 def _refuse_references(document: Document) -> None:

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
-from nl2sql_assets.project.folder import CONFIG_FILE
+from nl2sql_assets.project.config_files import CONFIG_FILE
 
 # Python has one module of each name, and two projects may both have an adapters.py. By folder, those not now in use.
 _set_aside: dict[Path, dict[str, ModuleType]] = defaultdict(dict)

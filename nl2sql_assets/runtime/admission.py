@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from nl2sql_assets.databases.connections import check_driver, datasource_url
-from nl2sql_assets.errors import Cancelled, RequestRefused, StoreError
+from nl2sql_assets.errors import RequestRefused, StoreError
 from nl2sql_assets.project.caller import Caller
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.ids import check_token
@@ -22,7 +22,7 @@ from nl2sql_assets.storage.retention.index import note_request
 from nl2sql_assets.storage.retention.inventory import discard_request
 from nl2sql_assets.storage.retention.quota import check_quota
 from nl2sql_assets.storage.state.appended import AppendedRows
-from nl2sql_assets.storage.state.requests import RequestRecord, RunKey, State, claim_name
+from nl2sql_assets.storage.state.requests import RequestRecord, RunKey, claim_name
 from nl2sql_assets.storage.state.tenants import note_tenant
 from nl2sql_assets.storage.workspace import Workspace
 
@@ -40,8 +40,9 @@ class Ask:
     run_id: str
     parameters: Mapping[str, object] = field(default_factory=dict)
     resuming: bool = False
-    # Whether it waits for a worker before it starts.
+    # Whether it waits in a queue, which then records its end, and whether any service may take it from there.
     queued: bool = False
+    is_shared: bool = False
     # Whether each of its steps may hold it in a process of its own, as under Dagster's executors.
     step_by_step: bool = False
     question: str | None = None
@@ -83,7 +84,8 @@ def admit(workspace: Workspace, ask: Ask) -> Iterator[Request]:
         finally:
             # A request with no recorded end counts as failed, so this must not hide the block's own error.
             with suppress(StoreError):
-                _record_end(request, ask)
+                if not ask.queued:
+                    _record_end(request, ask)
 
 
 def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
@@ -97,11 +99,26 @@ def load(workspace: Workspace, plan: Plan, key: RunKey) -> Request | None:
             "Give every worker the same project files, and leave a plan alone while it runs"
         )
         raise refusal(key.tenant_id, key.request_id, reason)
+    return _checked(workspace, plan, record)
+
+
+def _checked(workspace: Workspace, plan: Plan, record: RequestRecord) -> Request:
     request = Request.from_record(workspace, plan, record)
     # This process may have another config than the one that admitted the request.
     check_untrusted(workspace.project, plan, request.caller)
     check_isolation(workspace.project, request.plan, request.caller)
     return request
+
+
+def load_queued(workspace: Workspace, plan: Plan, record: RequestRecord) -> Request:
+    """A request whose turn has come. The plan or the config may have changed while it waited."""
+    project = workspace.project
+    caller = caller_now(project, record)
+    check_rights(project, plan, caller)
+    if not ran_with(record, project, plan):
+        record = _revised(workspace, Ask(plan, caller, record.request_id, record.run_id), record)
+        workspace.requests.save(record, Request.from_record(workspace, plan, record).plan.node_ids())
+    return _checked(workspace, plan, record)
 
 
 def check_ask(project: Project, ask: Ask) -> None:
@@ -135,6 +152,8 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
     if earlier and ask.queued:
         # A client that retries must get the first attempt's status, and not a second attempt.
         raise ask.refusal("exists already. Ask for its status, or choose another request id")
+    if earlier and earlier.will_be_run:
+        raise ask.refusal("waits for a service to run it. Cancel it, or choose another request id")
     parameters = bind_parameters(workspace.project, ask)
     check_quota(workspace, ask.tenant_id)
     split = _split(workspace, ask, parameters)
@@ -163,6 +182,7 @@ def _afresh(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> Re
         user_id=ask.caller.user_id,
         question=ask.question,
         sql=ask.plan.sql,
+        attempts=0 if ask.is_shared else None,
     )
 
 
@@ -172,7 +192,20 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
     if earlier.plan != ask.plan.name:
         raise ask.refusal(f"is one of plan '{earlier.plan}'. Choose another request id")
     # A tenant's request stays a tenant's, whoever resumes it.
-    ask = replace(ask, caller=caller_now(workspace.project, earlier))
+    return replace(
+        _revised(workspace, replace(ask, caller=caller_now(workspace.project, earlier)), earlier),
+        run_ids=[*earlier.run_ids, ask.run_id],
+        started_at=time.time(),
+        state="running",
+        finished_at=None,
+        stop_requested_at=None,
+        errors=[],
+        attempts=None,
+    )
+
+
+def _revised(workspace: Workspace, ask: Ask, earlier: RequestRecord) -> RequestRecord:
+    """The request under today's plan and config."""
     check_untrusted(workspace.project, ask.plan, ask.caller)
     # The plan may have been corrected since. Each sub-query's step finds out whether its artifact still holds.
     fixed = workspace.project.fixed_parameters(ask.caller)
@@ -186,12 +219,6 @@ def _resumed(workspace: Workspace, ask: Ask, earlier: RequestRecord | None) -> R
         fingerprint=fingerprint,
         sql=ask.plan.sql,
         parameters=encode_parameters(parameters),
-        run_ids=[*earlier.run_ids, ask.run_id],
-        started_at=time.time(),
-        state="running",
-        finished_at=None,
-        stop_requested_at=None,
-        errors=[],
         caller=ask.caller.encoded(),
     )
 
@@ -224,12 +251,8 @@ def _record_end(request: Request, ask: Ask) -> None:
     if record is None:
         return
     note_request(request.workspace, request.tenant_id, request.request_id)
-    state: State = "failed"
-    if request.is_published():
-        state = "published"
-    elif record.has_error(Cancelled.code):
-        state = "cancelled"
-    elif ask.step_by_step and not record.errors:
+    state = record.end_state(request.is_published())
+    if state == "failed" and ask.step_by_step and not record.errors:
         request.workspace.requests.set_state(request.key, "between_steps", finished_at=None)
         return
     request.workspace.requests.set_state(request.key, state, finished_at=time.time())

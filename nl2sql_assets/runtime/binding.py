@@ -52,6 +52,7 @@ def combine_settings(request: Request) -> Settings:
         time_zone=request.caller.time_zone or "UTC",
         memory_budget_mb=request.project.config.results.memory_budget_mb,
         memory_limit_mb=request.caller.limits.memory_mb,
+        cell_limit_mb=request.caller.limits.cell_mb,
     )
 
 

@@ -25,6 +25,7 @@ from nl2sql_assets.runtime.truncation import unwanted_cut
 from nl2sql_assets.sources.choice import source_for, source_version
 from nl2sql_assets.sources.protocol import Outlets
 from nl2sql_assets.storage.artifacts.models import TableRead
+from nl2sql_assets.storage.artifacts.sizes import refuse_large_cells
 from nl2sql_assets.storage.artifacts.template import sub_query_metadata
 from nl2sql_assets.storage.artifacts.writer import Metadata, Staged
 from nl2sql_assets.storage.state.variables import Variables
@@ -206,6 +207,7 @@ def _counted(batches: Batches, supervisor: Supervisor, node_id: str) -> Batches:
     rows = 0
     with closing(batches):
         for batch in batches:
+            refuse_large_cells(batch, supervisor.request.caller.limits)
             rows += batch.num_rows
             supervisor.note(node_id, "running", rows)
             supervisor.progress.rows(node_id, rows)

@@ -4,17 +4,22 @@ from datetime import UTC, datetime
 
 from nl2sql_assets.errors import Cancelled, ErrorDetail, ResultNotFound, Stopped
 from nl2sql_assets.project.ids import is_token
-from nl2sql_assets.runtime.request import unknown_request
+from nl2sql_assets.runtime.request import Request, unknown_request
 from nl2sql_assets.storage.artifacts.models import Manifest, ManifestWarning, Page, Record
 from nl2sql_assets.storage.artifacts.reader import MAX_PAGE_BYTES, ResultReader
 from nl2sql_assets.storage.state.history import current_state
-from nl2sql_assets.storage.state.requests import NodeProgress, NodeState, RequestRecord, RunKey, State, claim_name
+from nl2sql_assets.storage.state.requests import (
+    PROCESS_GONE,
+    NodeProgress,
+    NodeState,
+    RequestRecord,
+    RunKey,
+    State,
+    claim_name,
+)
 from nl2sql_assets.storage.workspace import Workspace
 
 _FIRST_PAGE_ROWS = 100
-_PROCESS_GONE = ErrorDetail(
-    Stopped.code, None, "The process that had this request is gone. Resume it, or ask again under a new id."
-)
 _NO_RESULT = ErrorDetail(Stopped.code, None, "The run ended without making the plan's result. Resume the request.")
 _CANCELLED = ErrorDetail(Cancelled.code, None, "The request was cancelled.")
 
@@ -65,6 +70,21 @@ def status_of(workspace: Workspace, tenant_id: str, request_id: str) -> Status:
     return _unpublished(workspace, record, is_held=holder == record.run_id)
 
 
+def status_at_admission(request: Request) -> Status:
+    """Needs no state database, which may be gone by now."""
+    return Status(
+        request_id=request.request_id,
+        tenant_id=request.tenant_id,
+        plan=request.plan.name,
+        state="queued",
+        created_at=_moment(request.started_at),
+        user_id=request.caller.user_id,
+        question=request.question,
+        sql=request.plan.sql,
+        nodes={node_id: NodeStatus(state="waiting", rows=None) for node_id in sorted(request.plan.node_ids())},
+    )
+
+
 def ask_to_cancel(workspace: Workspace, tenant_id: str, request_id: str) -> None:
     """Whichever process has the request stops it. One that has ended stays as it is."""
     if status_of(workspace, tenant_id, request_id).has_ended:
@@ -111,9 +131,9 @@ def _first_pages(reader: ResultReader, manifest: Manifest) -> dict[str, Page]:
 def _unpublished(workspace: Workspace, record: RequestRecord, *, is_held: bool) -> Status:
     state = current_state(record, is_held)
     has_ended = state not in ("queued", "running")
-    errors = record.errors
+    errors = [] if record.will_be_run else record.errors
     if has_ended and not errors:
-        errors = [_NO_RESULT if record.finished_at else _PROCESS_GONE]
+        errors = [_NO_RESULT if record.finished_at else PROCESS_GONE]
     failed = {error.node_id for error in errors}
     nodes = {
         node_id: NodeStatus(state=_node_state(node, node_id in failed, has_ended), rows=node.rows)

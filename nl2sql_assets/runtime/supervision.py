@@ -146,6 +146,8 @@ class Supervisor:
         record = self._requests.of_run(self.request.key)
         if record is not None and record.stop_requested_at is not None:
             self.stop.set(_as_stop(record.errors[0]))
+        elif record is None and self.request.caller.untrusted:
+            self.stop.set(Stopped("Another service has taken the request over."))
 
 
 def _as_stop(reason: ErrorDetail) -> Stopped:

@@ -2,69 +2,44 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import TypeVar
 
-from anyio import CancelScope, CapacityLimiter, create_task_group, to_thread
+from anyio import CapacityLimiter, to_thread
 
 from nl2sql_assets.catalog.models import Catalog, Values
-from nl2sql_assets.engine.asking import CANCEL_SECONDS, POLL_SECONDS, SLOW_POLL_SECONDS, Asking, CheckReport
+from nl2sql_assets.engine.asking import CANCEL_SECONDS, Asking, CheckReport
 from nl2sql_assets.engine.plans import Plans
-from nl2sql_assets.engine.queue import RequestQueue, worker_count
-from nl2sql_assets.errors import SourceError, Stopped, TooManyWaiting
+from nl2sql_assets.errors import SourceError, TooManyWaiting
 from nl2sql_assets.runtime.status import Status
 from nl2sql_assets.service.auth.access import Access
 from nl2sql_assets.service.calls import CancelCall, CatalogCall, CheckCall, PageCall, RunCall, StatusCall, ValuesCall
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.notices import for_tenants
 from nl2sql_assets.service.refusals import Refusal, catalog_error, for_tenant, refusal_for
+from nl2sql_assets.service.running import Running
 from nl2sql_assets.service.slots import PerTenant
-from nl2sql_assets.service.workers import RequestWorkers
 from nl2sql_assets.storage.artifacts.models import Page
-from nl2sql_assets.streaming.stopping import Stop
 
 T = TypeVar("T")
-_SHUT_DOWN = "The service was shut down before the request ended. Ask again under a new id."
 _MOST_CALLS_IN_LINE = 200
 # Over all tenants, as a check may take a process of its own.
 _MOST_CHECKS = 16
-_WORKERS_FOR_ONE_CLIENT = 2
-_CONFIG_POLL_SECONDS = 1
+_WAIT_SECONDS = 1
 
 
 class Gateway:
     def __init__(self, project: LiveProject, *, has_one_tenant: bool = False) -> None:
-        self._project = project
-        self._has_one_tenant = has_one_tenant
-        self._shutdown = Stop()
-        self._workers = RequestWorkers(project.folder, self._shutdown)
-        self._queue = RequestQueue(self._workers.worker, 0, has_one_tenant=has_one_tenant)
+        self.running = Running(project, has_one_tenant=has_one_tenant)
+        self._queue = self.running.queue
+        # Set at shutdown, so that those who wait are answered before their connections close.
+        self.is_leaving = False
         # Each tenant's threads. Slow calls hold up neither other tenants, nor its own status and cancel.
         self._admitting, self._checking, self._reading = PerTenant(1), PerTenant(2), PerTenant(4)
         self._all_checks = CapacityLimiter(_MOST_CHECKS)
         # A changed config is a new project, whose plans are parsed anew.
         self._plans_of = lru_cache(maxsize=1)(Plans)
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Keeps as many workers as the config asks for. At the end, requests that have not ended are stopped."""
-        try:
-            async with create_task_group() as tasks:
-                tasks.start_soon(self._follow_config)
-                yield
-                tasks.cancel_scope.cancel()
-        finally:
-            with CancelScope(shield=True):
-                await to_thread.run_sync(self.stop)
-                await to_thread.run_sync(self._queue.close)
-                await to_thread.run_sync(self._workers.pool.keep, 0)
-
-    def stop(self) -> None:
-        reason = Stopped(_SHUT_DOWN)
-        self._queue.stop_all(reason)
-        self._shutdown.set(reason)
 
     async def run(self, access: Access, call: RunCall) -> Status:
         require_runs(access, call.asked)
@@ -129,16 +104,18 @@ class Gateway:
     async def follow(self, access: Access, status: Status, wait_seconds: float) -> Status:
         """Holds no thread while it waits."""
         give_up = time.monotonic() + wait_seconds
-        while not status.has_ended and (left := give_up - time.monotonic()) > 0:
-            if ended := self._queue.end_of(access.tenant_id, status.request_id):
-                waiter = asyncio.wrap_future(ended)
-                try:
-                    await asyncio.wait([waiter], timeout=min(left, SLOW_POLL_SECONDS))
-                finally:
-                    waiter.cancel()
-            else:
-                await asyncio.sleep(min(left, POLL_SECONDS))
-            status = await self._status_now(access, status.request_id)
+        while not (status.has_ended or self.is_leaving) and (left := give_up - time.monotonic()) > 0:
+            ended = asyncio.wrap_future(self._queue.end_of(access.tenant_id, status.request_id))
+            try:
+                await asyncio.wait([ended], timeout=min(left, _WAIT_SECONDS))
+                if ended.done() or left <= _WAIT_SECONDS:
+                    status = await self._status_now(access, status.request_id)
+            except Refusal as refusal:
+                # The request outlasts an outage, and its caller must not lose its id.
+                if refusal.status != 503:
+                    raise
+            finally:
+                ended.cancel()
         return status
 
     async def _status_now(self, access: Access, request_id: str) -> Status:
@@ -164,21 +141,6 @@ class Gateway:
 
     def _asking(self, access: Access) -> Asking:
         return Asking(access.workspace, self._plans_of(access.workspace.project), self._queue, access.caller)
-
-    async def _follow_config(self) -> None:
-        while True:
-            wanted = await to_thread.run_sync(self._workers_wanted)
-            self._queue.resize(wanted)
-            await to_thread.run_sync(self._workers.pool.keep, wanted)
-            await asyncio.sleep(_CONFIG_POLL_SECONDS)
-
-    def _workers_wanted(self) -> int:
-        project = self._project.current().workspace.project
-        if project.config.service.runs == "none":
-            return 0
-        if self._has_one_tenant:
-            return min(worker_count(project), _WORKERS_FOR_ONE_CLIENT)
-        return worker_count(project)
 
 
 def require_runs(access: Access, plan: object = None) -> None:

@@ -1,19 +1,19 @@
 """What runs inside one of the service's worker processes. The service itself never imports this."""
 
 import gc
-from functools import cache
+from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 
 import pyarrow as pa
 
 from nl2sql_assets.combine import run as combine
 from nl2sql_assets.engine.runner import Runner
+from nl2sql_assets.errors import StoreError
+from nl2sql_assets.project.config_files import ConfigFiles
+from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.loading import plan_from_mapping
-from nl2sql_assets.runtime.admission import load
-from nl2sql_assets.runtime.request import unknown_request
-from nl2sql_assets.service.live import LiveProject
-from nl2sql_assets.storage.state.requests import RunKey
+from nl2sql_assets.storage.state.requests import RequestRecord
+from nl2sql_assets.storage.workspace import Workspace
 
 # What a first request would otherwise import.
 _MODULES = (
@@ -31,9 +31,21 @@ _SAMPLE_PLAN = {
 }
 
 
-def warm_up(folder: Path) -> None:
-    runner = _runners(folder).current()
-    runner.launcher.history.close_dead_runs()
+_runner: Runner | None = None
+
+
+def configure(files: ConfigFiles) -> None:
+    global _runner
+    earlier, _runner = _runner, Runner(Workspace(Project(files, tolerant=True)))
+    if earlier:
+        earlier.close()
+
+
+def warm_up() -> None:
+    runner = _configured()
+    # The state database may be away just now.
+    with suppress(StoreError):
+        runner.launcher.history.close_dead_runs()
     runner.launcher.job(None).get_job_snapshot_id()
     for module in _MODULES:
         import_module(module)
@@ -45,36 +57,18 @@ def warm_up(folder: Path) -> None:
     gc.freeze()
 
 
-def close_run(folder: Path, run_id: str) -> None:
-    _runners(folder).current().launcher.history.close(run_id)
+def close_run(run_id: str) -> None:
+    _configured().launcher.history.close(run_id)
 
 
-def run(folder: Path, key: RunKey) -> None:
-    runner = _runners(folder).current()
-    record = runner.workspace.requests.of_run(key)
-    request = load(runner.workspace, runner.plans.of_record(record), key) if record else None
-    if request is None:
-        raise unknown_request(key.tenant_id, key.request_id)
-    runner.execute(request)
-    if request.project.config.execution.executor == "in_process":
+def run(record: RequestRecord) -> None:
+    runner = _configured()
+    runner.execute_queued(record)
+    if runner.workspace.project.config.execution.executor == "in_process":
         # A stop or a large result ends the combine's process, and the next tenant should not wait for a new one.
-        combine.warm_up(request.plan)
+        combine.warm_up()
 
 
-class _Runners:
-    """One runner for as long as the config stays as it is."""
-
-    def __init__(self, folder: Path) -> None:
-        self._project = LiveProject(folder, uses_tokens=False)
-        self._runner = Runner(self._project.current().workspace)
-
-    def current(self) -> Runner:
-        workspace = self._project.current().workspace
-        if workspace is not self._runner.workspace:
-            self._runner.close()
-            self._runner = Runner(workspace)
-        return self._runner
-
-
-# Kept from one call to the next, by project folder.
-_runners = cache(_Runners)
+def _configured() -> Runner:
+    assert _runner is not None
+    return _runner

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from sqlglot.tokens import Token, TokenType
 
 from nl2sql_assets.errors import PlanError
+from nl2sql_assets.sql.caching import cached_by_size
 from nl2sql_assets.sql.duckdb_reach import out_of_reach, tables_read
 from nl2sql_assets.sql.duckdb_tree import folded_name, parse
 from nl2sql_assets.sql.edits import edited
@@ -60,7 +61,7 @@ class DuckDbStatement(Statement):
         return not (before.token_type in _NAMES and before.end + 1 == colon.start)
 
 
-@lru_cache(maxsize=64)
+@cached_by_size
 def duckdb_statement(sql: str) -> DuckDbStatement:
     return DuckDbStatement(sql)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 
 from sqlglot import exp
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+from nl2sql_assets.sql.caching import cached_by_size
 from nl2sql_assets.sql.implied_schema import Table, sources_of, table_parts
 from nl2sql_assets.sql.statement import Statement
 from nl2sql_assets.sql.tracing import SourceColumns, trace_columns
@@ -52,7 +52,7 @@ def _columns_of_tables(scope: Scope) -> Iterator[tuple[Table, str]]:
             yield table_parts(source), column.name
 
 
-@lru_cache(maxsize=1024)
+@cached_by_size
 def _source_tables(sql: str, dialect: str | None) -> tuple[Table, ...]:
     # Odd SQL can trip the parser in any way, and lineage must not stop a plan that the database would run.
     with suppress(Exception):
@@ -63,7 +63,7 @@ def _source_tables(sql: str, dialect: str | None) -> tuple[Table, ...]:
     return ()
 
 
-@lru_cache(maxsize=256)
+@cached_by_size
 def _traced(sql: str, dialect: str | None, columns: tuple[str, ...]) -> list[SourceColumns]:
     with suppress(Exception):
         query = _folded(sql, dialect).tree

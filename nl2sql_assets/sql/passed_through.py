@@ -1,8 +1,8 @@
 """Which columns of a query's result are its tables' own values, unchanged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache
 from typing import cast
 
 from sqlglot import exp
@@ -12,6 +12,7 @@ from sqlglot.schema import MappingSchema
 
 from nl2sql_assets.sql.statement import Statement
 
+_IsOwn = Callable[[Scope, str], bool]
 # Each gives one of its arguments.
 _CHOOSERS = (exp.AnyValue, exp.Coalesce, exp.First, exp.Last, exp.Max, exp.Min, exp.Paren)
 
@@ -30,15 +31,19 @@ def passed_through(statement: Statement, tables: Mapping[str, Sequence[str]]) ->
 
 def is_tables_own(statement: Statement, name: str) -> bool:
     """Whether the result's column of this name is a table's, with no need to know which columns the tables have."""
+
+    # A query can name one CTE many times, and each of those another.
+    @cache
+    def is_own(scope: Scope, name: str) -> bool:
+        return _is_own(scope, name, is_own)
+
     with suppress(Exception):
         scope = build_scope(statement.tree) if statement.tree else None
-        return scope is not None and _is_own(scope, name.lower())
+        return scope is not None and is_own(scope, name.lower())
     return False
 
 
-# A query can name one CTE many times, and each of those another.
-@lru_cache(maxsize=64)
-def _is_own(scope: Scope, name: str) -> bool:
+def _is_own(scope: Scope, name: str, is_own: _IsOwn) -> bool:
     query = scope.expression
     if not isinstance(query, exp.Query) or scope.outer_columns:
         return False
@@ -47,17 +52,17 @@ def _is_own(scope: Scope, name: str) -> bool:
         first, other = scope.set_operation_scopes
         by_place = name in names and not query.is_star
         other_name = cast(exp.Query, other.expression).named_selects[names.index(name)].lower() if by_place else name
-        return _is_own(first, name) and _is_own(other, other_name)
+        return is_own(first, name) and is_own(other, other_name)
     selected = [each.unalias() for each in query.selects if each.alias_or_name.lower() == name]
     if not selected and not query.is_star:
         return False
     if not all(isinstance(part, (exp.Column, exp.Identifier, *_CHOOSERS)) for each in selected for part in each.walk()):
         return False
     columns = [column for each in selected for column in each.find_all(exp.Column)] or [exp.column(name)]
-    return all(_is_own_column(scope, column) for column in columns)
+    return all(_is_own_column(scope, column, is_own) for column in columns)
 
 
-def _is_own_column(scope: Scope, column: exp.Column) -> bool:
+def _is_own_column(scope: Scope, column: exp.Column, is_own: _IsOwn) -> bool:
     name = column.name.lower()
     sources = [source for alias, (_, source) in scope.selected_sources.items() if column.table in ("", alias)]
     queries = [source for source in sources if isinstance(source, Scope)]
@@ -69,7 +74,7 @@ def _is_own_column(scope: Scope, column: exp.Column) -> bool:
         or each.expression.is_star
         or name in map(str.lower, each.expression.named_selects)
     ]
-    return bool(having or len(sources) > len(queries)) and all(_is_own(each, name) for each in having)
+    return bool(having or len(sources) > len(queries)) and all(is_own(each, name) for each in having)
 
 
 def _only_chooses(node: Node) -> bool:

@@ -2,13 +2,11 @@
 
 import logging
 import re
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 
-from cachetools import LRUCache, cached
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import SqlglotError
@@ -16,14 +14,13 @@ from sqlglot.optimizer.scope import traverse_scope
 from sqlglot.tokens import Token, TokenType
 
 from nl2sql_assets.errors import ConfigError, PlanError
+from nl2sql_assets.sql.caching import cached_by_size
 
 _READS = (TokenType.SELECT, TokenType.WITH, TokenType.VALUES)
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.DDL, exp.Drop, exp.Command)
 _PARAMETER = re.compile(r":([A-Za-z_]\w*)")
 _SPARE_STEPS = 20_000
 _STEPS_A_TOKEN = 30
-# A parsed statement takes over a hundred times the memory of its text.
-_REMEMBERED_CHARACTERS = 200_000
 _ONLY_READS = "Use one statement that starts with SELECT, WITH or VALUES and changes nothing."
 
 # The parser logs a warning for each statement that it does not know.
@@ -50,7 +47,6 @@ class Statement:
 
     def __init__(self, sql: str, dialect: str | None) -> None:
         self.dialect = dialect
-        self.length = len(sql)
         tokens = tokenize(sql, dialect)
         while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
             tokens.pop()
@@ -135,7 +131,7 @@ class Statement:
         return True
 
 
-@cached(LRUCache(_REMEMBERED_CHARACTERS, getsizeof=lambda statement: statement.length), lock=threading.Lock())
+@cached_by_size
 def shared_statement(sql: str, dialect: str | None) -> Statement:
     """Parsed once for all who read the same text, so nobody may change its tree."""
     return Statement(sql, dialect)

@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -25,8 +26,6 @@ from nl2sql_assets.streaming.stopping import raise_if_stopped
 
 _POLL_SECONDS = 0.02
 _PARENT_POLL_SECONDS = 0.2
-# Starting a worker costs more than most calls, so a caller first waits this long for a busy one.
-_PATIENCE_SECONDS = 0.25
 _MAIN = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 
 # A function, named as "package.module:name", and its arguments.
@@ -58,7 +57,7 @@ class Worker:
             )
             self._connection = Connection(ours.detach())
         self.pid = self._process.pid
-        self._prepared: set[Call] = set()
+        self._prepared: dict[str, Call] = {}
         for call in preparations:
             self.prepare(call)
 
@@ -85,9 +84,9 @@ class Worker:
         return value
 
     def prepare(self, call: Call) -> None:
-        """Has the call made once in this process's life, and does not wait for it."""
-        if call not in self._prepared:
-            self._prepared.add(call)
+        """Has the call made, unless it was the last of its function, and does not wait for it."""
+        if self._prepared.get(call[0]) != call:
+            self._prepared[call[0]] = call
             with suppress(ConnectionError):
                 self._connection.send((call[0], call[1:], False))
 
@@ -105,6 +104,33 @@ class Worker:
             return 0
         return int(memory.rss - getattr(memory, "shared", 0))
 
+    def memory_watch(self, most_mb: int | None, error: Exception) -> Callable[[], None]:
+        """A `watch` that raises once the process holds this much more than it does now."""
+        held_before = self.held_bytes() if most_mb else 0
+
+        def watch() -> None:
+            if most_mb and self.held_bytes() - held_before > most_mb * 10**6:
+                raise error
+
+        return watch
+
+    def unnamed_file_bytes(self) -> int:
+        """Of its temporary files that no folder lists. Only Linux tells."""
+        total = 0
+        with suppress(OSError):
+            for descriptor in Path(f"/proc/{self.pid}/fd").iterdir():
+                status = descriptor.stat()
+                total += status.st_size if status.st_nlink == 0 else 0
+        return total
+
+    def cpu_seconds(self) -> float:
+        """So far, with those of the processes that it has started."""
+        total = 0.0
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            total = sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+        return total
+
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -114,8 +140,12 @@ class Worker:
 class Pool:
     """Warm workers for a process's threads. It grows with the demand, so no call waits for another's end."""
 
-    def __init__(self, most_idle: int, most_idle_bytes: int, preparations: Sequence[Call] = ()) -> None:
-        self._preparations = preparations
+    def __init__(
+        self, most_idle: int, most_idle_bytes: int, preparations: Sequence[Call] = (), patience: float = 0.25
+    ) -> None:
+        """Starting a worker costs more than most calls, so a caller first waits `patience` seconds for a busy one."""
+        self.preparations = preparations
+        self._patience = patience
         self._most_idle = most_idle
         self._most_idle_bytes = most_idle_bytes
         self._idle: list[Worker] = []
@@ -128,7 +158,7 @@ class Pool:
         """Has the next worker prepared with this call, and returns at once."""
         with self._changed:
             if not self._idle and (even_if_busy or not self._busy):
-                self._idle.append(Worker(self._preparations))
+                self._idle.append(Worker(self.preparations))
             for worker in self._idle[-1:]:
                 worker.prepare(call)
 
@@ -139,7 +169,7 @@ class Pool:
             self._idle = [worker for worker in self._idle if worker.is_alive()]
             # The warm ones stay at the end, from which workers are taken.
             while len(self._idle) + len(self._busy) < count:
-                self._idle.insert(0, Worker(self._preparations))
+                self._idle.insert(0, Worker(self.preparations))
             while self._idle and len(self._idle) + len(self._busy) > count:
                 self._idle.pop(0).kill()
 
@@ -160,9 +190,9 @@ class Pool:
 
     def _take(self) -> Worker:
         with self._changed:
-            self._changed.wait_for(lambda: self._idle or not self._busy, _PATIENCE_SECONDS)
+            self._changed.wait_for(lambda: self._idle or not self._busy, self._patience)
             self._idle = [worker for worker in self._idle if worker.is_alive()]
-            worker = self._idle.pop() if self._idle else Worker(self._preparations)
+            worker = self._idle.pop() if self._idle else Worker(self.preparations)
             self._busy.add(worker)
             return worker
 

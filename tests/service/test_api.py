@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from jsonschema import Draft202012Validator
 
+from nl2sql_assets.columns.names import type_name
 from nl2sql_assets.service.api import asking as asking_api
 from nl2sql_assets.service.api import results as api
 from nl2sql_assets.service.viewer import pages as viewer
@@ -89,6 +90,7 @@ def test_a_page_keeps_every_value(client):
         "request_id": "r1",
         "result_id": "values",
         "columns": VALUES.column_names,
+        "types": [type_name(each) for each in VALUES.schema.types],
         "rows": ROWS,
         "offset": 0,
         "limit": 100,

@@ -1,6 +1,9 @@
 import pytest
 
+from nl2sql_assets.service.live import LiveProject
+from nl2sql_assets.storage.retention.settings import max_age_days
 from tests.support.projects import write_project
+from tests.support.servers import wait_until
 
 REQUESTS = "/api/v1/requests"
 
@@ -50,3 +53,36 @@ def test_removing_the_last_token_does_not_open_a_public_service(tmp_path, serve)
     client = serve(write_project(tmp_path, tenants={"acme": {"token": "one"}}), loopback_only=False)
     write_project(tmp_path, tenants={"acme": None})
     assert client.get(f"{REQUESTS}?tenant=acme", Host="localhost").status == 401
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"time_zone": "Europe/Zurch"},
+        {"max_age_dais": 9},
+        {"limits": {"memory_mb": "${env:NOT_SET_ANYWHERE}"}},
+        {"parameters": {"org": "${ORG}"}},
+        {"parameters": {"tenant_id": 1}},
+        {"datasources": {"nothing": {"url": "sqlite:///a.db"}}},
+    ],
+)
+def test_a_mistake_in_one_tenants_entry_stops_that_tenant_alone(tmp_path, client, caplog, entry):
+    tenants = {"*": None, "acme": {"token": "one", **entry}, "zenith": {"token": "six"}, "a b": {"token": "ten"}}
+    write_project(tmp_path, tenants=tenants)
+    assert statuses(client, "one", "two", "six", "ten") == [401, 401, 200, 401]
+    assert "tenants.acme" in caplog.text
+    workspace = LiveProject(tmp_path).current().workspace
+    assert (workspace.project.has_tenant("acme"), max_age_days(workspace, "acme")) == (False, None)
+
+
+def test_a_faulty_tenants_own_address_stays_common_to_another_that_has_it(tmp_path):
+    own = {"datasources": {"db": {"url": "sqlite:///both.db"}}}
+    write_project(tmp_path, tenants={"acme": own, "globex": own | {"time_zone": "x"}}, datasources={"db": {}})
+    project = LiveProject(tmp_path).current().workspace.project
+    assert project.datasource(project.caller("acme"), "db").is_common
+
+
+def test_a_large_config_is_loaded_while_calls_are_answered(tmp_path, client):
+    write_project(tmp_path, tenants={f"t{number}": {"token": f"token{number}"} for number in range(2000)})
+    assert statuses(client, "one") == [200]
+    wait_until(lambda: statuses(client, "one", "token1999") == [401, 200], "the new config")

@@ -17,7 +17,8 @@ from nl2sql_assets.databases.mysql.keys import KeyLists
 from nl2sql_assets.databases.mysql.killing import SessionKiller
 from nl2sql_assets.databases.mysql.types import decode, is_instant, known_type, origin
 from nl2sql_assets.databases.mysql.zones import session_zone
-from nl2sql_assets.databases.reader import Put, Query, Row, RowReader, columns_of, marked_batch
+from nl2sql_assets.databases.reader import Put, Query, RowReader, marked_batch
+from nl2sql_assets.databases.rows import Row, columns_of
 from nl2sql_assets.errors import QueryError, SourceError
 from nl2sql_assets.sql.statement import Placeholder
 

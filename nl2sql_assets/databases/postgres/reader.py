@@ -14,17 +14,8 @@ from nl2sql_assets.databases.postgres.cancelling import canceller
 from nl2sql_assets.databases.postgres.keys import KeyArrays
 from nl2sql_assets.databases.postgres.session import begin, choose_encoding, session_zone
 from nl2sql_assets.databases.postgres.types import describe
-from nl2sql_assets.databases.reader import (
-    BATCH_BYTES,
-    CHUNK_ROWS,
-    Put,
-    Query,
-    Row,
-    RowReader,
-    columns_of,
-    marked_batch,
-    weight,
-)
+from nl2sql_assets.databases.reader import Put, Query, RowReader, marked_batch
+from nl2sql_assets.databases.rows import BATCH_BYTES, CHUNK_ROWS, Row, columns_of, weight
 from nl2sql_assets.errors import SourceError
 from nl2sql_assets.sql.statement import Placeholder
 

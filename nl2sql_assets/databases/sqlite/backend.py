@@ -1,4 +1,4 @@
-"""Opening SQLite files, always with Python's own sqlite3."""
+"""Opening SQLite files. Sinks and the state database use Python's own sqlite3."""
 
 import sqlite3
 from functools import partial
@@ -47,8 +47,11 @@ class SqliteBackend(Backend):
         return {"creator": partial(open_connection, url, writable)}
 
 
+def file_uri(url: sa.URL, *, writable: bool) -> str:
+    if url.database in _IN_MEMORY:
+        return "file::memory:"
+    return f"{Path(str(url.database)).as_uri()}?mode={'rwc' if writable else 'ro'}"
+
+
 def open_connection(url: sa.URL, writable: bool) -> sqlite3.Connection:
-    uri = "file::memory:"
-    if url.database not in _IN_MEMORY:
-        uri = f"{Path(str(url.database)).as_uri()}?mode={'rwc' if writable else 'ro'}"
-    return sqlite3.connect(uri, uri=True, check_same_thread=False, timeout=60)
+    return sqlite3.connect(file_uri(url, writable=writable), uri=True, check_same_thread=False, timeout=60)

@@ -1,7 +1,6 @@
-"""The declared types of a query's columns. The sqlite3 module hides them, but a view's can be looked up unrun."""
+"""What a column's declared type says of its values."""
 
 import re
-import sqlite3
 
 import pyarrow as pa
 
@@ -20,30 +19,6 @@ _ORIGINS = {
     **dict.fromkeys(("UUID", "GUID"), Origin.UUID),
     **dict.fromkeys(("DATETIME", "TIMESTAMP"), Origin.TIMESTAMP_TEXT),
 }
-
-
-def declarations(driver: sqlite3.Connection, sql: str) -> list[tuple[str, str]]:
-    """Each column's name and declared type. Empty for SQL that cannot be a view."""
-    try:
-        driver.execute(f"CREATE TEMP VIEW nl2sql_declared AS {sql}")
-        try:
-            columns = driver.execute("PRAGMA temp.table_info(nl2sql_declared)").fetchall()
-        finally:
-            driver.execute("DROP VIEW temp.nl2sql_declared")
-    except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT):
-            raise
-        return []
-    found = []
-    seen = set()
-    for _, name, declaration, *_ in columns:
-        # A view numbers its repeated names, as id:1.
-        unnumbered = re.sub(r":\d+$", "", name)
-        if unnumbered.lower() in seen:
-            name = unnumbered
-        seen.add(name.lower())
-        found.append((name, declaration))
-    return found
 
 
 def stored_type(declaration: str) -> pa.DataType | None:

@@ -2,9 +2,10 @@
 
 import math
 import re
-import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
+from itertools import islice
 
 import pyarrow as pa
 
@@ -12,35 +13,42 @@ from nl2sql_assets.columns.key_casts import ANY_NUMBER, cast_keys, text_spelling
 from nl2sql_assets.columns.keys import Keys
 from nl2sql_assets.columns.origins import Origin, marked, origin_of
 from nl2sql_assets.databases.reader import Query
-from nl2sql_assets.databases.sqlite.declarations import declarations, declared_origin, stored_type
+from nl2sql_assets.databases.sqlite.connection import Connection
+from nl2sql_assets.databases.sqlite.declarations import declared_origin, stored_type
+from nl2sql_assets.databases.sqlite.worker import Failure
 from nl2sql_assets.sql.operands import operand_queries
 from nl2sql_assets.sql.statement import Placeholder
 
 _SLICE = 10_000
 
 
-def key_tables(query: Query, driver: sqlite3.Connection) -> dict[Placeholder, str]:
+def key_tables(query: Query, driver: Connection) -> dict[Placeholder, str]:
     """Fill a table for each `IN :input`, and return the SQL that takes its place."""
     uses = {placeholder: keys for placeholder, keys in query.key_uses().items() if placeholder.membership}
     if uses:
-        driver.execute("ATTACH ':memory:' AS nl2sql_inputs")
+        driver.call("write", "ATTACH ':memory:' AS nl2sql_inputs")
     written = {}
     for number, (placeholder, keys) in enumerate(uses.items()):
         arrays = _sought(query, keys, _operand(query, driver, placeholder))
         table = f"nl2sql_inputs.nl2sql_keys_{number}"
-        with driver:
-            driver.execute(f"CREATE TABLE {table} (value)")
-            driver.executemany(f"INSERT INTO {table} VALUES (?)", zip(_storable(arrays), strict=True))
+        driver.call("write", f"BEGIN; CREATE TABLE {table} (value)")
+        values = _storable(arrays)
+        while rows := [(value,) for value in islice(values, _SLICE)]:
+            driver.call("write", f"INSERT INTO {table} VALUES (?)", rows)
+        driver.call("write", "COMMIT")
         # The + takes away the table's affinity, which would keep the column's index from being used.
         select = f"SELECT +value COLLATE BINARY FROM {table}"
         written[placeholder] = query.statement.membership([select], placeholder.negated)
     return written
 
 
-def _operand(query: Query, driver: sqlite3.Connection, placeholder: Placeholder) -> pa.Field:
+def _operand(query: Query, driver: Connection, placeholder: Placeholder) -> pa.Field:
     """Its type is null where it may hold values of any kind."""
     for probe in operand_queries(query.statement, placeholder):
-        for name, declaration in declarations(driver, probe):
+        described = []
+        with suppress(Failure):
+            described = driver.call("describe", probe)
+        for name, declaration in described:
             kind = stored_type(declaration) or pa.null()
             if kind == pa.binary():
                 kind = pa.null()

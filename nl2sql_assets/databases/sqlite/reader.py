@@ -1,16 +1,11 @@
-"""SQLite, where any column may hold any kind of value.
-
-Both readers go through Python's own sqlite3 module. The drivers that return Arrow coerce mixed values,
-bundle another SQLite version, and have neither an authorizer nor a way to interrupt a query.
-"""
+"""SQLite, where any column may hold any kind of value. The drivers that return Arrow would coerce such a mix."""
 
 import re
-import sqlite3
-from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from functools import cached_property
+from functools import partial
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -22,87 +17,62 @@ from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.columns.spelling import json_text
 from nl2sql_assets.columns.variants import parts
-from nl2sql_assets.databases.reader import Query, Row, RowReader, columns_of, local_time, marked_batch
-from nl2sql_assets.databases.sqlite.backend import open_connection
-from nl2sql_assets.databases.sqlite.declarations import declarations, declared_decimal, declared_origin, stored_type
+from nl2sql_assets.databases.reader import Put, Query, Reader, local_time, marked_batch
+from nl2sql_assets.databases.sqlite.connection import Connection
+from nl2sql_assets.databases.sqlite.declarations import declared_decimal, declared_origin, stored_type
 from nl2sql_assets.databases.sqlite.keys import key_tables
+from nl2sql_assets.databases.sqlite.worker import Failure, NotUtf8
 from nl2sql_assets.errors import SourceError
-from nl2sql_assets.sql.statement import Placeholder
+from nl2sql_assets.streaming.background import read_ahead
 
-_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
-# Behind pragma_table_info() and the like, and what full-text search asks for.
-_READING_PRAGMAS = re.compile(r"data_version|page_size|(table|index)_(x?info|list)|foreign_key_list")
-# A view cannot have parameters. This stands in for them, and can be found again in a column's name.
-_STAND_IN = "'nl2sql parameter'"
+_OF_THE_FILE = ("NotADBError", "CorruptError", "CantOpenError", "IOError", "ReadOnlyError")
 _MACHINE_ZONE = "'localtime' is the zone of the machine that runs the query, as SQLite has no time_zone of its own."
 
 
-class SqliteReader(RowReader):
-    _prepared = False
+class SqliteReader(Reader):
+    _as_arrow = False
+    _is_running = False
 
     def __init__(self, query: Query) -> None:
         self.query = query
-        self.driver = open_connection(query.url, writable=False)
+        self._connection = Connection(query.url, query.datasource)
 
-    def columns(self) -> pa.Schema | None:
-        declared = self._declarations()
+    def columns(self) -> pa.Schema:
         self._prepare()
-        if not declared:
-            return None
-        return pa.schema([marked(pa.field(name, pa.null()), declared_origin(kind)) for name, kind in declared])
+        return pa.schema([marked(pa.field(name, pa.null()), declared_origin(kind)) for name, kind in self._declared])
 
-    def start(self) -> None:
-        declared = [kind for _, kind in self._declarations()]
-        self.cursor = self.driver.execute(*self._prepare())
-        self.names = [column[0] for column in self.cursor.description]
-        declared = declared or [""] * len(self.names)
-        self.declared = list(map(stored_type, declared))
-        self.decimals = list(map(declared_decimal, declared))
-        origins = [Origin.DECLARED_DECIMAL if declared_decimal(each) else declared_origin(each) for each in declared]
-        self.labels = list(zip(self.names, origins, strict=True))
-        if "'localtime'" in self.query.statement.text.lower():
-            if not _is_the_machines(self.query.datasource.time_zone):
-                raise self.refused(
-                    f"{_MACHINE_ZONE[:-1]}, and that is not the request's. Convert the time in a combine"
-                )
-            self.query.report.warnings.append(ColumnWarning("machine_zone", None, _MACHINE_ZONE))
-
-    def rows(self) -> Iterator[Row]:
-        return self.cursor
-
-    def batch(self, rows: list[Row]) -> pa.RecordBatch:
-        columns = zip(columns_of(rows, len(self.names)), self.declared, strict=True)
-        arrays = [self.column(values, kind) for values, kind in columns]
-        return marked_batch(list(map(_as_declared, arrays, self.decimals)), self.labels)
-
-    def column(self, values: list[object], declared: pa.DataType | None) -> pa.Array:
-        return from_python(values, declared)
+    def read(self, put: Put) -> None:
+        sql, values = self._prepare()
+        self._check_zone()
+        self._is_running = True
+        self._connection.call("start", sql, values, len(self._declared), self.query.cap)
+        fetch = partial(self._connection.call, "fetch", self.query.batch_size, self._as_arrow)
+        first = fetch()
+        put(self._batch(first or [[] for _ in self._declared]))
+        if second := first and fetch():
+            with closing(read_ahead(iter(fetch, []))) as rest:
+                for columns in chain([second], rest):
+                    put(self._batch(columns))
 
     def close(self) -> None:
-        self.driver.close()
+        self._connection.close()
 
     def cancel(self) -> None:
-        self.driver.interrupt()
+        self._connection.cancel()
 
     def explain(self, error: Exception) -> SourceError:
-        name = getattr(error, "sqlite_errorname", "")
-        if name.startswith("SQLITE_BUSY"):
-            return self.conflicted(str(error))
-        if name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_CANTOPEN", "SQLITE_IOERR")):
-            return SourceError(f"Cannot read datasource '{self.query.datasource.name}': {error}. Check its file.")
-        if not self._prepared:
-            return self.refused(str(error))
-        if str(error).startswith("Could not decode to UTF-8"):
-            # The module's message keeps only the ASCII of a column's name.
-            quoted = str(error).partition(" column '")[2].partition("' with text")[0]
-            column = next((name for name in self.names if name.encode().decode("ascii", "replace") == quoted), quoted)
-            return self.not_utf8(column, self.rows_taken + 1, "CAST(… AS BLOB)")
+        if isinstance(error, NotUtf8):
+            column, row = error.args
+            return self.not_utf8(self._declared[column][0], row + 1, "CAST(… AS BLOB)")
+        kind, message = error.args if isinstance(error, Failure) else ("", type(error).__name__)
+        if kind == "BusyError":
+            return self.conflicted(message)
+        if kind in _OF_THE_FILE:
+            return SourceError(f"Cannot read datasource '{self.query.datasource.name}': {message}. Check its file.")
+        if not self._is_running:
+            return self.refused(message)
         # A value, where there is one, follows a quote or a colon.
-        return self.failed_on_a_row(re.split("['\":]", str(error))[0].strip())
-
-    @cached_property
-    def _key_tables(self) -> dict[Placeholder, str]:
-        return key_tables(self.query, self.driver)
+        return self.failed_on_a_row(re.split("['\":]", message)[0].strip())
 
     def _prepare(self) -> tuple[str, list[object]]:
         """The SQL and its values, checked but not run."""
@@ -112,28 +82,31 @@ class SqliteReader(RowReader):
             values.append(_bindable(value))
             return " ?"
 
-        text = self.query.statement.bind(self.query.parameters, mark, written=self._key_tables)
-        # Opening the file read-only does not stop ATTACH or VACUUM INTO.
-        self.driver.set_authorizer(_allow_reads)
-        self.driver.execute(f"EXPLAIN {text}", values).close()
-        self._prepared = True
-        return text, values
+        sql = self.query.statement.bind(self.query.parameters, mark, written=key_tables(self.query, self._connection))
+        self._declared: list[tuple[str, str]] = self._connection.call("describe", sql, values)
+        return sql, values
 
-    def _declarations(self) -> list[tuple[str, str]]:
-        text = self.query.statement.bind(self.query.parameters, lambda _: f" {_STAND_IN}", written=self._key_tables)
-        return [(name.replace(_STAND_IN, "?"), declared) for name, declared in declarations(self.driver, text)]
+    def _check_zone(self) -> None:
+        if "'localtime'" not in self.query.statement.text.lower():
+            return
+        if not _is_the_machines(self.query.datasource.time_zone):
+            raise self.refused(f"{_MACHINE_ZONE[:-1]}, and that is not the request's. Convert the time in a combine")
+        self.query.report.warnings.append(ColumnWarning("machine_zone", None, _MACHINE_ZONE))
+
+    def _batch(self, columns: list[pa.Array | list[object]]) -> pa.RecordBatch:
+        arrays, labels = [], []
+        for values, (name, declared) in zip(columns, self._declared, strict=True):
+            decimal = declared_decimal(declared)
+            array = from_python(values, stored_type(declared)) if isinstance(values, list) else values
+            arrays.append(_as_declared(array, decimal))
+            labels.append((name, Origin.DECLARED_DECIMAL if decimal else declared_origin(declared)))
+        return marked_batch(arrays, labels)
 
 
 class SqliteBulkReader(SqliteReader):
     """Lets Arrow find each column's type."""
 
-    def column(self, values: list[object], declared: pa.DataType | None) -> pa.Array:
-        with suppress(pa.ArrowException):
-            array = pa.array(values)
-            # Arrow raises for every mix that it cannot hold exactly, except text among bytes.
-            if array.type not in (pa.binary(), pa.null()):
-                return array
-        return from_python(values, declared)
+    _as_arrow = True
 
 
 def _is_the_machines(zone: str | None) -> bool:
@@ -149,16 +122,6 @@ def _as_declared(values: pa.Array, decimal: pa.DataType | None) -> pa.Array:
         return values
     cast = cast_exact(values, decimal)
     return values if misfits(values, cast).true_count else cast
-
-
-def _allow_reads(action: int, subject: str | None, *_: str | None) -> int:
-    allowed = (
-        action in _READING
-        or (action == sqlite3.SQLITE_PRAGMA and _READING_PRAGMAS.fullmatch(subject or ""))
-        # SQLite asks this, and writes nothing, when it first sets up json_each or another virtual table.
-        or (action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master")
-    )
-    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
 def _bindable(value: object) -> object:

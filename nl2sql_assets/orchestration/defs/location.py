@@ -10,7 +10,8 @@ from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.orchestration.defs.names import PLAN_TAG, PROJECT_TAG, Names
 from nl2sql_assets.orchestration.defs.ownership import project_id
 from nl2sql_assets.orchestration.versions import TESTED
-from nl2sql_assets.project.folder import Project, config_version
+from nl2sql_assets.project.config_files import config_version
+from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.storage.workspace import Workspace
 

@@ -1,7 +1,6 @@
 """Which tenant a token selects."""
 
 import hashlib
-import hmac
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.project.folder import Project
@@ -17,7 +16,7 @@ class Tokens:
         self.required = bool(holders) or project.config.auth is not None
         self.problems: list[ConfigError] = []
         owners: dict[bytes, list[str]] = {}
-        for tenant_id in holders:
+        for tenant_id in (name for name in holders if name not in project.faulty_tenants):
             try:
                 for digest in set(map(_digest, _tokens(project, tenant_id))):
                     owners.setdefault(digest, []).append(tenant_id)
@@ -35,13 +34,11 @@ class Tokens:
             for first, *others in owners.values()
             for other in others
         ]
-        self._owners = [(digest, names[0]) for digest, names in owners.items() if len(names) == 1]
+        self.owners = {digest: names[0] for digest, names in owners.items() if len(names) == 1}
 
     def tenant_of(self, token: bytes) -> str | None:
-        # Digests of one length, all compared, so that timing tells nothing about any token.
-        offered = _digest(token)
-        matches = [tenant_id for digest, tenant_id in self._owners if hmac.compare_digest(digest, offered)]
-        return matches[0] if matches else None
+        # By digest, so that timing tells nothing about any token.
+        return self.owners.get(_digest(token))
 
 
 def overridden_tokens(project: Project) -> list[str]:
@@ -61,7 +58,9 @@ def check_tokens(project: Project) -> None:
 
 def _tokens(project: Project, tenant_id: str) -> list[bytes]:
     at, given = ("tenants", tenant_id, "token"), project.config.tenants[tenant_id].token or ""
-    written: list[str] = [project.environment.resolve(each, at) for each in ([given] if isinstance(given, str) else given)]
+    written: list[str] = [
+        project.environment.resolve(each, at) for each in ([given] if isinstance(given, str) else given)
+    ]
     if not all(map(str.strip, written)):
         raise project.document.error(at, "the token is empty. Set a long random one, or remove the key.")
     return [each.encode(errors="surrogateescape") for each in written]

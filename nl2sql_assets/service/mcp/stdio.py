@@ -37,7 +37,7 @@ class _Session:
         server = mcp_server(gateway, self._sender_of)
         # The SDK asks for a file, and only iterates over it.
         lines: Any = self._lines()
-        async with gateway.running(), stdio_server(stdin=lines) as (incoming, outgoing):
+        async with gateway.running.kept(), stdio_server(stdin=lines) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     async def _lines(self) -> AsyncIterator[str]:

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,6 +16,7 @@ from nl2sql_assets.service.api import asking, results
 from nl2sql_assets.service.auth.access import admitted, service_address
 from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
+from nl2sql_assets.service.server import watching
 from nl2sql_assets.service.server.problems import handle_problems
 from nl2sql_assets.service.viewer import pages, signing_in
 from nl2sql_assets.service.viewer.rendering import render
@@ -28,17 +28,6 @@ _SCHEMES = {
     "basic": {"type": "http", "scheme": "basic", "description": "Any user name, and a tenant's token as password."},
 }
 _public = APIRouter(dependencies=[Depends(admitted)])
-
-
-class Health(BaseModel):
-    status: Literal["ok"] = "ok"
-    config: Literal["current", "stale"]
-
-
-@_public.get("/health", openapi_extra={"security": []})
-def get_health(request: Request) -> Health:
-    """Needs no token. config is stale while nl2sql.yaml does not load and an earlier version is in force."""
-    return Health(config="stale" if request.app.state.project.is_stale else "current")
 
 
 @_public.get("/openapi.json", include_in_schema=False)
@@ -78,8 +67,9 @@ def create_app(project: LiveProject, *, loopback_only: bool) -> FastAPI:
     app.state.project = project
     app.state.loopback_only = loopback_only
     app.state.gateway = Gateway(project)
+    app.state.watching = watching.Watching(project, app.state.gateway.running)
     app.state.mcp = None
-    for router in (results.router, asking.router, pages.router, signing_in.router, _public):
+    for router in (results.router, asking.router, pages.router, signing_in.router, watching.router, _public):
         app.include_router(router)
     if find_spec("mcp"):
         from nl2sql_assets.service.mcp.http import McpEndpoint
@@ -95,7 +85,7 @@ def create_app(project: LiveProject, *, loopback_only: bool) -> FastAPI:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(app.state.gateway.running())
+        await stack.enter_async_context(app.state.gateway.running.kept())
         if app.state.mcp:
             await stack.enter_async_context(app.state.mcp.running())
         yield
@@ -123,6 +113,7 @@ class _WithHeaders:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
+                scope["app"].state.watching.responses.labels(message["status"]).inc()
             await send(message)
 
         await self._app(scope, receive, send_with_headers)

@@ -4,19 +4,21 @@ import errno
 import ipaddress
 import logging
 import os
+import signal
 import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 
 import uvicorn
-from anyio import to_thread
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.service.downloads import PIECE_BYTES, STALL_SECONDS
 from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.server.app import create_app
+from nl2sql_assets.service.server.connections import MOST_HEAD_BYTES, BoundedProtocol, most_connections
 from nl2sql_assets.service.server.purging import purging
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ def serve(folder: Path, host: str, port: int) -> None:
             f"No tenant has a token, so anyone who reaches {host} could read every result. "
             "Set tenants.<id>.token in nl2sql.yaml, or serve on 127.0.0.1."
         )
+    most_connections()
     app = create_app(project, loopback_only=loopback_only)
     config = uvicorn.Config(
         app,
@@ -50,6 +53,8 @@ def serve(folder: Path, host: str, port: int) -> None:
         access_log=False,
         server_header=False,
         ws="none",
+        http=BoundedProtocol,
+        h11_max_incomplete_event_size=MOST_HEAD_BYTES,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     # uvicorn raises the signal again once it has shut down.
@@ -62,10 +67,16 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, gateway: Gateway) -> None:
         super().__init__(config)
         self._gateway = gateway
+        self._is_interrupted = False
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._is_interrupted |= sig == signal.SIGINT
+        super().handle_exit(sig, frame)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # First, so that those who wait for a request are told of its end before their connections close.
-        await to_thread.run_sync(self._gateway.stop)
+        # Calls are still answered meanwhile. Whoever presses Ctrl-C does not want to wait.
+        await self._gateway.running.drain(lambda: self._is_interrupted)
+        self._gateway.is_leaving = True
         await super().shutdown(sockets)
 
 

@@ -34,7 +34,7 @@ def handle_problems(app: FastAPI) -> None:
 
 def _refuse(_: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
-    headers = {"Retry-After": "1"} if refusal.status == 429 else None
+    headers = {"Retry-After": "1"} if refusal.status in (429, 503) else None
     return JSONResponse(refusal.body.model_dump(), refusal.status, headers)
 
 

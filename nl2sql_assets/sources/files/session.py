@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import Any, cast
 
@@ -18,7 +17,7 @@ from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.sources.files.folder import File
 from nl2sql_assets.sources.files.job import Loading, Table, Unreadable, past_memory_limit
 from nl2sql_assets.sources.timeout import within_timeout
-from nl2sql_assets.stores.guard import store_errors
+from nl2sql_assets.storage.retention.scratch import scratch_folder
 from nl2sql_assets.streaming.background import DeadlinePassed
 from nl2sql_assets.streaming.processes import WorkerFailed
 from nl2sql_assets.streaming.stopping import raise_if_stopped
@@ -90,11 +89,5 @@ class Session:
 
 @contextmanager
 def session_for(datasource: Datasource, settings: Settings, scratch: Path | None, request_id: str) -> Iterator[Session]:
-    with store_errors("create a scratch folder"):
-        if scratch is not None:
-            scratch.mkdir(parents=True, exist_ok=True)
-        # By this name, limits.scratch_mb and the purge know whose it is.
-        prefix = f"{datasource.tenant_id}.{request_id}."[:240]
-        made = TemporaryDirectory(prefix=prefix, dir=scratch, ignore_cleanup_errors=True)
-    with made as folder, within_timeout(datasource):
-        yield Session(datasource, settings, Path(folder).resolve())
+    with scratch_folder(scratch, datasource.tenant_id, request_id) as folder, within_timeout(datasource):
+        yield Session(datasource, settings, folder.resolve())

@@ -57,8 +57,9 @@ class Described(NamedTuple):
 
 
 # Typing a table takes a pass over its file, so the outcome is kept for as long as the file stays the same.
-_described: LRUCache[str, Described] = LRUCache(1024)
-_sheets: LRUCache[tuple[object, ...], list[str]] = LRUCache(1024)
+# Sizes are counted in columns and in sheets.
+_described: LRUCache[str, Described] = LRUCache(100_000, lambda each: min(10 + len(each.schema), 100_000))
+_sheets: LRUCache[tuple[object, ...], list[str]] = LRUCache(100_000, lambda each: min(10 + len(each), 100_000))
 _lock = Lock()
 
 

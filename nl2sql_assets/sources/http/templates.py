@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
 from typing import Any
 
 import jinja2
@@ -14,6 +13,7 @@ from nl2sql_assets.errors import Stopped
 from nl2sql_assets.project.sink_spec import has_template
 from nl2sql_assets.sources.http.sandbox import SANDBOX, Tightener, plain
 from nl2sql_assets.sources.http.values import Problem
+from nl2sql_assets.sql.caching import cached_by_size
 
 Scope = Mapping[str, Any]
 
@@ -65,7 +65,7 @@ class Template:
         raise Problem(f"the template {self._source!r:.300} {reason}")
 
 
-@lru_cache(maxsize=1024)
+@cached_by_size
 def template(source: str, in_path: bool = False) -> Template:
     return Template(source, in_path)
 

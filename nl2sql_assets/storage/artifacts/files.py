@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -15,6 +15,7 @@ from cachetools import TTLCache
 
 from nl2sql_assets.errors import ResultNotFound
 from nl2sql_assets.storage.artifacts.parquet import ParquetReader, damaged
+from nl2sql_assets.storage.retention.scratch import scratch_folder
 from nl2sql_assets.stores.guard import store_errors
 from nl2sql_assets.stores.keys import CHUNK_BYTES
 from nl2sql_assets.stores.protocol import ResultStore
@@ -112,15 +113,8 @@ class StoredFiles:
                     return pl.scan_parquet(local_path(key), glob=False, hive_partitioning=False)
         return scan_stream(partial(self.parquet, key, size))
 
-    @contextmanager
-    def scratch_folder(self, tenant_id: str | None, request_id: str | None) -> Iterator[Path]:
-        """Named <tenant>.<request>.<random>, so that purge can tell whose a killed run's folder is."""
-        with store_errors("create a scratch folder"):
-            folder = tempfile.mkdtemp(prefix=f"{tenant_id}.{request_id}."[:240], dir=self._made_scratch())
-        try:
-            yield Path(folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def scratch_folder(self, tenant_id: str | None, request_id: str | None) -> AbstractContextManager[Path]:
+        return scratch_folder(self.scratch, tenant_id, request_id)
 
     def _made_scratch(self) -> Path | None:
         if self.scratch:

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nl2sql_assets.errors import LimitExceeded
+from nl2sql_assets.project.config import Limits
+
 BATCH_BYTES = 8 << 20
 _OFFSET_BYTES = 4
 _TEXT = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
@@ -31,6 +34,9 @@ class RowSizes:
             sizes = pc.add(sizes, _lengths(column).fill_null(0))
         return pa.concat_arrays([pa.array([0], pa.int64()), pc.cumulative_sum(sizes)])
 
+    def largest_cell(self) -> int:
+        return max((pc.max(_lengths(column)).as_py() or 0 for column in self._varying), default=0)
+
     def _add(self, column: pa.Array) -> None:
         kind = column.type
         if pa.types.is_struct(kind):
@@ -41,6 +47,17 @@ class RowSizes:
         elif kind in _TEXT or pa.types.is_list(kind) or pa.types.is_dictionary(kind):
             self._fixed += _OFFSET_BYTES
             self._varying.append(column)
+
+
+def refuse_large_cells(batch: pa.RecordBatch, limits: Limits) -> None:
+    # Reading and storing a value makes several copies of it.
+    for key, most_mb in (("cell_mb", limits.cell_mb), ("memory_mb", limits.memory_mb and limits.memory_mb / 4)):
+        most = (most_mb or 0) * 10**6
+        if most and batch.get_total_buffer_size() > most and RowSizes(batch).largest_cell() > most:
+            raise LimitExceeded(
+                f"A value is over {most_mb:g} MB, which is the most under limits.{key}. "
+                "Select a part of it, or its length."
+            )
 
 
 def rows_within(batch: pa.RecordBatch, room: int) -> tuple[int, int]:

@@ -12,10 +12,15 @@ from nl2sql_assets.storage.state.tables import leases
 from nl2sql_assets.storage.workspace import Workspace
 
 Running = set[tuple[str, str]]
-"""Tenant and lower-case id of every request that is claimed. A queued one is, too."""
+"""Tenant and lower-case id of every request that is claimed, or waits for a service."""
 
 
 def running(workspace: Workspace) -> Running:
+    return held(workspace) | _waiting(workspace)
+
+
+def held(workspace: Workspace) -> Running:
+    """Only those that a process has."""
     with workspace.state.reading() as connection:
         return _claims(connection)
 
@@ -24,8 +29,9 @@ def running(workspace: Workspace) -> Running:
 def claimed(workspace: Workspace, tenant_id: str, request_ids: Iterable[str], purpose: str) -> Iterator[set[str]]:
     """Take the claim that a run would on each request that nobody has claimed, and yield their ids."""
     names = {request_id: claim_name(tenant_id, request_id) for request_id in request_ids}
-    with workspace.leases.keep_free_ones(names.values(), f"{purpose}-{uuid.uuid4().hex}") as held:
-        yield {request_id for request_id, name in names.items() if name in held}
+    with workspace.leases.keep_free_ones(names.values(), f"{purpose}-{uuid.uuid4().hex}") as ours:
+        waiting = {request_id for tenant, request_id in _waiting(workspace) if tenant == tenant_id}
+        yield {request_id for request_id, name in names.items() if name in ours and request_id.lower() not in waiting}
 
 
 @contextmanager
@@ -37,6 +43,11 @@ def standstill(workspace: Workspace) -> Iterator[Running]:
             yield set()
         else:
             yield _claims(connection)
+
+
+def _waiting(workspace: Workspace) -> Running:
+    found = [each.key for each in workspace.requests.open_requests() if each.is_shared and not each.is_told_to_stop]
+    return {(key.tenant_id, key.request_id.lower()) for key in found}
 
 
 def _claims(connection: sa.Connection) -> Running:

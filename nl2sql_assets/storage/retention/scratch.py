@@ -1,11 +1,15 @@
-"""What runs leave in the scratch folder when they are killed."""
+"""Folders for work in progress, and what is left of them when a process is killed."""
 
+import fcntl
+import os
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import mkdtemp
 
 from nl2sql_assets.stores.guard import store_errors
 
@@ -38,6 +42,42 @@ class ScratchEntry:
                 self.path.unlink()
 
 
+@contextmanager
+def scratch_folder(scratch: Path | None, tenant_id: str | None, request_id: str | None) -> Iterator[Path]:
+    """By its name, limits.scratch_mb and the purge know whose it is. By its lock, others know that it is in use."""
+    with ExitStack() as cleanup:
+        with store_errors("create a scratch folder"):
+            if scratch:
+                scratch.mkdir(parents=True, exist_ok=True)
+            folder = Path(mkdtemp(prefix=_name_start(tenant_id, request_id), dir=scratch))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            cleanup.enter_context(_lock(folder))
+        yield folder
+
+
+def remove_abandoned(scratch: Path, running: Callable[[], set[tuple[str, str]]]) -> None:
+    """The folders whose process is gone. Another machine's lock may not show here, so claims count too."""
+    for entry in scratch_entries(scratch):
+        # One that was only just made may not be locked yet.
+        if _is_folder(entry.path) and time.time() - entry.modified.timestamp() > 1:
+            with suppress(OSError), _lock(entry.path) as is_ours:
+                if is_ours and not entry.in_use(running()):
+                    entry.remove()
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[bool]:
+    """Yields whether it got the lock. Some network file systems have none."""
+    descriptor, is_locked = os.open(folder, os.O_RDONLY), False
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_locked = True
+        yield is_locked
+    finally:
+        os.close(descriptor)
+
+
 def scratch_folders_of(scratch: Path, tenant_id: str, request_id: str) -> Iterator[Path]:
     return scratch.glob(f"{_name_start(tenant_id, request_id)}*")
 
@@ -54,7 +94,7 @@ def scratch_entries(scratch: Path) -> list[ScratchEntry]:
     return entries
 
 
-def _name_start(tenant_id: str, request_id: str) -> str:
+def _name_start(tenant_id: str | None, request_id: str | None) -> str:
     return f"{tenant_id}.{request_id}."[:_OWNER_CHARACTERS]
 
 

@@ -21,6 +21,8 @@ def check_store_settings(workspace: Workspace) -> None:
     if not lacking(store_class(project) if store is None else store, LISTING_METHODS):
         return
     for tenant_id, tenant in project.config.tenants.items():
+        if tenant_id in project.faulty_tenants:
+            continue
         has_own_age = "max_age_days" in tenant.model_fields_set
         # from_config may return an object with more methods than its class has.
         if (has_own_age or tenant.max_bytes is not None) and not can_list(workspace):

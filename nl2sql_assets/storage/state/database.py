@@ -10,12 +10,12 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from nl2sql_assets.databases.connections import connection_failure, create_engine
-from nl2sql_assets.errors import StoreError
+from nl2sql_assets.errors import StateFailed, StoreError
 from nl2sql_assets.storage.state import migrations
 from nl2sql_assets.storage.state.sqlite_file import SqliteFile, may_be_full_disk
 
 
-class DiskFull(StoreError):
+class DiskFull(StateFailed):
     """A SQLite state database has no room to write."""
 
 
@@ -91,7 +91,7 @@ class StateDatabase:
         except (sa.exc.SQLAlchemyError, OSError) as error:
             # The next call starts afresh, in case the tables are gone.
             self._is_open = False
-            kind = DiskFull if self._file and may_be_full_disk(error) else StoreError
+            kind = DiskFull if self._file and may_be_full_disk(error) else StateFailed
             raise kind(
                 f"The state database failed: {connection_failure(error, self._url)}. "
                 "Check storage.state_url, and the disk's space and permissions."

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from nl2sql_assets.errors import Cancelled
 from nl2sql_assets.storage.state.database import StateDatabase
 from nl2sql_assets.storage.state.requests import RecordedState, RequestRecord, State
 from nl2sql_assets.storage.state.tables import requests, stored_requests
@@ -26,9 +25,11 @@ def current_state(record: RequestRecord, is_held: bool) -> State:
         return "queued"
     if is_held and record.state in ("running", "between_steps", None):
         return "running"
+    if record.will_be_run:
+        return "queued"
     if record.state == "between_steps" and not record.errors:
         return "running"
-    return "cancelled" if record.has_error(Cancelled.code) else "failed"
+    return record.end_state(is_published=False)
 
 
 def unpublished(database: StateDatabase, tenant_id: str, plan: str | None, since: float | None) -> list[Unpublished]:
@@ -65,3 +66,13 @@ def published_plans(database: StateDatabase, tenant_id: str) -> dict[str, tuple[
     with database.reading() as connection:
         rows = connection.execute(query.filter_by(tenant_id=tenant_id, state="published"))
         return {row.request_id: (row.plan, row.user_id) for row in rows}
+
+
+def asked(database: StateDatabase, tenant_id: str | None, since: float | None) -> list[tuple[str, str]]:
+    """The tenant and id of each request that has a record, the oldest first."""
+    created_at = sa.func.coalesce(requests.c.created_at, requests.c.started_at)
+    query = sa.select(requests.c.tenant_id, requests.c.request_id).where(created_at >= (since or 0))
+    if tenant_id is not None:
+        query = query.where(requests.c.tenant_id == tenant_id)
+    with database.reading() as connection:
+        return [(row.tenant_id, row.request_id) for row in connection.execute(query.order_by(created_at))]

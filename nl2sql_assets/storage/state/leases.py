@@ -32,6 +32,7 @@ class Leases:
 
     def acquire(self, name: str, holder: str) -> bool:
         """Take the lease for this process unless a live one has it."""
+        may_be_ours = False
         try:
             with self._database.transaction() as connection:
                 row = connection.execute(leases.select().where(leases.c.name == name).with_for_update()).first()
@@ -41,8 +42,14 @@ class Leases:
                     return False
                 else:
                     connection.execute(leases.update().where(leases.c.name == name), _held_by(holder))
+                may_be_ours = True
         except sa.exc.IntegrityError:
             return False
+        except StoreError:
+            # The answer to the commit was lost.
+            if may_be_ours:
+                self.release(name, holder)
+            raise
         return True
 
     def holder(self, name: str) -> str | None:

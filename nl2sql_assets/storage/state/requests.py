@@ -1,13 +1,14 @@
 """What is remembered of each request, so that it has a status, can be resumed, and its artifacts can be borrowed."""
 
 import time
+import uuid
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from nl2sql_assets.errors import ErrorDetail
+from nl2sql_assets.errors import Cancelled, ErrorDetail, Stopped, StoreError
 from nl2sql_assets.storage.state.database import StateDatabase
 from nl2sql_assets.storage.state.tables import OF_A_REQUEST, artifacts, nodes, requests
 
@@ -17,6 +18,13 @@ State = Literal["queued", "running", "published", "failed", "cancelled"]
 RecordedState = State | Literal["between_steps"]
 NodeState = Literal["waiting", "running", "done", "failed", "stopped", "skipped"]
 _MOST_ERRORS = 20
+MOST_ATTEMPTS = 3
+_OPEN = ("queued", "running")
+# After these, another attempt may succeed.
+_PASSING = (Stopped.code, StoreError.code)
+PROCESS_GONE = ErrorDetail(
+    Stopped.code, None, "The process that had this request is gone. Resume it, or ask again under a new id."
+)
 
 
 def claim_name(tenant_id: str, request_id: str) -> str:
@@ -63,18 +71,47 @@ class RequestRecord:
     # The user's own words, and the statement.
     question: str | None = None
     sql: str | None = None
+    # How often it was started. None unless it is in the queue that services share.
+    attempts: int | None = None
 
     @property
     def run_id(self) -> str:
         return self.run_ids[-1]
 
     @property
+    def key(self) -> RunKey:
+        return RunKey(self.tenant_id, self.request_id, self.run_id)
+
+    @property
     def is_tenants_own(self) -> bool:
         """Whether the tenant wrote the plan."""
         return bool(self.untrusted and self.adhoc_plan)
 
-    def has_error(self, code: str) -> bool:
-        return any(error.code == code for error in self.errors)
+    @property
+    def is_open(self) -> bool:
+        return self.state in _OPEN
+
+    @property
+    def will_be_run(self) -> bool:
+        """Whether a service will take it, once no process has it."""
+        may_succeed = not self.errors or self.errors[0].code in _PASSING
+        return self.attempts is not None and self.attempts < MOST_ATTEMPTS and self.is_open and may_succeed
+
+    @property
+    def is_cancelled(self) -> bool:
+        return any(error.code == Cancelled.code for error in self.errors)
+
+    def end_state(self, is_published: bool) -> State:
+        return "published" if is_published else "cancelled" if self.is_cancelled else "failed"
+
+
+class OpenRequest(NamedTuple):
+    """One that is recorded as queued or running."""
+
+    key: RunKey
+    is_queued: bool
+    is_shared: bool
+    is_told_to_stop: bool
 
 
 @dataclass(frozen=True)
@@ -118,15 +155,51 @@ class Requests:
             if _locked(connection, key):
                 connection.execute(_update(key), {"state": state, "finished_at": finished_at})
 
-    def start(self, key: RunKey) -> float | None:
-        """Move a queued request to running, and return the time. None if it was told to stop while it waited."""
+    def open_requests(self) -> list[OpenRequest]:
+        """The oldest first."""
+        return [
+            OpenRequest(
+                RunKey(row.tenant_id, row.request_id, row.run_ids[-1]),
+                is_queued=row.state == "queued",
+                is_shared=row.attempts is not None,
+                is_told_to_stop=row.stop_requested_at is not None,
+            )
+            for row in self._rows(_OPEN_REQUESTS)
+        ]
+
+    def start(self, key: RunKey) -> RequestRecord | None:
+        """Move a queued request to running. None if it was told to stop, or another process came first."""
         with self._database.transaction() as connection:
             record = _locked(connection, key)
-            if record is None or record.stop_requested_at is not None:
+            if record is None or record.state != "queued" or record.stop_requested_at is not None:
                 return None
-            now = time.time()
-            connection.execute(_update(key), {"state": "running", "started_at": now})
-        return now
+            attempts = None if record.attempts is None else record.attempts + 1
+            changes: dict[str, Any] = {"state": "running", "started_at": time.time(), "attempts": attempts}
+            connection.execute(_update(key), changes)
+        return replace(record, **changes)
+
+    def end_attempt(self, key: RunKey, *, is_published: bool, was_hindered: bool) -> RequestRecord | None:
+        """Queue the request again as a new run, or else end it and return it.
+
+        An attempt that `was_hindered`, by an outage or a shutdown, does not count.
+        """
+        with self._database.transaction() as connection:
+            record = _locked(connection, key)
+            if record is None or not record.is_open:
+                return None
+            if was_hindered and record.attempts and record.state == "running" and not record.is_cancelled:
+                record = replace(record, attempts=record.attempts - 1, errors=[])
+            if record.will_be_run and not is_published:
+                run_ids = [*record.run_ids, str(uuid.uuid4())] if record.state == "running" else record.run_ids
+                again: dict[str, Any] = {"state": "queued", "errors": [], "stop_requested_at": None}
+                connection.execute(_update(key), {**again, "run_ids": run_ids, "attempts": record.attempts})
+                return None
+            changes: dict[str, Any] = {"state": record.end_state(is_published), "finished_at": time.time()}
+            if not is_published and not record.errors:
+                record = replace(record, errors=[PROCESS_GONE])
+                connection.execute(_update(key), {"errors": [asdict(PROCESS_GONE)]})
+            connection.execute(_update(key), changes)
+        return replace(record, **changes)
 
     def add_error(self, key: RunKey, error: ErrorDetail) -> None:
         with self._database.transaction() as connection:
@@ -135,10 +208,12 @@ class Requests:
                 connection.execute(_update(key), {"errors": [asdict(each) for each in (*record.errors, error)]})
 
     def ask_to_stop(self, key: RunKey, reason: ErrorDetail) -> None:
-        """Only the first to ask gives the reason."""
+        """Only the first to ask gives the reason, unless that was one to try again."""
         with self._database.transaction() as connection:
             record = _locked(connection, key)
-            if record and record.stop_requested_at is None and record.finished_at is None:
+            if record is None or record.finished_at is not None:
+                return
+            if record.stop_requested_at is None or (record.will_be_run and reason.code == Cancelled.code):
                 errors = [asdict(each) for each in (reason, *record.errors)]
                 connection.execute(_update(key), {"errors": errors, "stop_requested_at": time.time()})
 
@@ -245,6 +320,11 @@ class Requests:
 
 # Built once, as every step asks several times.
 _BY_ID = requests.select().filter_by(tenant_id=sa.bindparam("tenant"), folded_id=sa.bindparam("folded"))
+_OPEN_REQUESTS = (
+    sa.select(*requests.c["tenant_id", "request_id", "run_ids", "state", "attempts", "stop_requested_at"])
+    .where(requests.c.state.in_(_OPEN))
+    .order_by(requests.c.created_at)
+)
 _BY_ID_LOCKED = _BY_ID.with_for_update()
 
 

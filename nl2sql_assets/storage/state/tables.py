@@ -48,6 +48,9 @@ requests = sa.Table(
     # NULL before version 3.
     sa.Column("caller", sa.Text),
     *(sa.Column(name, sa.Text) for name in ("split", "user_id", "question", "sql")),
+    # NULL unless any service may run it.
+    sa.Column("attempts", sa.Integer),
+    sa.Index("requests_by_state", "state"),
     sa.Index("requests_by_folded_id", "tenant_id", "folded_id"),
 )
 nodes = sa.Table(

@@ -1,4 +1,4 @@
-"""Version 3: each request's caller and split, what has been delivered, tenants from tokens, and keys."""
+"""Version 3: each request's caller, split and attempts, what has been delivered, tenants from tokens, and keys."""
 
 import sqlalchemy as sa
 from alembic.operations import Operations
@@ -17,6 +17,8 @@ WHERE start IS NOT NULL
 def upgrade(op: Operations) -> None:
     for name in ("caller", "split", "user_id", "question", "sql"):
         op.add_column("requests", sa.Column(name, sa.Text))
+    op.add_column("requests", sa.Column("attempts", sa.Integer))
+    op.create_index("requests_by_state", "requests", ["state"])
     for table in ("watermarks", "watermark_advances"):
         op.add_column(table, sa.Column("address", sa.Text))
         op.add_column(table, sa.Column("floor", sa.Double))
