@@ -1,7 +1,7 @@
 import gc
 import os
 import sqlite3
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import pytest
@@ -9,7 +9,17 @@ from hypothesis import HealthCheck, Phase, settings
 
 from nl2sql_assets.orchestration.versions import is_tested
 from tests.support.node import node_command
-from tests.support.servers import Database, MariaDb, NotInstalled, OracleMySql, PgBouncer, Postgres, Redis, new_duckdb
+from tests.support.servers import (
+    Database,
+    MariaDb,
+    NotInstalled,
+    OracleMySql,
+    PgBouncer,
+    Postgres,
+    Redis,
+    find_program,
+    new_duckdb,
+)
 from tests.support.store_fixtures import *  # noqa: F403
 from tests.support.trino import Trino
 
@@ -56,28 +66,39 @@ def _needs_a_server(item):
     return bool({"started", "browser"} & set(item.fixturenames))
 
 
+@contextmanager
+def _installed():
+    """A missing program fails in CI and skips elsewhere."""
+    try:
+        yield
+    except NotInstalled as missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+
+
 @pytest.fixture(scope="session")
 def started(pytestconfig):
-    """Starts a server for the rest of the session. A missing program fails in CI and skips elsewhere."""
+    """Starts a server for the rest of the session."""
     with ExitStack() as stack:
 
         def start(server):
             if pytestconfig.option.quick:
                 pytest.skip("needs a server")
-            try:
+            with _installed():
                 return stack.enter_context(server)
-            except NotInstalled as missing:
-                (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
 
         yield start
 
 
 @pytest.fixture
 def mcp_client_in_node():
-    try:
+    with _installed():
         return node_command("mcp_client.js")
-    except NotInstalled as missing:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+
+
+@pytest.fixture
+def soffice():
+    with _installed():
+        return find_program("soffice", "apt-get install libreoffice-calc")
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import click
 
 from nl2sql_assets.cli.options import json_option, tenant_option, workspace
 from nl2sql_assets.cli.output import print_json, print_table, printable
+from nl2sql_assets.demo.project import demo_api_for
 
 if TYPE_CHECKING:
     from nl2sql_assets.engine import Engine
@@ -38,7 +39,8 @@ def cancel(request: str, tenant: str, as_json: bool) -> None:
 @json_option
 def catalog(tenant: str, search: str, ddl: bool, as_json: bool) -> None:
     """Show the tables and saved plans that a tenant's own plans may use."""
-    found = _engine().catalog(tenant, search)
+    with demo_api_for(workspace().project.folder):
+        found = _engine().catalog(tenant, search)
     if ddl:
         from nl2sql_assets.catalog.ddl import as_ddl
 

@@ -89,10 +89,9 @@ def query(sql: str, tenant: str, params: tuple[str, ...], as_json: bool, explain
     plan = plan_from_mapping({"sql": sys.stdin.read(MAX_PLAN_BYTES) if sql == "-" else sql})
     parameters = {name: as_typed(text) for name, text in given_parameters(params).items()}
     if not explain:
-        show(
-            with_display(f"a statement for {tenant}", tenant, partial(running.run, plan, tenant, parameters, None)),
-            as_json,
-        )
+        with demo_api_for(running.workspace.project.folder):
+            work = partial(running.run, plan, tenant, parameters, None)
+            show(with_display(f"a statement for {tenant}", tenant, work), as_json)
         return
     caller = running.workspace.project.caller(tenant)
     bound = bind_parameters(running.workspace.project, Ask(plan, caller, "explain", "", parameters))
@@ -109,12 +108,16 @@ def query(sql: str, tenant: str, params: tuple[str, ...], as_json: bool, explain
 @click.command()
 @click.argument("request")
 @tenant_option
+@click.option("--plan", metavar="FILE", help="For an ad-hoc request: its corrected plan.")
 @json_option
-def resume(request: str, tenant: str, as_json: bool) -> None:
+def resume(request: str, tenant: str, plan: str | None, as_json: bool) -> None:
     """Finish a failed or killed request, keeping its finished sub-queries."""
     running = runner()
+    corrected = running.plans.find(plan) if plan else None
     with demo_api_for(running.workspace.project.folder):
-        outcome = with_display(f"resuming {printable(request)}", tenant, partial(running.resume, tenant, request))
+        outcome = with_display(
+            f"resuming {printable(request)}", tenant, partial(running.resume, tenant, request, corrected=corrected)
+        )
     show(outcome, as_json)
 
 

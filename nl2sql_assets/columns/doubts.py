@@ -9,6 +9,12 @@ DOUBTS: dict[Origin | None, str] = {
     Origin.NOT_IN_ORDER: "its values look like numbers or dates, but no one spelling fits them all. Correct the odd "
     "ones, use TRY_CAST or try_strptime, or give it types: text. For a file, set options.decimal or date_format.",
 }
+# Of the warnings on a file's columns.
+CODES: dict[Origin | None, str] = {
+    Origin.NUMBERS_IN_DOUBT: "unclear_numbers",
+    Origin.DATES_IN_DOUBT: "unclear_dates",
+    Origin.NOT_IN_ORDER: "mixed_spellings",
+}
 
 
 def may_be_matched(origin: Origin | None) -> bool:

@@ -60,7 +60,9 @@ class Runner:
             Ask(plan, self.workspace.project.caller(tenant_id), request_id, run_id, parameters), progress
         )
 
-    def resume(self, tenant_id: str, request_id: str, progress: Progress | None = None) -> RunOutcome:
+    def resume(
+        self, tenant_id: str, request_id: str, progress: Progress | None = None, *, corrected: Plan | None = None
+    ) -> RunOutcome:
         from nl2sql_assets.runtime.admission import Ask
         from nl2sql_assets.runtime.request import unknown_request
 
@@ -68,7 +70,7 @@ class Runner:
         record = self.workspace.requests.get(tenant_id, check_token(request_id, "request id"))
         if record is None:
             raise unknown_request(tenant_id, request_id)
-        ask = Ask(self.plans.of_record(record), caller, request_id, str(uuid.uuid4()), resuming=True)
+        ask = Ask(corrected or self.plans.of_record(record), caller, request_id, str(uuid.uuid4()), resuming=True)
         return self._see_through(ask, progress)
 
     def execute(self, request: "Request", progress: Progress | None = None) -> None:

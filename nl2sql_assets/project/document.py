@@ -40,6 +40,8 @@ class Document:
     lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
     # Unquoted values such as 31/01/2025, which a person means as a date and YAML reads as text.
     dates_as_text: list[KeyPath] = field(default_factory=list)
+    # And those such as 01234 or +4420, which a person may mean as text and YAML reads as a number, as they were typed.
+    codes_as_numbers: dict[tuple[str | int, ...], str] = field(default_factory=dict)
 
     def error(self, path: KeyPath, message: str, *, operators_only: bool = False) -> ConfigError:
         """An error placed at the key, or at its closest ancestor that the file has."""
@@ -48,7 +50,9 @@ class Document:
             known = known[:-1]
         key = f"{'.'.join(map(str, path))}: " if path else ""
         line = "" if self.text.startswith(GENERATED) else f", line {self.lines.get(known, 1)}"
-        error = (ConfigError if operators_only else self.mistake)(f"{self.origin}{line}: {key}{message}")
+        # Whoever sent a statement alone knows of no plan.
+        place = "The statement: " if not line and tuple(path) == ("sql",) else f"{self.origin}{line}: {key}"
+        error = (ConfigError if operators_only else self.mistake)(place + message)
         error.path = tuple(path)
         if len(path) > 1 and path[0] in ("sub_queries", "combine"):
             error.node_id = str(path[1])
@@ -212,6 +216,8 @@ class _Builder:
             if node.tag == "!decimal":
                 return Decimal(node.value)
             value = self.yaml.constructor.construct_object(node)
+            if type(value) is int and str(value) != node.value.replace("_", ""):
+                self.document.codes_as_numbers[tuple(path)] = node.value
             if isinstance(value, float) and node.value[-1].isdigit():
                 return exact_number(node.value)
         except (YAMLError, ValueError, ArithmeticError, KeyError):

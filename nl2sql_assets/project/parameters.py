@@ -37,6 +37,9 @@ def check_declared(parameters: Mapping[str, Any], document: Document, at: KeyPat
             raise document.error(
                 path, "this looks like a date. Write it as 2025-01-31 or 2025-01-31T09:30:00, or quote it as text."
             )
+    for path in document.codes_as_numbers:
+        if path[: len(at)] == tuple(at):
+            raise document.error(path, "as a number, this would lose how it starts. Quote it, or write a plain number.")
 
 
 def resolve_parameters(plan: Plan, given: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:

@@ -216,6 +216,7 @@ def _revised(workspace: Workspace, ask: Ask, earlier: RequestRecord) -> RequestR
     return replace(
         earlier,
         split=earlier.split if is_unchanged else _split(workspace, ask, parameters),
+        adhoc_plan=ask.plan.document.text if ask.plan.is_adhoc else None,
         fingerprint=fingerprint,
         sql=ask.plan.sql,
         parameters=encode_parameters(parameters),

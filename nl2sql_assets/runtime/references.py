@@ -87,7 +87,10 @@ def gather(request: Request, node_ids: Collection[str], earlier_request_id: str 
         except _Stale as why:
             stale.append(f"'{node_id}' ({why})")
     if stale:
-        raise CombineError(f"Refresh these sub-queries for tenant '{request.tenant_id}' first: {', '.join(stale)}.")
+        raise CombineError(
+            f"Refresh these sub-queries for tenant '{request.tenant_id}' first: {', '.join(stale)}. In Dagster, press "
+            f"Reload definitions if the plan has changed, and then Materialize all on the job {request.plan.name}."
+        )
     for node_id, reference in references.items():
         if error := unwanted_cut_in(request, node_id, reference.artifact):
             raise error

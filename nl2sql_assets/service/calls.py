@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar
+from urllib.parse import parse_qsl
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.requests import ClientDisconnect, Request
@@ -137,6 +138,14 @@ async def read_body(request: Request, content_type: str = "application/json") ->
     except ClientDisconnect:
         raise _invalid("The body was cut off. Send it again.") from None
     return bytes(body)
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    body = await read_body(request, "application/x-www-form-urlencoded")
+    # A browser sends each line break as two characters.
+    fields = {name: text.replace("\r\n", "\n") for name, text in parse_qsl(body.decode(errors="replace"))}
+    _check_values(fields)
+    return fields
 
 
 def read_json(content: bytes) -> Any:

@@ -25,6 +25,13 @@ _MEANINGS = {
     "max_rows_reached": "The source has more rows than its cap lets through.",
     "max_pages_reached": "The source has more pages than its cap lets through.",
     "api_ended_early": "The source sent fewer rows than it said that it has.",
+    "unclear_numbers": "It stays text, as 1,200 or 1.200 in it could mean two numbers. "
+    "Save them with no thousands marks.",
+    "unclear_dates": "It stays text, as its dates could have the day or the month first. Save them as 2025-01-31.",
+    "mixed_spellings": "It stays text, as its numbers or dates are not all written alike. "
+    "Correct the odd ones in the file.",
+    "title_row": "The text at the top of the file is taken as a title, and left out. "
+    "If it is data, put the header first.",
     "repeated_rows": "Some rows may be counted more than once, so a total may be too large.",
     "no_such_value": "The question names a value that the data does not have, so rows may be missing.",
     "no_match": "No row of one source matched a row of the other, so rows may be missing.",

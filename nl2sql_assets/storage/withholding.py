@@ -115,7 +115,7 @@ class CallersWorkspace(Workspace):
 
 class _CallersReader(ResultReader):
     def __init__(self, workspace: Workspace, caller: Caller) -> None:
-        super().__init__(workspace.artifacts, caller.tenant_id)
+        super().__init__(workspace.artifacts, caller.tenant_id, caller.time_zone)
         self._project, self._caller = workspace.project, caller
 
     def _shows(self, manifest: Manifest) -> bool:

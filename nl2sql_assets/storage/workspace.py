@@ -40,7 +40,9 @@ class Workspace:
         return ArtifactStore(self.results, self.project.config.results.path_template, scratch=self.scratch)
 
     def reader(self, tenant_id: str) -> ResultReader:
-        return ResultReader(self.artifacts, tenant_id)
+        # A tenant that has left the config can still be read.
+        zone = self.project.caller(tenant_id).time_zone if self.project.has_tenant(tenant_id) else None
+        return ResultReader(self.artifacts, tenant_id, zone or self.project.config.time_zone)
 
     def shows(self, asker_id: str | None) -> bool:
         """Whether it shows an unpublished request of this user's."""

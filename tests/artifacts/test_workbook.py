@@ -6,6 +6,7 @@ from decimal import Decimal
 import fastexcel
 import pyarrow as pa
 import pytest
+from openpyxl import load_workbook
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.storage.artifacts import workbook
@@ -20,19 +21,34 @@ def exported(tmp_path, rows, **wanted):
 
 def test_excel_gets_each_value_as_it_is_or_as_text(tmp_path):
     cases = [
-        *((text, text) for text in ("+44 20", "=1+1", "{=1}", "007", "http://x", "<r>a&<b></r>", " a\nb ")),
+        *(
+            (text, text)
+            for text in (
+                "+44 20",
+                "=1+1",
+                "{=1}",
+                "007",
+                "http://x",
+                "<r>a&<b></r>",
+                " a\nb ",
+                "_x0041_x0042_",
+                "_x0041\x01",
+            )
+        ),
         (-5, -5.0),
         (10**15 - 1, 1e15 - 1),
         (2**53 + 1, "9007199254740993"),
         (Decimal("19.99"), 19.99),
-        (Decimal("1234567890.1234567"), "1234567890.1234567"),
-        (0.1 + 0.2, "0.30000000000000004"),
+        (Decimal("12345678901234.56"), "12345678901234.56"),
+        (Decimal("0.1234567890123456789"), pytest.approx(0.1234567890123456789, 1e-15)),
+        (0.1 + 0.2, 0.3),
+        (1e20, 1e20),
         (float("nan"), "NaN"),
         (True, True),
         (date(2025, 1, 31), datetime(2025, 1, 31)),
         (date(1899, 1, 31), "1899-01-31"),
         (datetime(2025, 1, 31, 9, 30), datetime(2025, 1, 31, 9, 30)),
-        (datetime(2025, 1, 31, 9, 30, 0, 1), "2025-01-31T09:30:00.000001"),
+        (datetime(2025, 1, 31, 9, 30, 0, 1), datetime(2025, 1, 31, 9, 30)),
         (datetime(2025, 1, 31, tzinfo=UTC), "2025-01-31T00:00:00+00:00"),
         ([1, None], "[1,null]"),
     ]
@@ -40,6 +56,14 @@ def test_excel_gets_each_value_as_it_is_or_as_text(tmp_path):
     [row] = fastexcel.read_excel(content).load_sheet(0).to_arrow().to_pylist()
     assert row == {f"={place}": read for place, (_, read) in enumerate(cases)}
     assert b"<f>" not in zipfile.ZipFile(io.BytesIO(content)).read("xl/worksheets/sheet1.xml")
+
+
+def test_a_column_is_all_numbers_or_all_text_and_its_header_says_why(tmp_path):
+    rows = {"id": [1, 2**53 + 1], "day": [date(2025, 1, 1), date(1899, 1, 1)], "sum": [1.5, 2746.6299999999997]}
+    sheet = load_workbook(io.BytesIO(exported(tmp_path, rows))).active
+    assert [[cell.data_type for cell in row] for row in sheet.iter_rows(2)] == [["s", "s", "n"]] * 2
+    ids, days, sums = (cell.comment for cell in sheet[1])
+    assert ("15 digits" in ids.text, "March 1900" in days.text, sums) == (True, True, None)
 
 
 def test_what_a_sheet_cannot_hold_is_refused(tmp_path, monkeypatch):

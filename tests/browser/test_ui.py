@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
+from nl2sql_assets.engine import open_workspace
 from tests.support.dagster_api import DagsterApi
 from tests.support.projects import cli, cli_json
 from tests.support.servers import wait_until
@@ -70,7 +71,7 @@ def test_materialize_a_tenant_then_follow_the_lineage_to_the_viewer(page, ui, sn
     expect(viewer.get_by_text("Rows 51–100 of")).to_be_visible()
     with viewer.expect_download() as download:
         viewer.get_by_role("link", name="CSV", exact=True).click()
-    header, *rows = csv.reader(download.value.path().read_text().splitlines())
+    header, *rows = csv.reader(download.value.path().read_text("utf-8-sig").splitlines())
     assert header == ["day", "event", "order_id", "amount", "subject"]
     expect(viewer.get_by_text(f"Rows 51–100 of {len(rows):,}")).to_be_visible()
     assert viewer.locator("td").all_text_contents() == [value or "NULL" for row in rows[50:100] for value in row]
@@ -99,7 +100,7 @@ def test_a_backfill_runs_with_its_own_parameters(ui):
         assert manifest["parameters"] == {"since": "2025-06-01"}
 
 
-def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(ui):
+def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(page, ui, snap):
     api = DagsterApi(ui.dagster.port)
     runs = api.backfill("for_acme", ["acme", "initech"])
     assert [api.outcome(run_id) for run_id in runs.values()] == ["SUCCESS"] * 2
@@ -107,6 +108,11 @@ def test_a_backfill_of_all_skips_the_tenants_that_a_plan_is_not_for(ui):
         name: ui.service.get(f"/api/v1/query/{run}/results?tenant={name}").status for name, run in runs.items()
     }
     assert published == {"acme": 200, "initech": 404}
+    page.goto("/assets/for_acme/result?view=partitions&partition=initech")
+    expect(page.get_by_text("Materialized (1)")).to_be_visible()
+    page.goto(f"/runs/{runs['initech']}")
+    expect(page.get_by_text("plan 'for_acme' is not for tenant 'initech'").first).to_be_visible()
+    snap(page, "skipped")
 
 
 def test_every_reexecution_of_a_failed_request_keeps_its_id_and_runs_what_has_changed(ui):
@@ -140,6 +146,12 @@ def test_columns_say_where_they_come_from(page, snap):
     snap(page, "source-columns")
 
 
+def test_a_column_that_a_sub_query_computes_is_not_shown_as_a_sources(page, ui):
+    assert cli(ui.project, "run", "for_acme", "--tenant", "acme").returncode == 0
+    page.goto("/assets/for_acme/result")
+    expect(page.get_by_text("From what sub-query")).to_be_visible()
+
+
 def test_the_homes_settings_hold(ui):
     instance = DagsterApi(ui.dagster.port).ask("{instance {info}}")
     assert "telemetry:\n  enabled: false" in instance["info"]
@@ -152,16 +164,16 @@ def retype(page, editor, config):
     page.keyboard.insert_text(f"resources: {{request: {{config: {config}}}}}")
 
 
-def launch_adhoc(page, snap, plan=None):
+def launch_adhoc(page, snap, config=None):
     page.goto(f"{LOCATION}/jobs/adhoc/playground")
     editor = page.locator(".CodeMirror-code").first
-    expect(editor).to_contain_text("SELECT :tenant_id")
+    expect(editor).to_contain_text("sql: SELECT :tenant_id AS tenant")
     snap(page, "launchpad")
-    if plan:
-        retype(page, editor, f"{{plan: {plan}}}")
+    if config:
+        retype(page, editor, config)
     choose_partition(page, "initech")
     expect(page.get_by_text("partition: initech")).to_be_visible()
-    assert ("example" in editor.inner_text()) == (plan is None)
+    assert ("AS tenant" in editor.inner_text()) == (config is None)
     page.get_by_role("button", name="Launch Run").click()
     page.wait_for_url("**/runs/*")
     return re.search(r"/runs/([\w-]+)", page.url)[1]
@@ -171,14 +183,50 @@ def test_the_launchpads_example_plan_runs(page, ui, snap):
     run_id = launch_adhoc(page, snap)
     expect_status(page, "Success")
     snap(page, "adhoc-run")
-    assert ui.service.get(f"/api/v1/query/{run_id}/results/example?tenant=initech").json()["rows"] == [["initech"]]
+    assert ui.service.get(f"/api/v1/query/{run_id}/results/answer?tenant=initech").json()["rows"] == [["initech"]]
 
 
 def test_a_mistake_in_the_launchpad_gets_our_message(page, snap):
-    launch_adhoc(page, snap, "{sub_queries: {q: {datasource: shopp, sql: SELECT 1}}}")
+    launch_adhoc(page, snap, "{plan: {sub_queries: {q: {datasource: shopp, sql: SELECT 1}}}}")
     expect_status(page, "Failure")
     expect(page.get_by_text("Did you mean 'shop'?").first).to_be_visible()
     snap(page, "adhoc-mistake")
+
+
+def test_a_code_with_a_leading_zero_is_refused_or_kept(page, ui, snap):
+    launch_adhoc(page, snap, "{plan: {sql: 'SELECT :zip'}, parameters: {zip: 01234}}")
+    expect(page.get_by_text("the Launchpad reads 01234 as 668").first).to_be_visible()
+    launch_adhoc(page, snap, "{plan: {sql: 'SELECT :zip'}, parameters: 'zip: 01234', request_id: zip}")
+    expect_status(page, "Success")
+    assert ui.service.get("/api/v1/query/zip/results/answer?tenant=initech").json()["rows"] == [["01234"]]
+
+
+def test_a_failed_adhoc_run_is_corrected_and_goes_on_under_its_id(page, ui, snap):
+    def launch(bad):
+        good = {"datasource": "shop", "sql": "SELECT 'good' AS word"}
+        plan = {
+            "sub_queries": {"good": good, "bad": good | {"sql": bad}},
+            "combine": {"both": {"union": ["good", "bad"]}},
+        }
+        launch_adhoc(page, snap, json.dumps({"plan": plan, "request_id": "corrected"}))
+
+    launch("SELECT abs(-9223372036854775807 - id) AS word FROM genres")
+    expect_status(page, "Failure")
+    expect(page.get_by_text("add request_id: 'corrected'").first).to_be_visible()
+    expect(page.get_by_role("link", name="Open in Launchpad")).to_be_visible()
+    launch("SELECT 'mended' AS word")
+    expect_status(page, "Success")
+    assert len(open_workspace(ui.project).requests.get("initech", "corrected").run_ids) == 2
+    assert ui.service.get("/api/v1/query/corrected/results/both?tenant=initech").json()["rows"] == [
+        ["good"],
+        ["mended"],
+    ]
+
+
+def test_a_result_whose_sub_queries_are_missing_names_the_button_to_press(page, ui):
+    run_id = DagsterApi(ui.dagster.port).launch("mended", "globex", assetSelection=[{"path": ["mended", "result"]}])
+    page.goto(f"/runs/{run_id}")
+    expect(page.get_by_text("Materialize all on the job mended").first).to_be_visible()
 
 
 def test_the_purge_schedule_is_running(page, snap):

@@ -145,10 +145,10 @@ def test_rows_are_found_with_no_script_and_the_downloads_follow(browser, service
         matching = [str(n) for n in range(500, 0, -1) if "1" in str(n)]
         expect(page.get_by_text(f"Rows 101–150 of {len(matching)} that match")).to_be_visible()
         assert page.locator("td").all_text_contents() == matching[100:150]
-        assert page.url.endswith("long?tenant=acme&search=1&filter.n=lte:500&sort=n&order=desc&offset=100")
+        assert page.url.endswith("long?tenant=acme&search=1&filter.n=lte:500&sort=n&order=desc&offset=100#sorted")
         download = saved(page, "CSV")
-        assert download.path().read_text().split() == ["n", *matching]
-        assert re.fullmatch(r"acme_[\w-]+_long_\d{4}-\d\d-\d\d_truncated\.csv", download.suggested_filename)
+        assert download.path().read_text("utf-8-sig").split() == ["n", *matching]
+        assert re.fullmatch(r"acme_[\w-]+_long_\d{4}-\d\d-\d\d_r1_truncated\.csv", download.suggested_filename)
         page.get_by_role("link", name="any column contains 1").click()
         expect(page.get_by_text("Rows 1–50 of 500 that match")).to_be_visible()
 
@@ -163,8 +163,8 @@ def test_a_faulty_filter_is_explained_and_can_be_taken_away(page, service):
 def test_the_csv_button_says_what_it_changes_and_two_others_change_nothing(page, service):
     page.goto(viewer_url(service.url, "acme", "r1", "phones"))
     expect(page.get_by_text("CSV puts an apostrophe")).to_contain_text("for both NULL and empty text")
-    assert saved(page, "CSV").path().read_text() == "phone\n'+44 20\n\"\"\n'-5\n"
-    assert saved(page, "Exact CSV").path().read_text() == 'phone\n+44 20\n""\n-5\n'
+    assert saved(page, "CSV").path().read_text("utf-8-sig") == "phone\n'+44 20\n\"\"\n'-5\n"
+    assert saved(page, "Exact CSV").path().read_text("utf-8-sig") == 'phone\n+44 20\n""\n-5\n'
     sheet = fastexcel.read_excel(saved(page, "Excel").path().read_bytes()).load_sheet(0)
     assert sheet.to_arrow().to_pydict() == {"phone": ["+44 20", None, "-5"]}
 
@@ -172,7 +172,7 @@ def test_the_csv_button_says_what_it_changes_and_two_others_change_nothing(page,
 def test_a_small_result_has_a_chart_of_the_rows_that_match(page, service):
     page.goto(viewer_url(service.url, "acme", "r1", "genres"))
     assert page.locator("figcaption").all_text_contents() == ["revenue by genre"]
-    jazz, folk, _ = (bar.bounding_box() for bar in reversed(page.locator(".bars rect").all()))
+    jazz, folk, _ = (bar.bounding_box() for bar in page.locator(".bars rect").all())
     assert jazz["width"] == pytest.approx(2 * folk["width"], rel=0.01)
     expect(page.locator("figure").get_by_text("<script>")).to_be_visible()
     page.goto(page.url + "&filter.revenue=gt:0")

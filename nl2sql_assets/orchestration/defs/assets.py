@@ -19,6 +19,9 @@ from nl2sql_assets.runtime.dialects import dialect_of
 from nl2sql_assets.runtime.fingerprints import combine_version, node_version
 from nl2sql_assets.sql.lineage import named_columns, source_tables
 
+# On the runs of a backfill that was started from a job.
+_JOB_BACKFILL_TAG = "dagster/partition_set"
+
 
 def plan_assets(location: Location, plan: Plan) -> list[dg.AssetsDefinition]:
     if plan.is_statement:
@@ -84,7 +87,7 @@ def _statement_asset(location: Location, plan: Plan) -> dg.AssetsDefinition:
     names = location.names
     key = names.asset(plan.name, RESULT)
     checks = _check_specs(names, key)
-    outs = {"result": dg.Out(io_manager_key=names.of(IO_MANAGER))}
+    outs = {"result": dg.Out(io_manager_key=names.of(IO_MANAGER), is_required=False)}
     outs |= {check.get_python_identifier(): dg.Out(dg.Nothing) for check in checks}
 
     @dg.op(out=outs, description="Writes the answer and the manifest.", **op_keys(location, plan, RESULT))
@@ -144,7 +147,9 @@ def _asset(
 ) -> dg.AssetsDefinition:
     names = location.names
     key = names.asset(plan.name, node_id)
-    out = dg.AssetOut(key=key, io_manager_key=names.of(IO_MANAGER), group_name=names.of(plan.name), **spec)
+    out = dg.AssetOut(
+        key=key, io_manager_key=names.of(IO_MANAGER), group_name=names.of(plan.name), is_required=False, **spec
+    )
 
     @dg.multi_asset(
         name=names.op(plan.name, node_id),
@@ -169,9 +174,14 @@ def _materialized(
     step: Callable[[dg.OpExecutionContext], StepOutput],
 ) -> Iterator[dg.Output[StepOutput | None] | dg.AssetCheckResult]:
     if reason := reason_to_skip(location.workspace.project, plan, context.run):
-        # Dagster fails a backfill unless each partition gets a materialization.
-        yield dg.Output(None, output_name, {"note": reason})
-        yield from (location.check_result(check_name=name, passed=True) for name in CHECKS)
+        context.log.info(reason)
+        if _JOB_BACKFILL_TAG in context.run.tags:
+            key = context.asset_key_for_output(output_name)
+            context.log_event(dg.AssetObservation(key, reason, {"skipped": reason}, context.partition_key))
+        else:
+            # Dagster fails a backfill of assets unless each partition gets a materialization.
+            yield dg.Output(None, output_name, {"skipped": reason, "dagster/row_count": 0})
+        yield from (location.check_result(check_name=name, passed=True, description=reason) for name in CHECKS)
         return
     output = step(context)
     yield dg.Output(output, output_name)

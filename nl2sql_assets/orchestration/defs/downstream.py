@@ -58,7 +58,7 @@ def _find(workspace: Workspace, context: dg.InputContext, upstream: _Upstream) -
     if file is None or not workspace.artifacts.files.exists(file.key):
         raise ResultNotFound(
             f"Tenant '{upstream.tenant_id}' has no rows of {upstream.plan_name}/{upstream.node_id}: they were never "
-            "made, or are purged. Materialize that asset for this tenant first."
+            "made, or are purged. Open that asset, press Materialize, and choose this tenant."
         )
     return file
 

@@ -9,7 +9,7 @@ from nl2sql_assets.orchestration.defs.fan_out import op_keys, sub_query_steps
 from nl2sql_assets.orchestration.defs.location import Location
 from nl2sql_assets.orchestration.defs.names import IO_MANAGER, REQUEST_RESOURCE, RESULT
 from nl2sql_assets.orchestration.defs.resources import resources
-from nl2sql_assets.orchestration.defs.run_config import offered_parameters, offered_plan
+from nl2sql_assets.orchestration.defs.run_config import offered_parameters
 from nl2sql_assets.orchestration.defs.steps import StepOutput, result_step
 from nl2sql_assets.project.plan import ADHOC, Plan
 
@@ -39,7 +39,7 @@ def adhoc_job(location: Location) -> dg.JobDefinition:
         name=names.of(ADHOC),
         description=f"Runs the plan in resources.{names.of(REQUEST_RESOURCE)}.config.plan for one tenant.",
         partitions_def=names.partitions,
-        resource_defs=resources(location, plan=offered_plan(location.workspace.project)),
+        resource_defs=resources(location, plan={"sql": "SELECT :tenant_id AS tenant"}),
         executor_def=location.executor(None),
     )
     def adhoc() -> None:

@@ -7,6 +7,8 @@ of a mapping reaches us as it was typed, so that is the safe form.
 import re
 from collections.abc import Mapping
 from datetime import date, datetime
+from functools import reduce
+from operator import getitem
 
 from nl2sql_assets.errors import ConfigError
 from nl2sql_assets.orchestration.defs.run_config import RequestConfig, scalars
@@ -35,6 +37,13 @@ def read_plan(config: RequestConfig) -> Plan:
     return plan
 
 
+def read_request_id(config: RequestConfig) -> str | None:
+    written = config.get("request_id") or None
+    if not isinstance(written, str | None):
+        raise ConfigError("request_id must be text, and YAML read it as something else. Put it in quotes.")
+    return written
+
+
 def read_parameters(config: RequestConfig, plan: Plan) -> Mapping[str, object]:
     if config.get("plan") and not plan.is_adhoc:
         raise ConfigError(f"This job runs the saved plan '{plan.name}'. Remove plan:, or use the adhoc job.")
@@ -43,6 +52,8 @@ def read_parameters(config: RequestConfig, plan: Plan) -> Mapping[str, object]:
         given = _parsed(written)
     elif isinstance(written, Mapping):
         given = written
+        for name in given.keys() - {name for name, default in plan.parameters.items() if default is not None}:
+            _refuse_whole_numbers(f"The parameter '{name}'", given[name])
         _refuse_empty_and_boolean(given, plan)
     else:
         raise ConfigError("parameters must be a mapping of names to values, or YAML text.")
@@ -54,6 +65,9 @@ def _parsed(text: str) -> Mapping[str, object]:
     document = parse_document(text.encode(), "parameters", MAX_PLAN_BYTES)
     if not isinstance(document.data, dict):
         raise document.error((), "this must be a mapping of names to values.")
+    while document.codes_as_numbers:
+        (*parents, key), typed = document.codes_as_numbers.popitem()
+        reduce(getitem, parents, document.data)[key] = typed
     check_declared(document.data, document, ())
     return document.data
 
@@ -89,11 +103,21 @@ def _refuse_booleans(subject: str, value: object) -> None:
         )
 
 
+def _refuse_whole_numbers(subject: str, value: object) -> None:
+    """Where no default says that a number is meant."""
+    if any(type(each) is int for each in scalars(value)):
+        raise ConfigError(
+            f"{subject} was read as {as_json(value)!r:.80}, and the Launchpad reads 01234 as 668. "
+            f"If it is text, put it in quotes. {_AS_TEXT}"
+        )
+
+
 def _as_typed(name: str, default: object) -> object:
     """A default in a plan that came as a mapping, where Dagster has turned dates into text."""
     if isinstance(default, list):
         return [_as_typed(name, item) for item in default]
     _refuse_booleans(f"The default of '{name}'", default)
+    _refuse_whole_numbers(f"The default of '{name}'", default)
     if not isinstance(default, str) or not DATE_LIKE.fullmatch(default):
         return default
     try:

@@ -157,7 +157,11 @@ def _made_from(project: Names, origins: Sequence[tuple[dg.AssetKey, str]]) -> st
     names = []
     for key, column in dict.fromkeys(origins):
         # A source's key starts with the word `source`, and a sub-query's with its plan.
-        names.append(inline_code(".".join([*project.path_of(key)[1:], column])))
+        first, *path = project.path_of(key)
+        of_source = inline_code(".".join([*path, column]))
+        names.append(
+            of_source if first == "source" else f"what sub-query {inline_code(path[0])} gives as {inline_code(column)}"
+        )
     return f"From {', '.join(names)}" if names else None
 
 

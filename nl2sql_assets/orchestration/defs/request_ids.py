@@ -6,7 +6,7 @@ from dataclasses import replace
 import dagster as dg
 
 from nl2sql_assets.errors import ConfigError
-from nl2sql_assets.orchestration.defs.launchpad import read_parameters
+from nl2sql_assets.orchestration.defs.launchpad import read_parameters, read_request_id
 from nl2sql_assets.orchestration.defs.names import (
     HOLDER_TAG,
     PARTITION_TAG,
@@ -19,6 +19,7 @@ from nl2sql_assets.orchestration.defs.names import (
 )
 from nl2sql_assets.orchestration.defs.run_config import config_of
 from nl2sql_assets.project.caller import Caller
+from nl2sql_assets.project.parameters import decode_parameters, resolve_parameters
 from nl2sql_assets.project.plan import Plan
 from nl2sql_assets.runtime.admission import Ask
 from nl2sql_assets.runtime.request import caller_now
@@ -47,7 +48,9 @@ class RunAsks:
         self._tenant_id = tags[PARTITION_TAG]
         self._untrusted = UNTRUSTED_TAG in tags
         self._rights_of = tags.get(RIGHTS_TAG)
-        self.tagged_id = tags.get(REQUEST_TAG, run.run_id)
+        # A re-execution's tag has the id that its parent came to use.
+        self._given_id = None if parent else read_request_id(config_of(workspace.project, run.run_config))
+        self.tagged_id = self._given_id or tags.get(REQUEST_TAG, run.run_id)
         # The parent run, if this one goes on under its id.
         self._continued: dg.DagsterRun | None = None
         if parent is not None and self.tagged_id == parent.tags.get(REQUEST_TAG):
@@ -64,7 +67,17 @@ class RunAsks:
         ask = replace(ask, step_by_step=makes_result and not is_held)
         if unfinished_id := self._id_to_resume(plan):
             return replace(ask, request_id=unfinished_id, resuming=True)
-        return replace(ask, parameters=read_parameters(config_of(self._workspace.project, self._run.run_config), plan))
+        ask = replace(ask, parameters=read_parameters(config_of(self._workspace.project, self._run.run_config), plan))
+        return replace(ask, resuming=bool(self._given_id) and self._corrects_an_earlier(ask))
+
+    def _corrects_an_earlier(self, ask: Ask) -> bool:
+        """With other parameters, it is a new request under the same id."""
+        record = self._workspace.requests.get(ask.tenant_id, ask.request_id)
+        if record is None or record.adhoc_plan is None or not ask.plan.is_adhoc:
+            return False
+        earlier = decode_parameters(record.parameters)
+        wanted = resolve_parameters(ask.plan, ask.parameters, self._workspace.project.fixed_parameters(ask.caller))
+        return all(name in earlier and earlier[name] == value for name, value in wanted.items())
 
     def _caller(self) -> Caller:
         project = self._workspace.project

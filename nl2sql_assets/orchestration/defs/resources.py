@@ -14,6 +14,7 @@ from nl2sql_assets.orchestration.defs.runs import RunRequests, run_requests
 _KEYS = {
     "parameters": "Values by parameter name, as a mapping or as YAML text. Put text in quotes.",
     "plan": "For the adhoc job: a plan, as YAML text or a mapping.",
+    "request_id": "Default: the run's id. With that of a failed ad-hoc request, a corrected plan goes on from there.",
 }
 
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nl2sql_assets.orchestration.defs.names import REQUEST_RESOURCE, Names
-from nl2sql_assets.project.datasource import allows_adhoc
-from nl2sql_assets.project.document import dump_yaml
 from nl2sql_assets.project.folder import Project
 from nl2sql_assets.project.parameters import as_json, encode_parameters
 from nl2sql_assets.project.plan import Plan
@@ -42,12 +40,6 @@ def offered_parameters(project: Project, plan: Plan) -> dict[str, object]:
     fixed = {name for tenant in project.config.tenants.values() for name in tenant.parameters}
     fixed |= {incremental.parameter for incremental in plan.incrementals().values()}
     return {name: _quoted(as_json(value)) for name, value in plan.parameters.items() if name not in fixed}
-
-
-def offered_plan(project: Project) -> str:
-    usable = (name for name, settings in project.config.datasources.items() if settings.url and allows_adhoc(settings))
-    query = {"datasource": next(usable, "my_database"), "sql": "SELECT :tenant_id AS tenant"}
-    return dump_yaml({"sub_queries": {"example": query}})
 
 
 def _is_typed(default: object, value: object) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import dagster as dg
 
-from nl2sql_assets.errors import Cancelled, ConnectionLost, Nl2sqlError, Stopped, StoreError
+from nl2sql_assets.errors import Cancelled, CombineError, ConnectionLost, Nl2sqlError, Stopped, StoreError
 from nl2sql_assets.orchestration.defs.event_log import FoldingLog, step_log
 from nl2sql_assets.orchestration.defs.failures import cleanly, failure, in_our_words
 from nl2sql_assets.orchestration.defs.location import Location
@@ -31,6 +31,7 @@ from nl2sql_assets.streaming.stopping import raise_if_stopped, stoppable
 T = TypeVar("T")
 _LONGEST_RETRY_WAIT = 30
 TERMINATED = "The run was terminated in Dagster."
+_TO_CORRECT = "To go on from here, press Open in Launchpad, correct the plan, and add request_id: '{}' beside it."
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,9 @@ class Step:
         if isinstance(ours, ConnectionLost) and self.attempt < self._retries:
             raise dg.RetryRequested(self._retries, seconds_to_wait=min(2**self.attempt, _LONGEST_RETRY_WAIT))
         self.supervisor.fail(ours)
+        request = self.supervisor.request
+        if request.plan.is_adhoc and (ours.for_tenant or isinstance(ours, CombineError)):
+            ours = Nl2sqlError(f"{ours} {_TO_CORRECT.format(request.request_id)}")
         raise failure(ours)
 
     @property

@@ -57,9 +57,9 @@ router = APIRouter(
 )
 
 
-def checked_since(since: str | None) -> datetime | None:
+def checked_since(since: str | None, zone: str | None = None) -> datetime | None:
     try:
-        return parse_since(since) if since else None
+        return parse_since(since, zone) if since else None
     except ConfigError as error:
         raise HTTPException(422, str(error)) from None
 

@@ -18,7 +18,7 @@ from nl2sql_assets.service.gateway import Gateway
 from nl2sql_assets.service.live import LiveProject
 from nl2sql_assets.service.server import watching
 from nl2sql_assets.service.server.problems import handle_problems
-from nl2sql_assets.service.viewer import pages, signing_in
+from nl2sql_assets.service.viewer import ask_page, pages, signing_in
 from nl2sql_assets.service.viewer.rendering import render
 
 # One address answers differently for each tenant, so nothing may be kept by a cache.
@@ -69,7 +69,15 @@ def create_app(project: LiveProject, *, loopback_only: bool) -> FastAPI:
     app.state.gateway = Gateway(project)
     app.state.watching = watching.Watching(project, app.state.gateway.running)
     app.state.mcp = None
-    for router in (results.router, asking.router, pages.router, signing_in.router, watching.router, _public):
+    for router in (
+        results.router,
+        asking.router,
+        pages.router,
+        ask_page.router,
+        signing_in.router,
+        watching.router,
+        _public,
+    ):
         app.include_router(router)
     if find_spec("mcp"):
         from nl2sql_assets.service.mcp.http import McpEndpoint

@@ -32,8 +32,10 @@ def handle_problems(app: FastAPI) -> None:
         app.add_exception_handler(kind, _answer)
 
 
-def _refuse(_: Request, refusal: Exception) -> Response:
+def _refuse(request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
+    if is_of_the_viewer(request):
+        return _answer(request, HTTPException(refusal.status, refusal.body.detail))
     headers = {"Retry-After": "1"} if refusal.status in (429, 503) else None
     return JSONResponse(refusal.body.model_dump(), refusal.status, headers)
 

@@ -1,116 +1,145 @@
-"""Charts of a small result: bars by a label, or a line by date, one for each of its first columns of numbers."""
+"""Charts of a small result: bars by a label, or a line through time, one for each of its first columns of amounts."""
 
 import re
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import groupby
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
 
-import leather
-from markupsafe import Markup
-
-from nl2sql_assets.service.viewer.formatting import cell, is_numeric, shortened
+from nl2sql_assets.service.viewer.formatting import cell, is_numeric
+from nl2sql_assets.storage.artifacts.models import Page
 
 MAX_CHART_ROWS = 400
 _MAX_BARS = 60
 _MAX_CHARTS = 3
-_WIDTH, _LINE_HEIGHT, _BAR_HEIGHT, _AXIS_HEIGHT = 420, 240, 20, 66
-_LABEL_CHARACTERS = 18
-_DATE_AXIS = 100, 200
 _DATE_TYPES = ("date", "timestamp", "timestamptz")
-# Numbers that name something are no amounts.
-_IDENTIFIER = re.compile(r"(^|_|\s)(id|ID|year|no|number)$|[a-z]Id$|key$")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# A number whose name ends so names something, and is no amount.
+_NAMING = {"id", "key", "no", "number", "code", "zip"}
+_PERIODS = {
+    "year": range(1800, 2200),
+    "quarter": range(1, 5),
+    "month": range(1, 13),
+    "week": range(54),
+    "day": range(32),
+    "hour": range(25),
+}
+# As in revenue_this_year and orders_per_day.
+_OF_AN_AMOUNT = {"this", "last", "next", "previous", "per"}
+
+
+class NoChart(Exception):
+    """Why these rows get none, for their reader."""
+
+
+class Mark(NamedTuple):
+    """One row. Its places are in percent: `across` from the first row to the last, `level` from least to most."""
+
+    label: str
+    value: object
+    across: float
+    # None for NULL, and for what is no finite number.
+    level: float | None
 
 
 class Chart(NamedTuple):
     title: str
-    svg: Markup
+    is_line: bool
+    marks: list[Mark]
+    # The level of zero, and the values at levels 0 and 100.
+    zero: float
+    least: Decimal
+    most: Decimal
+
+    @property
+    def stretches(self) -> list[list[Mark]]:
+        """A line does not cross a missing value."""
+        return [list(run) for is_drawn, run in groupby(self.marks, lambda mark: mark.level is not None) if is_drawn]
 
 
-def charts_of(columns: list[str], types: list[str], rows: list[list[Any]]) -> list[Chart]:
-    """Empty unless a date or a label tells each row from the others, as anything else would have to be summed."""
-    if not 2 <= len(rows) <= MAX_CHART_ROWS:
-        return []
-    values = list(zip(*rows, strict=True))
-    naming = [place for place, kind in enumerate(types) if kind == "text" or kind in _DATE_TYPES]
-    naming = [place for place in naming if len(set(values[place])) == len(rows)]
-    dated = [place for place in naming if types[place] in _DATE_TYPES and None not in values[place]]
-    if not dated and (not naming or len(rows) > _MAX_BARS):
-        return []
-    axis = (dated or naming)[0]
-    draw = _line if dated else _bars
-    charts = []
-    for name, kind, column in zip(columns, types, values, strict=True):
-        if is_numeric(kind) and not _IDENTIFIER.search(name) and (amounts := _amounts(column)):
-            charts.append(Chart(f"{name} by {columns[axis]}", draw(values[axis], amounts)))
-        if len(charts) == _MAX_CHARTS:
-            break
-    return charts
+class _Column(NamedTuple):
+    name: str
+    type: str
+    values: Sequence[Any]
+
+    @property
+    def words(self) -> list[str]:
+        return [word.lower() for word in _WORD.findall(self.name)]
+
+    @property
+    def is_period(self) -> bool:
+        if self.type != "int" or _OF_AN_AMOUNT & set(self.words):
+            return False
+        return any(
+            all(each is None or each in _PERIODS[word] for each in self.values)
+            for word in self.words
+            if word in _PERIODS
+        )
+
+    @property
+    def is_id(self) -> bool:
+        return is_numeric(self.type) and bool(_NAMING & set(self.words[-1:]))
+
+    @property
+    def is_amount(self) -> bool:
+        return is_numeric(self.type) and not self.is_id and not self.is_period
+
+    @property
+    def is_time(self) -> bool:
+        return (self.type in _DATE_TYPES or self.is_period) and None not in self.values
 
 
-def _amounts(column: Sequence[object]) -> list[Decimal | None] | None:
-    """None if there is nothing to draw, or a value that no axis can show."""
-    amounts = [None if value is None else Decimal(str(value)) for value in column]
-    sizes = [abs(amount) for amount in amounts if amount is not None]
-    if not sizes or not all(size.is_finite() for size in sizes) or not 1e-12 < max(sizes) < 1e24:
-        return None
-    return amounts
+def charts_of(page: Page | None) -> list[Chart]:
+    """Of all the rows, or None if they are too many. Nothing is summed, so something must tell the rows apart."""
+    if page is None:
+        raise NoChart(f"A chart shows {MAX_CHART_ROWS} small rows at most. Filter them, or ask for totals.")
+    if len(page.rows) < 2:
+        raise NoChart("A chart needs two rows or more.")
+    columns = list(map(_Column, page.columns, page.types, zip(*page.rows, strict=True)))
+    amounts = [each for each in columns if each.is_amount]
+    if not amounts:
+        raise NoChart("No column holds amounts. Ids, years and months do not count as such.")
+    naming = _naming([each for each in columns if not each.is_amount and not each.type.startswith("list")])
+    is_line = len(naming) == 1 and naming[0].is_time
+    if not is_line and len(page.rows) > _MAX_BARS:
+        raise NoChart(f"A chart has {_MAX_BARS} bars at most. Filter the rows.")
+    return [_chart(naming, each, is_line) for each in amounts[:_MAX_CHARTS]]
 
 
-def _bars(labels: Sequence[object], amounts: list[Decimal | None]) -> Markup:
-    names = list(map(_short_label, labels))
-    chart = leather.Chart()
-    # By row number, as two labels may be the same once they are shortened.
-    chart.add_bars([(amount, str(row)) for row, amount in enumerate(amounts)])
-    chart.add_y_axis(tick_formatter=lambda row, *_: names[int(row)])
-    chart.add_x_axis(tick_formatter=_short_number)
-    chart.add_x_scale(*_range_from_zero(amounts))
-    return _svg(chart, len(amounts) * _BAR_HEIGHT + _AXIS_HEIGHT)
+def _naming(columns: list[_Column]) -> list[_Column]:
+    """The best one that tells the rows apart, or else the first few that do so together."""
+    alone = [[each] for each in sorted(columns, key=lambda each: (not each.is_time, each.is_id))]
+    together = [columns[:count] for count in (2, 3)]
+    for chosen in filter(None, [*alone, *together]):
+        if len(set(zip(*(each.values for each in chosen), strict=True))) == len(chosen[0].values):
+            return chosen
+    raise NoChart("No date or name tells each row from the others. Ask for one row for each, with GROUP BY.")
 
 
-def _line(days: Sequence[str], amounts: list[Decimal | None]) -> Markup:
-    # The library would round an axis of dates outwards, so the days are spread over a range that is round already.
-    start, end = _DATE_AXIS
-    seconds = list(map(_seconds, days))
-    first = min(seconds)
-    span = (max(seconds) - first) or 1
-    places = [start + (end - start) * (moment - first) / span for moment in seconds]
-    ends = {start: min(days), end: max(days)}
-    chart = leather.Chart()
-    chart.add_line(sorted(zip(places, amounts, strict=True), key=lambda point: point[0]))
-    chart.add_x_scale(start, end)
-    chart.add_x_axis(ticks=list(ends), tick_formatter=lambda place, *_: ends[place][:16].replace("T", " "))
-    chart.add_y_axis(tick_formatter=_short_number)
-    chart.add_y_scale(*_range_from_zero(amounts))
-    return _svg(chart, _LINE_HEIGHT)
+def _chart(naming: list[_Column], amounts: _Column, is_line: bool) -> Chart:
+    numbers = [None if value is None else Decimal(str(value)) for value in amounts.values]
+    finite = [Decimal(0), *(each for each in numbers if each is not None and each.is_finite())]
+    least, most = min(finite), max(finite)
+    times = list(map(_time, naming[0].values)) if is_line else [0.0] * len(numbers)
+
+    def percent(value: Any, low: Any, high: Any) -> float:
+        return round(float(100 * (value - low) / (high - low)), 3) if high > low else 0
+
+    marks = [
+        Mark(
+            label=" · ".join("".join(cell(each.values[row])) for each in naming),
+            value=amounts.values[row],
+            across=percent(times[row], min(times), max(times)),
+            level=percent(number, least, most) if number is not None and number.is_finite() else None,
+        )
+        for row, number in enumerate(numbers)
+    ]
+    title = f"{amounts.name} by {' and '.join(each.name for each in naming)}"
+    return Chart(title, is_line, sorted(marks, key=lambda mark: mark.across), percent(0, least, most), least, most)
 
 
-def _seconds(text: str) -> float:
-    return (datetime.fromisoformat(text).replace(tzinfo=None) - datetime.min).total_seconds()
-
-
-def _range_from_zero(amounts: list[Decimal | None]) -> tuple[Decimal, Decimal]:
-    present = [Decimal(0), *(amount for amount in amounts if amount is not None)]
-    return min(present), max(present)
-
-
-def _short_label(value: object) -> str:
-    shown = cell(value)
-    on_one_line = " ".join((shown.text + shown.note).split())
-    return shortened(on_one_line, _LABEL_CHARACTERS)
-
-
-def _short_number(value: Decimal | float, *_: object) -> str:
-    number = float(value)
-    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
-        if size <= abs(number) < 1e12:
-            return f"{number / size:.4g}{suffix}"
-    return f"{number:.4g}"
-
-
-def _svg(chart: leather.Chart, height: int) -> Markup:
-    """ElementTree escapes the labels. Colours and fonts come from the page's style sheet."""
-    root = ElementTree.Element("svg", {"viewBox": f"0 0 {_WIDTH} {height}", "aria-hidden": "true"})
-    root.append(chart.to_svg_group(_WIDTH, height))
-    return Markup(ElementTree.tostring(root, encoding="unicode"))
+def _time(value: int | str) -> float:
+    if isinstance(value, int):
+        return value
+    return (datetime.fromisoformat(value).replace(tzinfo=None) - datetime.min).total_seconds()

@@ -1,7 +1,9 @@
 """How the viewer words values, sizes and times. Everything here is plain text; the templates escape it."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from nl2sql_assets.columns.spelling import json_text
 
@@ -51,6 +53,13 @@ def number(value: int) -> str:
     return f"{value:,}"
 
 
+def short_number(value: Decimal) -> str:
+    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if size <= abs(value) < 1e12:
+            return f"{float(value) / size:.4g}{suffix}"
+    return f"{float(value):.4g}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -63,8 +72,8 @@ def days(count: float) -> str:
     return f"{count:,g} day{'' if count == 1 else 's'}"
 
 
-def moment(when: datetime) -> str:
-    return f"{_zoned(when).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+def moment(when: datetime, zone: str | None) -> str:
+    return f"{_zoned(when).astimezone(ZoneInfo(zone) if zone else UTC):%Y-%m-%d %H:%M %Z}"
 
 
 def time_left(until: datetime) -> str:

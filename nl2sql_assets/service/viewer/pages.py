@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 import anyio
 from fastapi import APIRouter, Query, Request, Response
@@ -16,7 +17,7 @@ from nl2sql_assets.service.api.results import MEDIA_TYPES, Offset, checked_since
 from nl2sql_assets.service.auth.access import Access, Identified
 from nl2sql_assets.service.finding import Wanted, WantedRows, find_page
 from nl2sql_assets.service.notices import truncation_notices, upstream_of, warning_notices
-from nl2sql_assets.service.viewer.charts import MAX_CHART_ROWS, charts_of
+from nl2sql_assets.service.viewer.charts import MAX_CHART_ROWS, NoChart, charts_of
 from nl2sql_assets.service.viewer.plan_graph import draw_plan
 from nl2sql_assets.service.viewer.rendering import link_to, render
 from nl2sql_assets.service.viewer.request_story import inputs_of, story_of
@@ -41,7 +42,9 @@ def requests_page(
     since: str = "",
     state: ListedState = "any",
 ) -> Response:
-    listing = Listing(access.workspace, access.tenant_id, plan.strip() or None, checked_since(since), state)
+    listing = Listing(
+        access.workspace, access.tenant_id, plan.strip() or None, checked_since(since, access.caller.time_zone), state
+    )
     try:
         total = listing.total()
     except (StoreError, ConfigError):
@@ -74,7 +77,7 @@ def _saving_as(extension: str) -> Callable[..., Response]:
     def save(access: Identified, request_id: str, result_id: str, wanted: WantedRows, raw: bool = False) -> Response:
         manifest = access.reader.manifest(request_id)
         name = _file_stem(access, manifest, _result(manifest, result_id))
-        options = {**wanted, "raw": raw} if extension == "csv" else wanted
+        options = {**wanted, "raw": raw, "bom": True} if extension == "csv" else wanted
         return download(access, request_id, result_id, extension, options, f"{name}.{extension}")
 
     return save
@@ -105,18 +108,31 @@ async def result_page(
         return RedirectResponse(link_to(request, access, f"requests/{request_id}"))
     result = _result(manifest, result_id)
     view = TableView.of(wanted, offset, min(limit, MAX_PAGE_ROWS))
-    if column is not None or page is not None:
+    unplaced = value.strip() if column == "" else ""
+    if (column is not None or page is not None) and not unplaced:
+        find = partial(_has_rows, access, request_id, result_id)
+        # Blanks around what was pasted count only where the rows have them too.
+        if view.search != view.search.strip() and not await find(search=view.search):
+            view = replace(view, search=view.search.strip())
         if column:
-            view = view.with_filter(column, op, value)
+            is_as_typed = value == value.strip() or await find(filters={column: [f"eq:{value}"]})
+            view = view.with_filter(column, op, value if is_as_typed else value.strip())
         view = view.at(((page or 1) - 1) * view.limit)
         return RedirectResponse(link_to(request, access, f"requests/{request_id}/{result_id}", view.query))
-    show = partial(_result_response, request, access, manifest, result, view)
+    show = partial(_result_response, request, access, manifest, result, view, unplaced=unplaced)
     try:
         found = await find_page(access, request_id, result_id, offset, limit, wanted)
     except BadSelection as refusal:
         return await anyio.to_thread.run_sync(partial(show, refusal=str(refusal)))
     charted = await _all_if_few(access, found, wanted)
     return await anyio.to_thread.run_sync(partial(show, page=found, charted=charted))
+
+
+async def _has_rows(access: Access, request_id: str, result_id: str, **narrowed: Any) -> bool:
+    wanted = Wanted(search=narrowed.get("search", ""), filters=narrowed.get("filters", {}), sort=None, order="asc")
+    with suppress(BadSelection):
+        return bool((await find_page(access, request_id, result_id, 0, 1, wanted)).rows)
+    return False
 
 
 def _manifest_if_published(access: Access, request_id: str) -> Manifest | None:
@@ -136,7 +152,9 @@ def _result(manifest: Manifest, result_id: str) -> ResultSummary:
 def _file_stem(access: Access, manifest: Manifest, result: ResultSummary) -> str:
     parts = [access.tenant_id, manifest.plan, result.node_id]
     if manifest.created_at:
-        parts.append(f"{manifest.created_at:%Y-%m-%d}")
+        parts.append(f"{manifest.created_at.astimezone(ZoneInfo(access.caller.time_zone or 'UTC')):%Y-%m-%d}")
+    # The start of a generated id is enough to tell two runs of one day apart.
+    parts.append(re.sub(r"(?<=^[0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", "", manifest.request_id))
     if result.truncated:
         parts.append("truncated")
     return re.sub(r"[^A-Za-z0-9_-]+", "-", "_".join(filter(None, parts)))
@@ -161,7 +179,13 @@ def _result_response(
     page: Page | None = None,
     charted: Page | None = None,
     refusal: str | None = None,
+    unplaced: str = "",
 ) -> Response:
+    """`unplaced` is a filter's value that came with no column."""
+    try:
+        charts, no_chart = charts_of(charted), ""
+    except NoChart as reason:
+        charts, no_chart = [], str(reason)
     upstream = upstream_of(result.node_id, manifest, inputs_of(access, manifest))
     types = result.types or [""] * len(result.columns)
     return render(
@@ -177,7 +201,9 @@ def _result_response(
         pager=Pager.of(page) if page else None,
         refusal=refusal,
         operators=OPERATOR_WORDS,
-        charts=charts_of(charted.columns, types, charted.rows) if charted else [],
+        charts=charts,
+        no_chart=no_chart,
+        unplaced=unplaced,
         cuts=truncation_notices(manifest, upstream),
         warnings=warning_notices(manifest, upstream),
         expires_at=expiry(access.workspace, access.tenant_id, manifest.created_at),

@@ -12,6 +12,7 @@ from nl2sql_assets.storage.retention.settings import max_age_days
 
 _TITLES = {
     400: "This address cannot be used",
+    403: "This is not allowed here",
     405: "This is a page to read",
     410: "This result is no longer shown",
     422: "That cannot be done",

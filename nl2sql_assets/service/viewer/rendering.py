@@ -37,6 +37,7 @@ _templates.filters.update(
     moment=formatting.moment,
     number=formatting.number,
     seconds=formatting.seconds,
+    short_number=formatting.short_number,
     shortened=formatting.shortened,
     time_left=formatting.time_left,
 )
@@ -52,8 +53,9 @@ def link_to(request: Request, access: Access | None, path: str = "", query: Iter
 
 def render(request: Request, template: str, access: Access | None, status: int = 200, **values: object) -> HTMLResponse:
     link = partial(link_to, request, access)
+    may_ask = access and not access.link and access.workspace.project.config.service.runs == "adhoc"
     page = _templates.get_template(template).render(
-        style=_STYLE, root=_root(request), link=link, access=access, **values
+        style=_STYLE, root=_root(request), link=link, access=access, may_ask=may_ask, **values
     )
     # Another site could trick somebody into pressing a button on any page but a link's.
     framers = " ".join(access.workspace.project.config.service.origins) if access and access.link else ""

@@ -20,6 +20,7 @@ from nl2sql_assets.storage.state.requests import NodeState, RequestRecord, State
 
 # A machine that only reads results may have no state database, and a plan's file may no longer load.
 _NOT_TO_BE_HAD = (StoreError, ConfigError)
+_ASKED = {"user_id", "question", "sql"}
 
 
 @dataclass
@@ -52,6 +53,9 @@ class RequestStory:
     has_plan: bool
     manifest: Manifest | None = None
     errors: list[ErrorDetail] = field(default_factory=list)
+    user_id: str | None = None
+    question: str | None = None
+    sql: str | None = None
 
 
 def story_of(access: Access, request_id: str) -> RequestStory:
@@ -95,6 +99,7 @@ def _published(access: Access, manifest: Manifest) -> RequestStory:
         steps=steps,
         has_plan=plan is not None,
         manifest=manifest,
+        **manifest.model_dump(include=_ASKED),
     )
 
 
@@ -123,6 +128,7 @@ def _unpublished(access: Access, request_id: str) -> RequestStory:
         steps=steps,
         has_plan=plan is not None,
         errors=[for_tenant(error, subject, is_operators=not record.is_tenants_own) for error in status.errors],
+        **status.model_dump(include=_ASKED),
     )
 
 

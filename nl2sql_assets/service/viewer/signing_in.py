@@ -1,7 +1,6 @@
 """Signing in to the viewer, as another, and out."""
 
 from contextlib import suppress
-from urllib.parse import parse_qs
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Request, Response
@@ -18,12 +17,11 @@ from nl2sql_assets.service.auth.access import (
     refuse_another_site,
 )
 from nl2sql_assets.service.auth.cookies import keep_token
-from nl2sql_assets.service.calls import read_body
+from nl2sql_assets.service.calls import read_form
 from nl2sql_assets.service.viewer.rendering import render
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(admitted)])
 
-FORM = "application/x-www-form-urlencoded"
 _WRONG = "That token is wrong, or has expired. Check that you pasted all of it, or get a new one."
 
 
@@ -37,8 +35,8 @@ def sign_in_page(request: Request, to: str = "") -> Response:
 async def sign_in(request: Request) -> Response:
     """A wrong token leaves whoever is signed in as they are."""
     refuse_another_site(request)
-    form = parse_qs((await read_body(request, FORM)).decode(errors="replace"))
-    token, to = form.get("token", [""])[0].strip().encode(), form.get("to", [""])[0]
+    form = await read_form(request)
+    token, to = form.get("token", "").strip().encode(), form.get("to", "")
     access = await to_thread.run_sync(lambda: holder_of(admitted(request), token))
     if access is None:
         return render(

@@ -55,8 +55,8 @@ def typed_table(cells: Cells, loading: Loading, folder: Path, choice: RowChoice)
             or not column.settle_as_spelled()
         ):
             column.settle(suggests_decimal_comma=has_commas, keeps_its_text=keeps_its_text)
-        doubts = [None if given_names[place] else _UNNAMED, column.warning()]
-        warnings += [ColumnWarning("file_doubt", name, doubt) for doubt in doubts if doubt]
+        warnings += [] if given_names[place] else [ColumnWarning("file_doubt", name, _UNNAMED)]
+        warnings += column.warnings(name)
     schema = pa.schema(columns[place].field(name) for place, name in zip(kept, names, strict=True))
 
     def converted() -> Iterator[pa.RecordBatch]:
@@ -68,7 +68,8 @@ def typed_table(cells: Cells, loading: Loading, folder: Path, choice: RowChoice)
             start += batch.num_rows
 
     table = stored(converted(), folder)
-    doubts_of_file = [ColumnWarning("file_doubt", None, doubt) for doubt in (cells.header.warning, *of_file) if doubt]
+    doubts_of_file = [ColumnWarning("title_row", None, cells.header.warning)] if cells.header.warning else []
+    doubts_of_file += [ColumnWarning("file_doubt", None, doubt) for doubt in of_file]
     return Table(table.path, table.schema, [*doubts_of_file, *warnings, *table.warnings], left_out)
 
 

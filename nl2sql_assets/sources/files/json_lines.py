@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 
 from nl2sql_assets.columns.intake import empty_batch
-from nl2sql_assets.columns.names import ColumnWarning
 from nl2sql_assets.columns.spelling import NumberText
 from nl2sql_assets.project.tables import folded
 from nl2sql_assets.sources.files.choice import RowChoice
@@ -61,8 +60,7 @@ def jsonl_table(loading: Loading, folder: Path, choice: RowChoice, keys: Collect
     warnings = [warning for warning in records.warnings if table.schema.field(warning.column).type == pa.string()]
     warned = {warning.column for warning in warnings}
     for name, column in columns.items():
-        if name not in warned and (doubt := column.warning()):
-            warnings.append(ColumnWarning("file_doubt", name, doubt))
+        warnings += [] if name in warned else column.warnings(name)
     return Table(table.path, table.schema, warnings + table.warnings)
 
 

@@ -11,8 +11,8 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nl2sql_assets.columns.doubts import DOUBTS
-from nl2sql_assets.columns.names import TIMESTAMP
+from nl2sql_assets.columns.doubts import CODES, DOUBTS
+from nl2sql_assets.columns.names import TIMESTAMP, ColumnWarning
 from nl2sql_assets.columns.origins import Origin, marked
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.sources.files.cells import all_match, trimmed
@@ -156,10 +156,11 @@ class TextColumn:
     def values(self, cells: pa.Array) -> pa.Array:
         return _without(trimmed(cells), _NO_VALUE) if self._has_null_words else trimmed(cells)
 
-    def warning(self) -> str | None:
+    def warnings(self, name: str) -> list[ColumnWarning]:
         if self._origin in DOUBTS:
-            return f"It stays text, as {DOUBTS[self._origin]}"
-        return _ERRORS if self._has_errors else _NULLS if self._kind and self._has_null_words else None
+            return [ColumnWarning(CODES[self._origin], name, f"It stays text, as {DOUBTS[self._origin]}")]
+        doubt = _ERRORS if self._has_errors else _NULLS if self._kind and self._has_null_words else None
+        return [ColumnWarning("file_doubt", name, doubt)] if doubt else []
 
     def _looks_typed(self) -> bool:
         """Whether it is mostly numbers or dates, with a few words or a second spelling among them. Codes are not."""

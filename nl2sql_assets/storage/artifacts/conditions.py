@@ -3,7 +3,9 @@
 import base64
 import math
 import re
+from datetime import date, datetime, time, timedelta
 from decimal import ROUND_FLOOR, Context, Decimal
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
@@ -17,6 +19,7 @@ from nl2sql_assets.storage.artifacts.spelling_sql import is_bytes, is_text, may_
 ROW_NUMBER = "row_number_in_file"
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?")
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _NOT_FINITE = ("nan", "infinity", "-infinity")
 _EXACT = Context(prec=100)
 _EXAMPLES = {
@@ -42,6 +45,7 @@ class Conditions:
 
     def __init__(self, selection: Selection, schema: pa.Schema) -> None:
         self._schema = schema
+        self._zone = ZoneInfo(selection.time_zone or "UTC")
         self.parameters: dict[str, object] = {}
         tests = [self._filter(each) for each in selection.filters]
         if selection.search:
@@ -73,10 +77,12 @@ class Conditions:
         if pa.types.is_null(kind):
             return "false"
         try:
+            if pa.types.is_timestamp(kind) and _DAY.fullmatch(wanted.value):
+                return self._against_a_day(column, kind, wanted)
             if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
                 return self._exact_comparison(column, kind, wanted)
             return f"{column} {COMPARISONS[wanted.operator]} {self._bound(*_typed(wanted.value, kind))}"
-        except ValueError:
+        except (ValueError, OverflowError):
             raise _not_of_its_type(wanted.column, kind) from None
 
     def _contains(self, place: int, text: str) -> str:
@@ -88,6 +94,19 @@ class Conditions:
             # Some letters have two small forms, as σ and ς.  # noqa: RUF003
             cell, wanted = f"upper({cell})", f"upper({wanted})"
         return f"contains(lower({cell}), lower({wanted}))"
+
+    def _against_a_day(self, column: str, kind: pa.DataType, wanted: Filter) -> str:
+        def before(day: date) -> str:
+            midnight = datetime.combine(day, time(), self._zone if kind.tz else None)
+            return f"{column} < {self._bound(*_moment(midnight.isoformat(), kind))}"
+
+        day = date.fromisoformat(wanted.value)
+        if wanted.operator in ("lt", "gte"):
+            return f"{'NOT ' * (wanted.operator == 'gte')}{before(day)}"
+        up_to = f"{column} IS NOT NULL" if day == date.max else before(day + timedelta(days=1))
+        if wanted.operator in ("lte", "gt"):
+            return up_to if wanted.operator == "lte" else f"{column} IS NOT NULL AND NOT ({up_to})"
+        return f"{'NOT ' * (wanted.operator == 'ne')}({up_to} AND NOT {before(day)}) AND {column} IS NOT NULL"
 
     def _exact_comparison(self, column: str, kind: pa.DataType, wanted: Filter) -> str:
         """A number with more digits than the column has is compared as it is, never rounded to fit."""

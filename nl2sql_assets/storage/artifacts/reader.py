@@ -35,8 +35,10 @@ class ResultReader:
     columns a condition such as "gte:10", or a list of them. `sort` names a column, and `order` is "asc" or "desc".
     """
 
-    def __init__(self, store: ArtifactStore, tenant_id: str) -> None:
+    def __init__(self, store: ArtifactStore, tenant_id: str, time_zone: str | None = None) -> None:
+        """In a filter on instants, a date means that day in `time_zone`, or else in UTC."""
         self._store = store
+        self._time_zone = time_zone
         self.tenant_id = tenant_id
 
     def manifest(self, request_id: str) -> Manifest:
@@ -66,7 +68,7 @@ class ResultReader:
             raise PlanError("A page's offset and limit cannot be negative. Use 0 or more.")
         limit = min(limit, MAX_PAGE_ROWS)
         result = self._locate(request_id, result_id)
-        selection = Selection.parse(search, filters, sort, order)
+        selection = Selection.parse(search, filters, sort, order, self._time_zone)
         with self._expected(result), result.opened() as file:
             batches, total_rows = result.window(file, selection, offset, limit)
             rows = [row for batch in _within_a_page(batches) for row in json_rows(batch)]
@@ -100,7 +102,7 @@ class ResultReader:
         from nl2sql_assets.storage.artifacts.export import csv_chunks
 
         result = self._locate(request_id, result_id)
-        selection = Selection.parse(search, filters, sort, order)
+        selection = Selection.parse(search, filters, sort, order, self._time_zone)
         return self._download(result, selection, partial(csv_chunks, raw=raw, bom=bom))
 
     def jsonl(
@@ -117,7 +119,7 @@ class ResultReader:
         from nl2sql_assets.storage.artifacts.export import jsonl_chunks
 
         result = self._locate(request_id, result_id)
-        return self._download(result, Selection.parse(search, filters, sort, order), jsonl_chunks)
+        return self._download(result, Selection.parse(search, filters, sort, order, self._time_zone), jsonl_chunks)
 
     def xlsx(
         self,
@@ -133,7 +135,7 @@ class ResultReader:
         from nl2sql_assets.storage.artifacts.workbook import check_fits_a_sheet
 
         result = self._locate(request_id, result_id)
-        selection = Selection.parse(search, filters, sort, order)
+        selection = Selection.parse(search, filters, sort, order, self._time_zone)
         if not selection.narrows:
             check_fits_a_sheet(result.summary.row_count, len(result.summary.columns))
         return self._download(result, selection, result.workbook_chunks)
@@ -150,7 +152,7 @@ class ResultReader:
     ) -> Download:
         """The stored bytes, or a new file of the selected rows. Bytes that do not match their hash end in an error."""
         result = self._locate(request_id, result_id)
-        selection = Selection.parse(search, filters, sort, order)
+        selection = Selection.parse(search, filters, sort, order, self._time_zone)
         if not selection.is_as_stored:
             return self._download(result, selection, ParquetReader.chunks)
 

@@ -49,9 +49,13 @@ class Selection:
     filters: tuple[Filter, ...] = ()
     sort: str | None = None
     descending: bool = False
+    # In which a date is a day.
+    time_zone: str | None = None
 
     @classmethod
-    def parse(cls, search: str | None, filters: Filters | None, sort: str | None, order: str) -> Self:
+    def parse(
+        cls, search: str | None, filters: Filters | None, sort: str | None, order: str, time_zone: str | None = None
+    ) -> Self:
         if order not in ("asc", "desc"):
             raise BadSelection("order must be asc or desc.")
         parsed = [
@@ -61,7 +65,7 @@ class Selection:
         ]
         if len(parsed) > MAX_FILTERS:
             raise BadSelection(f"There are more than {MAX_FILTERS} filters. Use fewer.")
-        return cls(_checked_text(search or "", "The search"), tuple(parsed), sort, order == "desc")
+        return cls(_checked_text(search or "", "The search"), tuple(parsed), sort, order == "desc", time_zone)
 
     @property
     def narrows(self) -> bool:

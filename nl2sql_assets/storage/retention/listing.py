@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal, NamedTuple, get_args
+from zoneinfo import ZoneInfo
 
 from nl2sql_assets.errors import ConfigError, PlanError, ResultNotFound, StoreError
 from nl2sql_assets.project.ids import is_token
@@ -188,9 +189,11 @@ class Listing:
         return summary
 
 
-def parse_since(text: str) -> datetime:
+def parse_since(text: str, zone: str | None = None) -> datetime:
+    """`zone` is for a text that names none."""
     try:
-        return _zoned(datetime.fromisoformat(text))
+        moment = datetime.fromisoformat(text)
+        return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone) if zone else UTC)
     except ValueError:
         raise PlanError("since must be a date or a time, such as 2025-01-31 or 2025-01-31T09:30:00Z.") from None
 

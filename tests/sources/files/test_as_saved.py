@@ -12,7 +12,6 @@ import xlsxwriter
 
 from nl2sql_assets import Engine, RunFailed
 from nl2sql_assets.errors import SourceError
-from tests.support.servers import find_program
 
 SALES = "region,item,amount\nnorth,a,10\nnorth,b,20\nsouth,a,5\n"
 
@@ -252,7 +251,7 @@ def test_hidden_sheets_far_blanks_errors_and_times(uploads):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("library", ["openpyxl", "xlsxwriter"])
-def test_a_formula_needs_its_saved_value(uploads, tmp_path, library):
+def test_a_formula_needs_its_saved_value(uploads, tmp_path, library, soffice):
     rows = [["item", "n", "day"], ["a", 2, "=DATE(2024,1,2)"], ["b", "=B2*1.1*3", None], ["Total", "=SUM(B2:B3)", None]]
     if library == "openpyxl":
         book = openpyxl.Workbook()
@@ -269,7 +268,7 @@ def test_a_formula_needs_its_saved_value(uploads, tmp_path, library):
         uploads.read()
     if library == "openpyxl":
         office = [
-            find_program("soffice", "apt-get install libreoffice-calc"),
+            soffice,
             f"-env:UserInstallation={tmp_path.as_uri()}/office",
         ]
         subprocess.run(
