@@ -26,6 +26,7 @@ class DuckDbBackend(Backend):
     dialect = Dialect(
         as_bytes='({} COLLATE "binary")',
         orders_text=True,
+        like="bytes",
         takes_queries=True,
         most_keys=10_000,
         as_number="CAST({} AS DECIMAL(19,0))",

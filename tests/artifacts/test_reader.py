@@ -43,6 +43,7 @@ def test_pages_cover_a_result_across_row_groups(workspace):
         "request_id": "r1",
         "result_id": "top",
         "columns": ["n"],
+        "types": ["int"],
         "rows": [[16_383], [16_384]],
         "offset": 16_383,
         "limit": 2,

@@ -26,6 +26,9 @@ class Line(Workers):
     def worker(self):
         return nullcontext(self.hold)
 
+    def close_run(self, key):
+        pass
+
     def hold(self, _, record):
         self.started.put(record.request_id)
         self.may_end.acquire(timeout=60)

@@ -8,7 +8,8 @@ from tests.support.asking import GATED, ORDERS, TENANTS, Asker, codes, plan_of, 
 from tests.support.projects import cli, cli_json
 from tests.support.servers import free_port
 
-FIELDS = ["request_id", "tenant_id", "plan", "state", "created_at", "finished_at", "nodes", "errors", "warnings"]
+FIELDS = ["request_id", "tenant_id", "plan", "state", "created_at", "finished_at", "user_id", "question", "sql"]
+FIELDS += ["nodes", "errors", "warnings"]
 POSTS = ["query", "check", "query/nothing/cancel"]
 UNSTAMPED = {"table": "copy", "mode": "upsert", "key": "id", "stamp": False}
 
@@ -95,7 +96,7 @@ def test_check_gives_columns_or_errors_and_reads_no_row(service, gate):
 
     columns = {"rows": [{"name": "n", "type": "int"}], "more": [{"name": "m", "type": "int"}]}
     plan = {**GATED, "combine": {"more": {"sql": "SELECT n + 1 AS m FROM rows"}}}
-    assert check(plan) == {"ok": True, "errors": [], "columns": columns, "sub_queries": {}}
+    assert check(plan) == {"ok": True, "errors": [], "columns": columns, "sub_queries": {}, "warnings": []}
     for plan, node_id, words in (
         (plan_of("SELECT card FROM orders"), "rows", "card"),
         ({**ORDERS, "combine": {"more": {"sql": "SELECT idd FROM rows"}}}, "more", "idd"),
@@ -201,7 +202,7 @@ def test_runs_are_off_or_for_saved_plans_only(service):
     [
         (f"postgresql://secret_user@127.0.0.1:{free_port()}/db", "127.0.0.1", "source_unavailable"),
         ("${env:SECRET_VARIABLE}", "SECRET_VARIABLE", "internal_error"),
-        ("sqlite:////secret_folder/shop.db", "secret_folder", "internal_error"),
+        ("sqlite:////secret_folder/shop.db", "secret_folder", "source_error"),
     ],
     ids=["down", "unset", "missing"],
 )

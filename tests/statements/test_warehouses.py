@@ -210,3 +210,11 @@ def test_generated_statements_on_twins(tmp_path, request, kind):
     outcomes = {sql: twins.outcomes(sql) for sql in (generator.statement() for _ in range(20))}
     assert [sql for sql, (mild, harsh) in outcomes.items() if mild != harsh] == []
     assert sum(mild[0] == "answered" for mild, _ in outcomes.values()) >= 8
+
+
+def test_like_on_duckdb_does_not_take_a_columns_collation(tmp_path, duck):
+    duck.run("CREATE TABLE words (word varchar COLLATE NOCASE.NOACCENT)")
+    duck.run("INSERT INTO words VALUES ('e'), ('E'), ('é')")
+    folder = write_project(tmp_path, datasources={"w": {"url": duck.url}}, tenants={"acme": None})
+    assert answer(folder, "FROM w.words WHERE word LIKE '%e%'") == [["e"]]
+    assert answer(folder, "FROM w.words WHERE word NOT LIKE 'e' ORDER BY 1") == [["E"], ["é"]]

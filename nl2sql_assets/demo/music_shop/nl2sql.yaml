@@ -37,6 +37,7 @@ datasources:
         description: One row a parcel. Not every order has been shipped.
         http: {path: /v1/shipments, params: {tenant: "{{ tenant_id }}"}, records: data}
         paginate: {type: page, param: page, has_more: paging.hasMore}
+        primary_key: order_id
         columns:
           order_id: {type: int, references: shop.orders.id}
           carrier: {type: text}

@@ -91,7 +91,7 @@ class Rules:
             "matched": matched,
             "actions": [action.kind for action in rule.then] if matched else [],
         }
-        if self.effects and self.effects.outlets.events:
+        if self.effects and self.effects.outlets.events is not None:
             self.effects.outlets.events.emit("case.evaluated", f"{self.reading.node_id}.case.{index}", result)
         return matched
 

@@ -61,9 +61,9 @@ def write_workbook(file: ParquetReader, path: Path) -> None:
 
 class _Worksheet(Worksheet):
     @staticmethod
-    def _escape_control_characters(data: str) -> str:
+    def _escape_control_characters(data: object) -> str:
         """XlsxWriter's own misses an escape that overlaps another."""
-        return _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", data)
+        return _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", str(data))
 
 
 class _Sheet:

@@ -257,7 +257,7 @@ def test_an_s3_prefix_is_read_with_the_stores_settings(uploads, minio):
     uploads.configure({"storage": {"results": store}}, files=f"s3://{store['bucket']}/in/<tenant_id>")
 
     assert uploads.read("SELECT sum(amount * n) FROM orders, book").rows == [(Decimal("50.00"),)]
-    with pytest.raises(SourceError, match="Choose from: book, orders"):
+    with pytest.raises(SourceError, match="Choose from: book, old, orders"):
         uploads.read("FROM hidden")
     uploads.configure({"storage": {"results": store}}, files="s3://no-such-bucket")
     with pytest.raises(SourceError, match="no such bucket"):

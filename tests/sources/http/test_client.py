@@ -40,7 +40,7 @@ def test_retry_after_as_a_date(api, read, waits):
 
 def test_a_retry_after_over_five_minutes_fails_at_once(api, failure, waits):
     api.serve(Reply(status=429, headers={"Retry-After": "301"}))
-    assert "Retry-After of 301 seconds" in failure()
+    assert "Retry-After of 301 seconds" in failure(ConnectionLost)
     assert waits == []
 
 
