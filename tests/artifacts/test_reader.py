@@ -199,9 +199,9 @@ def test_any_text_survives_a_raw_export(in_memory):
     check()
 
 
-def test_csv_comes_in_chunks_of_ten_thousand_rows(workspace):
+def test_csv_comes_a_row_group_at_a_time(workspace):
     publish(workspace, rows={"n": range(35_000)})
     publish(workspace, "acme", "empty", rows={"n": pa.array([], pa.int64())})
     reader = workspace.reader("acme")
-    assert [chunk.count(b"\n") for chunk in reader.csv("r1", "top")] == [1, 10_000, 10_000, 10_000, 5_000]
+    assert [chunk.count(b"\n") for chunk in reader.csv("r1", "top")] == [1, 16_384, 16_384, 2_232]
     assert list(reader.csv("empty", "top")) == [b"n\n"]

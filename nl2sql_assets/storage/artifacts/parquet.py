@@ -46,6 +46,12 @@ class ParquetReader:
         self, offset: int = 0, limit: int | None = None, columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
         """Each of at most BATCH_BYTES, or of one row."""
+        return map(self._spelled_out, self.encoded_batches(offset, limit, columns))
+
+    def encoded_batches(
+        self, offset: int = 0, limit: int | None = None, columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """The same, with repeated text left as a dictionary."""
         end = self.row_count if limit is None else min(self.row_count, offset + limit)
         first_row = 0
         for group in range(self.footer.num_row_groups):
@@ -121,7 +127,7 @@ class ParquetReader:
             for batch in self._read(group, columns):
                 wanted = batch[max(start - position, 0) : end - position]
                 if wanted.num_rows:
-                    yield from map(self._spelled_out, bounded(wanted))
+                    yield from bounded(wanted)
                 position += batch.num_rows
                 if position >= end:
                     return
