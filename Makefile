@@ -33,7 +33,7 @@ schemas: .venv/installed
 	$(BIN)/python -m nl2sql_assets.project.json_schema schemas
 
 BENCHMARKS ?= latency asking runaways extraction large_cells dependent watermarks fences files combining tpch statements \
-	reading finding paging api_calls engine_plugin storage service scaling
+	cluster catalog tenants restarts reading finding paging api_calls engine_plugin storage service scaling
 bench: .venv/installed-dev .bench/peers/installed
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
 

@@ -4,7 +4,7 @@
 ad-hoc plan of one sub-query and one SQL combine. Every answer's rows are checked. The clients and the database run
 on the same machine.
 
-latency: the small request over HTTP, against the same plan through `nl2sql-assets run`.
+latency: the small request over HTTP, in turns with the release, and through `nl2sql-assets run`.
 load: every tenant asks, two requests at a time. Memory is the proportional set size of all the service's processes.
 steady: requests arrive at a fixed rate, whether or not the earlier ones are answered, for five times as long.
 runaways: one tenant's median, alone and while another keeps its queue full of requests that run to their timeout.
@@ -13,6 +13,7 @@ cancel: from sending a cancel until the query is gone from pg_stat_activity.
 
 import argparse
 import json
+import shutil
 import statistics
 import tempfile
 import threading
@@ -20,16 +21,14 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-import psutil
-
-from benchmarks.measure import family_cpu_seconds, measure, print_table
+from benchmarks.measure import RELEASE, family_cpu_seconds, measure, print_table, released_source
+from benchmarks.serving import Service, medians, megabytes_by_level
 from tests.support.asking import Asker, codes, plan_of
 from tests.support.projects import COMMAND, write_project
 from tests.support.servers import Database, Postgres, wait_until
-from tests.support.service import Client, ServeCommand
 
 TENANTS, ORDERS_EACH = 50, 1000
 STEADY_A_SECOND = 5
@@ -50,11 +49,11 @@ _ACTIVE = """SELECT 1 FROM pg_stat_activity
 
 
 class Bench:
-    def __init__(self, server: ServeCommand, database: Database, seconds: float) -> None:
+    def __init__(self, server: Service, database: Database, seconds: float) -> None:
         self.server, self.database, self.seconds = server, database, seconds
 
     def asker(self, number: int) -> Asker:
-        return Asker(Client(self.server.port), f"t{number}")
+        return self.server.asker(f"t{number}")
 
     def ask(self, number: int) -> str:
         """What became of one small request."""
@@ -88,11 +87,7 @@ class Bench:
         return [family_cpu_seconds(self.server.process.pid), *sizes]
 
     def memory_mb(self) -> list[float]:
-        """The service's own, its workers', and their combine processes'."""
-        service = psutil.Process(self.server.process.pid)
-        workers = service.children()
-        groups = [service], workers, [child for worker in workers for child in worker.children()]
-        return [sum(map(_pss, group)) / 1e6 for group in groups]
+        return megabytes_by_level(self.server)
 
 
 def latency(bench: Bench) -> None:
@@ -100,9 +95,13 @@ def latency(bench: Bench) -> None:
     plan.write_text(json.dumps(SMALL))
     command = [COMMAND, "--project", bench.server.project, "run", plan, "--tenant", "t1"]
     cold = statistics.median(measure(*command).seconds for _ in range(3))
-    warm = bench.median_seconds(bench.seconds / 12)
-    header = ["`nl2sql-assets run`, s", "Over HTTP, s", "Times as fast"]
-    print_table("A small request's median", header, [[cold, f"{warm:.3f}", cold / warm]])
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(bench.server.project / "nl2sql.yaml", folder)
+        with Service(Path(folder), released_source()) as service:
+            released = Bench(service, bench.database, bench.seconds)
+            ours, theirs = medians(*(partial(each.seconds_to_answer, 1) for each in (bench, released)), turns=100)
+    header = ["`nl2sql-assets run`, s", "Over HTTP, s", f"{RELEASE} over HTTP, s", "Ratio"]
+    print_table("A small request's median", header, [[cold, f"{ours:.3f}", f"{theirs:.3f}", ours / theirs]])
 
 
 def load(bench: Bench) -> None:
@@ -139,14 +138,16 @@ def steady(bench: Bench) -> None:
             time.sleep(max(started + count / STEADY_A_SECOND - time.monotonic(), 0))
             asked.append(pool.submit(bench.seconds_to_answer, 1 + count % TENANTS))
             if len(asked) % each_period == 0:
-                memory.append(sum(bench.memory_mb()))
+                memory.append(bench.memory_mb())
     rows = []
     for period, megabytes in enumerate(memory):
         times = [each.result() for each in asked[period * each_period : (period + 1) * each_period]]
         percentiles = statistics.quantiles(times, n=100)
-        rows.append([f"{(period + 1) * bench.seconds:g} s", percentiles[49], percentiles[98], round(megabytes)])
+        rows.append([f"{(period + 1) * bench.seconds:g} s", percentiles[49], percentiles[98], *map(round, megabytes)])
     title = f"{len(asked):,} requests, {STEADY_A_SECOND} a second"
-    print_table(title, ["Until", "Median, s", "99th percentile, s", "Memory, MB"], rows)
+    print_table(
+        title, ["Until", "Median, s", "99th percentile, s", "Service, MB", "Workers", "Combine processes"], rows
+    )
     costs = [(after - earlier) / len(asked) for earlier, after in zip(before, bench.used(), strict=True)]
     print_table("Each of them took", ["CPU s", "Dagster home, kB", "State, kB", "Results, kB"], [costs])
 
@@ -200,13 +201,7 @@ def _kilobytes(paths: Iterable[Path]) -> float:
     return sum(path.stat().st_size for path in paths if path.is_file()) / 1000
 
 
-def _pss(process: psutil.Process) -> int:
-    with suppress(psutil.NoSuchProcess):
-        return process.memory_full_info().pss
-    return 0
-
-
-def _write_project(folder: Path, database: Database) -> Path:
+def write_shop(folder: Path, database: Database, workers: int = 2, **config: object) -> Path:
     database.run(
         f"""CREATE TABLE orders AS SELECT id::bigint, 't' || number AS tenant, number::numeric(12, 2) AS amount
             FROM generate_series(1, {TENANTS}) number, generate_series(1, {ORDERS_EACH}) id;
@@ -215,7 +210,8 @@ def _write_project(folder: Path, database: Database) -> Path:
     tenants: dict[str, dict[str, object]] = {f"t{number}": {"token": f"t{number}"} for number in range(1, TENANTS + 1)}
     tenants["t2"]["limits"] = {"timeout_seconds": 10}
     shop = {"url": database.url, "tables": {"orders": {"where": "tenant = :tenant_id"}}}
-    return write_project(folder, tenants=tenants, datasources={"shop": shop}, service={"runs": "adhoc", "workers": 2})
+    service = {"runs": "adhoc", "workers": workers}
+    return write_project(folder, tenants=tenants, datasources={"shop": shop}, service=service, **config)
 
 
 def main() -> None:
@@ -227,7 +223,7 @@ def main() -> None:
     chosen = [parts[name] for name in arguments.parts or parts]
     with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
         database = postgres.new_database()
-        with ServeCommand(_write_project(Path(folder), database)) as server:
+        with Service(write_shop(Path(folder), database)) as server:
             bench = Bench(server, database, arguments.seconds)
             # Until both workers have started.
             with ThreadPoolExecutor(2) as pool:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.latency [warm] [threads] [side_by_side]
 
-warm: the demo's `revenue`, by this checkout and by commit 42f8b71, each in a process of its own and on its own demo.
+warm: the demo's `revenue`, by this checkout and by the release, each in a process of its own and on its own demo.
 They take turns for five rounds, and the median counts. The work alone is the same request without Dagster: admitted,
 extracted one sub-query after another, combined, published and previewed.
 threads: 8 threads run 200 requests for 4 tenants through one engine, and every row is checked.

@@ -8,28 +8,25 @@ small: one question over two databases, as a statement and as a hand-written pla
 """
 
 import argparse
-import statistics
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
-import psutil
 import sqlglot
 from pytest import approx
 
-from benchmarks.measure import PEER_SCRIPTS, PEERS, measure, print_table
+from benchmarks.chart import write_bars
+from benchmarks.measure import PEER_SCRIPTS, PEERS, WORK, measure, print_table
+from benchmarks.serving import acmes_service, medians, megabytes_by_level, seconds_of
 from nl2sql_assets import Engine
 from tests.support import tpch
 from tests.support.asking import Asker, rows_of
-from tests.support.projects import write_project
 from tests.support.servers import Database, MariaDb, Postgres, Server
-from tests.support.service import Client, ServeCommand
 from tests.support.trino import Trino
 
 ROUNDS = 3
@@ -88,23 +85,29 @@ def expected_answers(scale: float) -> dict[int, list[tuple]]:
         return {number: connection.execute(sql).fetchall() for number, sql in tpch.QUERIES.items()}
 
 
+def tables_of(number: int) -> set[str]:
+    return {each.name for each in sqlglot.parse_one(tpch.QUERIES[number]).find_all(sqlglot.exp.Table)} & set(
+        tpch.SCHEMA
+    )
+
+
 def best_times(*asks: Callable[[int], object]) -> list[list[float]]:
     """For each way to ask, each query's. They take turns, as the machine's speed drifts. The first round warms up."""
-    rounds = [[[_seconds(partial(ask, number)) for ask in asks] for number in tpch.QUERIES] for _ in range(ROUNDS)]
+    rounds = [[[seconds_of(partial(ask, number)) for ask in asks] for number in tpch.QUERIES] for _ in range(ROUNDS)]
     return [list(each) for each in zip(*(map(min, *turns) for turns in zip(*rounds, strict=True)), strict=True)]
 
 
 class Ours:
     def __init__(self, folder: Path, databases: dict[str, Database], level: int, stack: ExitStack) -> None:
         datasources = {name: {"url": each.url, "tables": {"*": {"shared": True}}} for name, each in databases.items()}
-        server, self._asker = stack.enter_context(_service(folder, datasources, execution={"pushdown": level}))
-        self._peak = stack.enter_context(_peak_of(server))
+        service = stack.enter_context(acmes_service(folder, datasources, execution={"pushdown": level}))
+        self.asker, self._peak = service.asker(), stack.enter_context(_peak_of(service))
         self._reader = stack.enter_context(Engine.load(folder)).results("acme")
         self._published: dict[int, str] = {}
 
     def ask(self, number: int) -> None:
-        status = self._asker.submit({"sql": tpch.QUERIES[number]}, wait_seconds=60).json()
-        status = status if status["state"] == "published" else self._asker.end_of(status["request_id"])
+        status = self.asker.submit({"sql": tpch.QUERIES[number]}, wait_seconds=60).json()
+        status = status if status["state"] == "published" else self.asker.end_of(status["request_id"])
         assert status["state"] == "published", (number, status)
         self._published[number] = status["request_id"]
 
@@ -145,77 +148,63 @@ def tpch_queries(folder: Path, postgres: Postgres, mariadb: MariaDb, scale: floa
     rows = [[*row, row[1] / row[2], row[1] / row[3]] for row in (*rows, ["All", *map(sum, columns)])]
     header = ["Query", "Ours", "Level 1", "Trino", "Rows read", "At level 1", "To level 1", "To Trino"]
     print_table(f"TPC-H at scale {scale:g}, seconds, the best of {ROUNDS}", header, rows)
+    bars = {"nl2sql-assets": top, "The same, with pushdown: 1": first, "Trino": trino}
+    title = f"Seconds for TPC-H's 22 queries at scale {scale:g}, over PostgreSQL and MariaDB"
+    write_bars(
+        WORK / f"statements_{scale:g}.svg", title, {name: sum(each.seconds) for name, each in bars.items()}, "nl2sql"
+    )
     print_table("Peak memory, MB", header[1:4], [[round(each.peak_mb) for each in (top, first, trino)]])
 
-    on_mariadb = tpch.SCHEMA.keys() - ON_POSTGRES
-    named = {
-        n: {each.name for each in sqlglot.parse_one(sql).find_all(sqlglot.exp.Table)} for n, sql in tpch.QUERIES.items()
-    }
-    numbers = [number for number, tables in named.items() if not tables & on_mariadb]
+    numbers = [number for number in tpch.QUERIES if tables_of(number) <= set(ON_POSTGRES)]
     command = [PEERS / "python", PEER_SCRIPTS / "scanner.py", databases["sales"].url, ROUNDS]
     times = map(float, measure(*command, *map(tpch.QUERIES.get, numbers)).stdout.split())
     rows = [[f"Q{number}", top.seconds[number - 1], each] for number, each in zip(numbers, times, strict=True)]
     print_table("The queries that read only PostgreSQL", ["Query", "Ours", "DuckDB's scanner"], rows)
 
 
+def small_shop(postgres: Postgres, other_tables: int = 0) -> dict[str, dict]:
+    shop, help_desk = postgres.new_database(), postgres.new_database()
+    shop.run(
+        """CREATE TABLE orders (id int PRIMARY KEY, tenant text, amount numeric(12, 2));
+           INSERT INTO orders SELECT n, 'acme', 1 FROM generate_series(1, 1000) n; ANALYZE"""
+    )
+    help_desk.run(
+        """CREATE TABLE tickets AS SELECT n AS order_id, 'acme' AS tenant,
+           CASE WHEN n % 10 = 0 THEN 'open' ELSE 'closed' END AS status FROM generate_series(1, 200) n; ANALYZE"""
+    )
+    for start in range(0, other_tables, 500):
+        shop.run("; ".join(f"CREATE TABLE t{n} (id int, tenant text)" for n in range(start, start + 500)))
+    tables = {"*": {"where": "tenant = :tenant_id"}}
+    return {"shop": {"url": shop.url, "tables": tables}, "help_desk": {"url": help_desk.url, "tables": tables}}
+
+
 def small(folder: Path, postgres: Postgres) -> None:
+    def ask(asker: Asker, plan: object) -> None:
+        assert rows_of(asker.submit(plan, wait_seconds=60).json()) == [[20, "20.00"]]
+
     rows = []
     for others in (0, 2000):
-        shop, help_desk = postgres.new_database(), postgres.new_database()
-        shop.run(
-            """CREATE TABLE orders (id int PRIMARY KEY, tenant text, amount numeric(12, 2));
-               INSERT INTO orders SELECT n, 'acme', 1 FROM generate_series(1, 1000) n; ANALYZE"""
-        )
-        help_desk.run(
-            """CREATE TABLE tickets AS SELECT n AS order_id, 'acme' AS tenant,
-               CASE WHEN n % 10 = 0 THEN 'open' ELSE 'closed' END AS status FROM generate_series(1, 200) n; ANALYZE"""
-        )
-        for start in range(0, others, 500):
-            shop.run("; ".join(f"CREATE TABLE t{n} (id int, tenant text)" for n in range(start, start + 500)))
-        tables = {"*": {"where": "tenant = :tenant_id"}}
-        datasources = {
-            "shop": {"url": shop.url, "tables": tables},
-            "help_desk": {"url": help_desk.url, "tables": tables},
-        }
-        with _service(folder / f"small_{others}", datasources) as (_, asker):
-
-            def ask(plan: object, asker: Asker = asker) -> None:
-                assert rows_of(asker.submit(plan, wait_seconds=60).json()) == [[20, "20.00"]]
-
-            turns = [[_seconds(partial(ask, plan)) for plan in ({"sql": STATEMENT}, BY_HAND)] for _ in range(45)]
-        statement, by_hand = map(statistics.median, zip(*turns[5:], strict=True))
+        with acmes_service(folder / f"small_{others}", small_shop(postgres, others)) as service:
+            statement, by_hand = medians(
+                *(partial(ask, service.asker(), plan) for plan in ({"sql": STATEMENT}, BY_HAND))
+            )
         rows.append([others + 2, f"{statement:.3f}", f"{by_hand:.3f}", statement / by_hand])
     print_table("A small question's median, seconds", ["Tables", "Statement", "Hand-written plan", "Ratio"], rows)
 
 
 @contextmanager
-def _service(folder: Path, datasources: dict, **config: object) -> Iterator[tuple[ServeCommand, Asker]]:
-    config |= {"tenants": {"acme": {"token": "acme"}}, "service": {"runs": "adhoc", "workers": 1}}
-    with ServeCommand(write_project(folder, datasources=datasources, **config)) as server:
-        yield server, Asker(Client(server.port), "acme")
-
-
-@contextmanager
 def _peak_of(server: Server) -> Iterator[list[float]]:
-    peak, done, root = [0.0], threading.Event(), psutil.Process(server.process.pid)
+    peak, done = [0.0], threading.Event()
 
     def watch() -> None:
         while not done.wait(1):
-            with suppress(psutil.NoSuchProcess):
-                sizes = [each.memory_full_info().pss for each in (root, *root.children(recursive=True))]
-                peak[0] = max(peak[0], sum(sizes) / 1e6)
+            peak[0] = max(peak[0], sum(megabytes_by_level(server)))
 
     threading.Thread(target=watch).start()
     try:
         yield peak
     finally:
         done.set()
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def main() -> None:

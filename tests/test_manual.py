@@ -19,11 +19,11 @@ from tests.support.projects import COMMAND, cli_json
 from tests.support.servers import free_port
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md"))}
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md"))}
 
 
 def page(name):
-    return PAGES[ROOT / "docs" / name]
+    return next(text for path, text in PAGES.items() if path.name == name)
 
 
 def blocks(name, language):
@@ -87,8 +87,8 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*?\]\(docs/([\w.-]+)", PAGES[ROOT / "README.md"], re.MULTILINE)
-    assert set(listed) == {path.name for path in (ROOT / "docs").glob("*.md")}
+    listed = re.findall(r"\]\(docs/([\w/-]+\.md)", PAGES[ROOT / "README.md"].partition("## Manual")[2])
+    assert {ROOT / "docs" / name for name in listed} == set((ROOT / "docs").rglob("*.md"))
 
 
 @pytest.fixture

@@ -120,7 +120,7 @@ def test_the_files_that_the_package_ships_are_valid():
 
 def test_the_manuals_examples_are_valid():
     checked = set()
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
         for block in re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
             data = data_of(block)
             # An example may show just some sections of a file.

@@ -18,7 +18,7 @@ from tests.support.projects import cli, cli_json, write_project
 
 pytestmark = pytest.mark.slow
 
-DOCS = Path(__file__).parents[3] / "docs"
+DOCS = Path(__file__).parents[3] / "docs/reference"
 PAGES = 30
 
 
