@@ -42,6 +42,8 @@ class Query:
     report: SourceReport
     # The parameters that are lower bounds, for which a value that is too low loses no row.
     watermarks: Collection[str] = ()
+    # Its SQL is ours, and leaves nothing behind in the session.
+    is_of_catalog: bool = False
 
     def key_uses(self) -> dict[Placeholder, Keys]:
         """The places where the statement names an input."""

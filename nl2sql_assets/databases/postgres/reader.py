@@ -1,6 +1,7 @@
 """PostgreSQL through a server-side cursor."""
 
 import re
+import threading
 from collections.abc import Iterator, Mapping
 
 import psycopg2
@@ -9,8 +10,8 @@ from psycopg2.extensions import UNICODE, encodings
 
 from nl2sql_assets.columns.origins import marked
 from nl2sql_assets.columns.spelling import json_text
-from nl2sql_assets.databases.postgres.backend import open_connection
 from nl2sql_assets.databases.postgres.cancelling import canceller
+from nl2sql_assets.databases.postgres.idle import keep_session, new_session, take_session
 from nl2sql_assets.databases.postgres.keys import KeyArrays
 from nl2sql_assets.databases.postgres.session import begin, choose_encoding, session_zone
 from nl2sql_assets.databases.postgres.types import describe
@@ -35,7 +36,11 @@ class PostgresReader(RowReader):
 
     def __init__(self, query: Query) -> None:
         self.query = query
-        self.driver = open_connection(query.url)
+        # An operator who counts the connections gets no idle one.
+        self._may_keep = query.is_of_catalog and not query.datasource.settings.max_concurrent
+        self._session = take_session(query.url) if self._may_keep else new_session(query.url)
+        self.driver = self._session.connection
+        self._is_ended, self._is_kept, self._lock = False, False, threading.Lock()
         # The transaction is begun along with its settings.
         self.driver.autocommit = True
         self.cursor = self.driver.cursor()
@@ -89,10 +94,19 @@ class PostgresReader(RowReader):
             size = min(CHUNK_ROWS, 4 * BATCH_BYTES // weight(row) + 1)
 
     def close(self) -> None:
-        self.driver.close()
+        with self._lock:
+            self._is_kept = self._may_keep and self._is_ended
+        if self._is_kept:
+            keep_session(self.query.url, self._session)
+        else:
+            self.driver.close()
 
     def cancel(self) -> None:
-        self._send_cancel()
+        # A late cancel must not reach the session's next query.
+        with self._lock:
+            self._may_keep = False
+        if not self._is_kept:
+            self._send_cancel()
 
     def explain(self, error: Exception) -> SourceError:
         if isinstance(error, UnicodeDecodeError):
@@ -116,6 +130,7 @@ class PostgresReader(RowReader):
     def _end(self) -> None:
         # A pooler drops its connection to the server when a client leaves in mid-transaction.
         self.cursor.execute("ROLLBACK")
+        self._is_ended = True
 
     def _wrong_encoding(self) -> SourceError:
         return SourceError(

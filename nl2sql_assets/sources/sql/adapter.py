@@ -30,12 +30,15 @@ class SqlAlchemyAdapter:
         cap: int | None = None,
         report: SourceReport | None = None,
         watermarks: Collection[str] = (),
+        *,
+        is_of_catalog: bool = False,
     ) -> None:
         """With a cap it reads at most one row more, for the caller to cut off."""
         self._datasource = datasource
         self._cap = cap
         self._report = report or SourceReport()
         self._watermarks = watermarks
+        self._is_of_catalog = is_of_catalog
 
     def execute_batches(self, sql: str, parameters: Mapping[str, object], batch_size: int) -> Batches:
         query = self._query(sql, parameters, batch_size)
@@ -76,7 +79,15 @@ class SqlAlchemyAdapter:
             )
         statement = shared_statement(sql, parser_dialect(scheme))
         return Query(
-            self._datasource, url, statement, parameters, batch_size, self._cap, self._report, self._watermarks
+            self._datasource,
+            url,
+            statement,
+            parameters,
+            batch_size,
+            self._cap,
+            self._report,
+            self._watermarks,
+            self._is_of_catalog,
         )
 
 

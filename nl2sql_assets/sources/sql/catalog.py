@@ -168,7 +168,7 @@ def _broken_in_sqlite(datasource: Datasource) -> list[str]:
 
 
 def _texts(datasource: Datasource, sql: str, parameters: Mapping[str, object]) -> list[str]:
-    batches = SqlAlchemyAdapter(datasource).execute_batches(sql, parameters, _BATCH_ROWS)
+    batches = SqlAlchemyAdapter(datasource, is_of_catalog=True).execute_batches(sql, parameters, _BATCH_ROWS)
     return [text for batch in batches for text in batch.column(0).to_pylist()]
 
 
