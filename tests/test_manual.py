@@ -109,6 +109,14 @@ def test_the_tutorial(tmp_path):
     assert "card_number" not in printed
 
 
+def test_the_readme_shows_the_answer_to_its_question(demo):
+    question = blocks("README.md", "sh")[0].partition(".venv/bin/")[2].replace(".demo", ".")
+    [answer] = blocks("README.md", "text")
+    printed = run_script(f"exec 2>&1; {question}", demo)
+    assert answer in printed
+    assert "Warning" not in printed
+
+
 @pytest.mark.slow
 def test_the_command_examples(demo):
     run_script("".join(block for name in ("commands.md", "statements.md") for block in blocks(name, "sh")), demo)

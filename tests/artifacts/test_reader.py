@@ -166,6 +166,12 @@ def test_values_in_csv(in_memory):
     assert [line.rpartition(",")[2] for line in text.splitlines()[1:]] == ['""', ""]
 
 
+@pytest.mark.parametrize("day", [-800_000, -719_163, -719_162, 0, 2_932_896, 2_932_897, 4_000_000])
+def test_a_csv_spells_any_date_as_a_page_does(in_memory, day):
+    text = exported(in_memory, {"day": pa.array([day, 1], pa.date32())})
+    assert [[line] for line in text.splitlines()[1:]] == in_memory.reader("acme").page("r1", "top").rows
+
+
 def test_text_that_a_spreadsheet_would_run_is_quoted_unless_raw(in_memory):
     texts = ["=1+1", "+1", "-1", "@A1", "\t=1", " =1"]
     rows = {"=name": [*texts, "a=b"], "n": [-1] * 7, "d": [Decimal("-1.5")] * 7}
