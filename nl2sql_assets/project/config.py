@@ -3,13 +3,13 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool
 
 from nl2sql_assets.project.auth import AuthConfig
 from nl2sql_assets.project.cron import Cron
 from nl2sql_assets.project.file_options import FileOptions
 from nl2sql_assets.project.http_spec import HttpCall, Paginate
-from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, Positive, listed
+from nl2sql_assets.project.model import Age, BlankIsEmpty, Count, Duration, Model, OneOrMore, Positive
 from nl2sql_assets.project.time_zone import TimeZone
 from nl2sql_assets.project.type_names import canonical_type_name
 
@@ -74,7 +74,7 @@ class TableRule(Model):
     """Types and descriptions, by column. Columns that are not named here are seen too."""
     roles: Annotated[dict[str, Annotated[RoleRule, BlankIsEmpty]] | None, BlankIsEmpty] = None
     """A user sees the table only with one of these roles. The first here that the user has applies."""
-    primary_key: Annotated[list[str], BeforeValidator(listed)] = []
+    primary_key: Annotated[list[str], OneOrMore] = []
     """The columns that tell its rows apart. Default: the database's."""
     sample: StrictBool = True
     """False keeps its columns' values out of the catalog and of warnings."""

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator
 
-from nl2sql_assets.project.model import Count, Model, listed
+from nl2sql_assets.project.model import Count, Model, OneOrMore
 
 MOST_TITLE_ROWS = 50
 
@@ -48,7 +48,7 @@ class FileOptions(Model):
     """Of text files that have no byte-order mark."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. The other one may group thousands."""
-    date_format: Annotated[list[Annotated[str, AfterValidator(_date_format)]], BeforeValidator(listed)] = []
+    date_format: Annotated[list[Annotated[str, AfterValidator(_date_format)]], OneOrMore] = []
     """How dates are spelt: one strptime format, or several, of which each column must keep to one."""
     delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
     header_row: Annotated[Count, AfterValidator(_near_the_top)] | None = None

@@ -67,8 +67,8 @@ class _WithReferences(_AsWritten):
 
 def config_schema() -> Schema:
     schema = _generate(Config, _WithReferences, "nl2sql.yaml")
-    for section in ("tenants", "datasources"):
-        schema["properties"][section]["propertyNames"] = {"pattern": f"^{TOKEN_PATTERN}$"}
+    schema["properties"]["tenants"]["propertyNames"] = {"pattern": rf"^(\*|{TOKEN_PATTERN})$"}
+    schema["properties"]["datasources"]["propertyNames"] = {"pattern": f"^{TOKEN_PATTERN}$"}
     schema["$defs"]["TenantConfig"]["properties"]["parameters"]["propertyNames"] = _PARAMETER_NAMES
     schema["$defs"]["StoreConfig"]["allOf"] = [_store_rule(*store) for store in _STORE_SETTINGS.items()]
     return schema

@@ -37,6 +37,9 @@ def listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+OneOrMore = BeforeValidator(listed, json_schema_input_type=list[str] | str)
+
+
 class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid",

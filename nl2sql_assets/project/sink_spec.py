@@ -2,9 +2,9 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from nl2sql_assets.project.model import Model, listed
+from nl2sql_assets.project.model import Model, OneOrMore
 
 
 def _not_blank(name: str) -> str:
@@ -18,7 +18,7 @@ def has_template(text: str) -> bool:
 
 
 Name = Annotated[str, AfterValidator(_not_blank)]
-Names = Annotated[list[Name], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+Names = Annotated[list[Name], OneOrMore]
 
 
 class Sink(Model):

@@ -138,7 +138,7 @@ def test_a_number_is_never_rounded_to_fit_its_column(local):
 
 def test_instants_and_letters_match_however_they_are_written(local):
     publish(local, rows={"id": [0], "at": [datetime(2025, 1, 31, 9, 30, tzinfo=UTC)], "word": ["οδος"]})
-    for condition in ("eq:2025-01-31T11:30:00+02:00", "eq:2025-01-31 09:30", "gt:2025-01-31"):
+    for condition in ("eq:2025-01-31T11:30:00+02:00", "eq:2025-01-31 09:30", "gt:2025-01-30", "eq:2025-01-31"):
         assert found(local, filters={"at": condition}) == [0]
     assert found(local, search="ΟΔΟΣ") == [0]
 

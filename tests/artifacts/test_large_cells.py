@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nl2sql_assets.storage.artifacts import export, parquet, reader, row_groups, sizes
+from nl2sql_assets.storage.artifacts import parquet, reader, row_groups, sizes
 from nl2sql_assets.storage.artifacts.encoder import Encoder
 from nl2sql_assets.storage.artifacts.store import ArtifactStore
 from nl2sql_assets.stores.local import LocalResultStore
@@ -21,7 +21,7 @@ PLACE = {"tenant_id": "acme", "request_id": "r1", "sub_query_id": "result_top"}
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    for module in (sizes, parquet, export):
+    for module in (sizes, parquet):
         monkeypatch.setattr(module, "BATCH_BYTES", LIMIT)
     monkeypatch.setattr(row_groups, "_ROW_GROUP_BYTES", 4 * LIMIT)
     monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 8 * LIMIT)

@@ -165,6 +165,9 @@ def retype(page, editor, config):
 
 
 def launch_adhoc(page, snap, config=None):
+    if "/runs/" in page.url:
+        # The Launchpad would open as it was left.
+        page.evaluate("localStorage.clear()")
     page.goto(f"{LOCATION}/jobs/adhoc/playground")
     editor = page.locator(".CodeMirror-code").first
     expect(editor).to_contain_text("sql: SELECT :tenant_id AS tenant")

@@ -7,7 +7,7 @@ from nl2sql_assets import Engine
 from tests.support import tpch
 from tests.support.projects import write_project
 
-JOINED = "SELECT count(*) FROM app.orders o JOIN app.items i ON i.order_id = o.id"
+JOINED = "FROM app.orders o JOIN app.items i ON i.order_id = o.id"
 REPEATED = [
     f"SELECT sum(o.total) {JOINED}",
     "SELECT avg(total) FROM app.orders o LEFT JOIN billing.payments p ON p.order_id = o.id",

@@ -127,9 +127,8 @@ def test_a_view_has_its_callers_rights_and_the_same_pushdown(shop):
 )
 def test_check_finds_a_broken_view_which_stops_only_what_uses_it(shop, tmp_path, sql, message):
     engine = shop(views={**VIEWS, "broken": {"sql": sql}})
-    line = next(
-        number for number, text in enumerate((tmp_path / "nl2sql.yaml").read_text().splitlines(), 1) if sql in text
-    )
+    lines = enumerate((tmp_path / "nl2sql.yaml").read_text().splitlines(), 1)
+    [line] = [number for number, text in lines if text.rstrip("'\"").endswith(sql)]
     checked = cli(tmp_path, "check")
     assert (checked.returncode != 0, message in checked.stderr) == (True, True)
     assert f"nl2sql.yaml, line {line}: views.broken.sql" in checked.stderr

@@ -209,7 +209,7 @@ def test_one_run_over_two_plans_is_two_requests(shop, instance):
 @pytest.mark.parametrize("adhoc", [False, True])
 def test_reexecution_from_failure_resumes_and_of_all_is_a_new_request(shop, instance, adhoc):
     job = reconstructable_job(Project(shop.folder), None if adhoc else "p", "")
-    config = request_config(**({"plan": shop.plan} if adhoc else {}))
+    config = request_config(**({"plan": json.dumps(shop.plan)} if adhoc else {}))
     tags = {"dagster/partition": "acme", "nl2sql/request_id": "r"}
 
     def execute(**options):

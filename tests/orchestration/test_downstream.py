@@ -99,7 +99,7 @@ def test_missing_or_purged_rows_fail_the_step_and_say_what_to_materialize(shop, 
     shop.engine.run("p", tenant="acme")
     assert "Tenant 'globex' has no rows of p/result" in load(tenant="globex")
     shop.engine.storage.purge()
-    assert "Materialize that asset" in load()
+    assert "press Materialize" in load()
     assert "has no rows of p/names" in load(["p", "names"])
 
 

@@ -74,7 +74,7 @@ def test_a_timeout_stops_the_query_and_a_tenants_own_limit_comes_first(tmp_path,
     tenants = {"acme": {"limits": {"timeout_seconds": 3}}, "globex": {"limits": {"memory_mb": 900}}}
     limits = {"timeout_seconds": 600, "scratch_mb": 7}
     project(tmp_path, gate.database, gated(gate), tenants=tenants, limits=limits, execution={"executor": executor})
-    assert Project(tmp_path).caller("globex").limits.model_dump() == {**limits, "memory_mb": 900}
+    assert Project(tmp_path).caller("globex").limits.model_dump(exclude_none=True) == {**limits, "memory_mb": 900}
     with Engine.load(tmp_path) as engine:
         engine.run(SMALL, tenant="globex")
         with pytest.raises(RunFailed, match=r"^The request took longer than limits\.timeout_seconds \(3\)"):

@@ -51,7 +51,7 @@ def test_a_value_that_yaml_may_have_changed_is_refused(launch):
         "since: ": "is empty",
     }.items():
         assert advice in launch(f"parameters:\n {typed}"), typed
-    assert "Put it in quotes" in launch("parameters: |\n country: 01234")
+    assert launch("parameters: |\n country: 01234")["country"] == "01234"
 
 
 def test_quoted_values_and_yaml_text_arrive_as_typed(launch):

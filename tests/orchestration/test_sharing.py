@@ -1,5 +1,7 @@
 """Projects in a deployment of the user's own, and beside each other."""
 
+import json
+
 import dagster as dg
 import pytest
 
@@ -66,7 +68,7 @@ def test_projects_with_names_fit_in_one_code_location(shop, other, instance):
         tick(definitions, instance, f"{name}__nl2sql_tenants")
     assert shop.read(run(definitions, instance, "eu__p").run_id) == shop.rows
     assert other.read(run(definitions, instance, "us__p").run_id) == [[3, "three"]]
-    adhoc = run(definitions, instance, "us__adhoc", run_config=request_config("us", plan=shop.plan))
+    adhoc = run(definitions, instance, "us__adhoc", run_config=request_config("us", plan=json.dumps(shop.plan)))
     assert other.read(adhoc.run_id) == shop.rows
     assert {key.path[0] for key in instance.get_asset_keys()} == {"eu", "us"}
     assert [shop.read(shop.engine.run(plan, tenant="acme").request_id) for plan in ("p", shop.plan)] == [shop.rows] * 2

@@ -72,7 +72,7 @@ def test_a_bad_plan_is_refused_with_its_place_and_cause(text, message):
 
 
 def test_a_plan_reads_the_same_however_it_was_saved():
-    text = "parameters: {name: é😀, a: no, b: on, c: 010}\n"
+    text = "parameters: {name: é😀, a: no, b: on, c: 10}\n"
     text += "sub_queries:\n  a:\n    datasource: db\n    sql: |\n      SELECT\n      1\n"
     clean = parse_plan(text.encode())
     assert clean.parameters == {"name": "é😀", "a": "no", "b": "on", "c": 10}

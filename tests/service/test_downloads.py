@@ -40,7 +40,9 @@ def test_a_client_that_leaves_frees_the_file_and_its_threads(tmp_path, file, ser
         response.read(100_000)
         assert is_open(file)
     wait_until(lambda: not is_open(file), "the file to be closed", seconds=20)
-    wait_until(lambda: all(each.name != "nl2sql-producer" for each in threading.enumerate()), "its threads", seconds=20)
+    wait_until(
+        lambda: all("nl2sql-producer" not in each.name for each in threading.enumerate()), "its threads", seconds=20
+    )
 
 
 @pytest.mark.parametrize("extension", FORMATS)
@@ -93,7 +95,7 @@ def test_a_client_that_pauses_gets_every_byte_once(tmp_path, file, serve, monkey
 
 def test_stalled_clients_hold_few_downloads_and_keep_nobody_out(tmp_path, file, serve, monkeypatch):
     def in_progress():
-        return sum(thread.name == "nl2sql-producer" for thread in threading.enumerate())
+        return sum(thread.name == "nl2sql-producer_0" for thread in threading.enumerate())
 
     monkeypatch.setattr(downloads, "AT_ONCE_PER_TENANT", 2)
     monkeypatch.setattr(downloads, "STALL_SECONDS_WHEN_BUSY", 20)

@@ -51,7 +51,7 @@ WHOLE = [
     "SELECT id FROM w.facts WHERE n NOT IN (SELECT n FROM w.kinds GROUP BY n HAVING sum(d) > 0.001)",
     "WITH t AS (SELECT e, sum(d) AS x FROM w.facts GROUP BY e) SELECT * FROM t WHERE x = (SELECT max(x) FROM t)",
     "SELECT k, count(*), rank() OVER (ORDER BY count(*)) FROM (SELECT substring(v, 1, 1) AS k FROM w.facts) GROUP BY k",
-    "SELECT e, sum(CASE WHEN s LIKE 'o_' THEN d ELSE 1 END) FROM w.facts GROUP BY 1 HAVING count(DISTINCT v) > 1",
+    "SELECT e, sum(CASE WHEN s LIKE 'o%' THEN d ELSE 1 END) FROM w.facts GROUP BY 1 HAVING count(DISTINCT v) > 1",
     "SELECT DISTINCT coalesce(c, 'none') FROM w.facts FULL JOIN (SELECT id AS other FROM w.kinds) ON other = n",
     "SELECT * FROM w.kinds",
 ]

@@ -1,7 +1,5 @@
 """Signing in: to the viewer in a real browser, and by the official MCP client through an OpenID provider."""
 
-import re
-
 import anyio
 import httpx2
 import pytest
@@ -92,6 +90,8 @@ def test_another_site_cannot_act_with_the_cookie(served, browser):
             other_site.answer = lambda _, form=form: Reply(form.encode(), headers={"Content-Type": "text/html"})
             # Another port is the same site, so the browser sends the cookie along.
             page.goto(other_site.url)
-            page.get_by_role("button").click()
-            expect(page.locator("body")).to_contain_text(re.compile("A page of another site|unauthorized"))
+            with page.expect_response(f"{served.client.url}/{action}") as answer:
+                page.get_by_role("button").click()
+            # The API takes no cookie at all.
+            assert answer.value.status == (401 if action.startswith("api") else 403), action
         assert page.goto(served.client.url).status == 200

@@ -29,7 +29,7 @@ def csv_chunks(file: ParquetReader, *, raw: bool, bom: bool = False) -> Generato
     first_line = _csv(header, raw) if names else b"\n"
     yield codecs.BOM_UTF8 + first_line if bom else first_line
     # Arrow and polars let go of the interpreter, so a few batches are spelled side by side.
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(_THREADS, "nl2sql-producer") as pool:
         pending: deque[Future[bytes]] = deque()
         for batch in file.encoded_batches():
             pending.append(pool.submit(_csv, batch, raw))
