@@ -4,7 +4,8 @@
 ad-hoc plan of one sub-query and one SQL combine. Every answer's rows are checked. The clients and the database run
 on the same machine.
 
-latency: the small request over HTTP, in turns with the release, and through `nl2sql-assets run`.
+latency: the small request over HTTP, in turns with the release, and through `nl2sql-assets run`. Then how many a second
+each version answers when eight tenants keep asking, in turns.
 load: every tenant asks, two requests at a time. Memory is the proportional set size of all the service's processes.
 steady: requests arrive at a fixed rate, whether or not the earlier ones are answered, for five times as long.
 runaways: one tenant's median, alone and while another keeps its queue full of requests that run to their timeout.
@@ -80,6 +81,10 @@ class Bench:
             times.append(self.seconds_to_answer(1))
         return statistics.median(times)
 
+    def ask_at_once(self, count: int) -> None:
+        with ThreadPoolExecutor(8) as pool:
+            assert set(pool.map(self.ask, (1 + number % TENANTS for number in range(count)))) == {"right"}
+
     def used(self) -> list[float]:
         """CPU seconds of all the service's processes so far, and the kB of its Dagster home, state and results."""
         stored = self.server.project / ".nl2sql"
@@ -100,8 +105,10 @@ def latency(bench: Bench) -> None:
         with Service(Path(folder), released_source()) as service:
             released = Bench(service, bench.database, bench.seconds)
             ours, theirs = medians(*(partial(each.seconds_to_answer, 1) for each in (bench, released)), turns=100)
+            bursts = medians(*(partial(each.ask_at_once, 40) for each in (bench, released)), turns=7)
     header = ["`nl2sql-assets run`, s", "Over HTTP, s", f"{RELEASE} over HTTP, s", "Ratio"]
     print_table("A small request's median", header, [[cold, f"{ours:.3f}", f"{theirs:.3f}", ours / theirs]])
+    print_table("Requests a second", ["This checkout", RELEASE], [[40 / seconds for seconds in bursts]])
 
 
 def load(bench: Bench) -> None:

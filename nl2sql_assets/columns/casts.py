@@ -18,6 +18,7 @@ from nl2sql_assets.columns.variants import has_values, is_settled, parts, spelli
 from nl2sql_assets.project.type_names import MAX_DIGITS
 
 LARGEST_EXACT_FLOAT = 2**53
+_FLOAT_DIGITS = 15
 FINITE_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?"
 _NUMBER = re.compile(rf"{FINITE_NUMBER}|[+-]?(nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -71,6 +72,8 @@ def _cast_in_bulk(array: pa.Array, target: pa.DataType) -> pa.Array | None:
     """The casts for which Arrow raises rather than lose anything."""
     source, types = array.type, pa.types
     if types.is_decimal(target):
+        if types.is_float64(source) and (short := _short_decimals(array, target)) is not None:
+            return short
         if types.is_integer(source):
             array = array.cast(pa.decimal128(MAX_DIGITS, 0))
         elif types.is_floating(source):
@@ -97,6 +100,18 @@ def _cast_in_bulk(array: pa.Array, target: pa.DataType) -> pa.Array | None:
         return array.cast(target)
     if types.is_string(source) and (types.is_date(target) or types.is_timestamp(target)):
         return None if pc.any(pc.starts_with(array, "0000")).as_py() else array.cast(target)
+    return None
+
+
+def _short_decimals(floats: pa.Array, target: pa.DataType) -> pa.Array | None:
+    """Without spelling them, where all have at most 15 digits: no two such decimals are the same float."""
+    if target.scale > _FLOAT_DIGITS:
+        return None
+    unit = 10.0**target.scale
+    scaled = pc.floor(pc.add(pc.multiply(floats, unit), 0.5))
+    is_short = pc.max(pc.abs(scaled)).as_py() < 10 ** min(target.precision, _FLOAT_DIGITS)
+    if is_short and pc.all(pc.equal(pc.divide(scaled, unit), floats)).as_py():
+        return scaled.cast(pa.int64()).cast(pa.decimal128(MAX_DIGITS, 0)).view(target)
     return None
 
 

@@ -20,12 +20,15 @@ class Chunks:
         self._cap = cap
         # How many rows have come without an error.
         self.taken = 0
+        self.last_bytes = 0
+
+    def allowed(self, most: int) -> int:
+        """The row past the cap comes alone, so that it sways no type."""
+        return most if self._cap is None else min(most, self._cap - self.taken or 1)
 
     def take(self, most: int) -> list[Row]:
         """The next rows: fewer than `most` where they are large, and none at the end."""
-        if self._cap is not None:
-            # The row past the cap comes alone, so that it sways no type.
-            most = min(most, self._cap - self.taken or 1)
+        most = self.allowed(most)
         chunk: list[Row] = []
         room, step = BATCH_BYTES, min(most, 1)
         try:
@@ -39,6 +42,7 @@ class Chunks:
                 step = min(_SAMPLE_EVERY, most - len(chunk), room // row_bytes)
         finally:
             self.taken += len(chunk)
+        self.last_bytes = BATCH_BYTES - room
         return chunk
 
 

@@ -6,13 +6,14 @@ A worker is a fresh interpreter that imports only what it is asked to call. mult
 
 import atexit
 import os
+import pickle
 import socket
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -66,8 +67,26 @@ class Worker:
 
         `watch` is called many times a second meanwhile. If it raises, or a stop comes, the process is killed.
         """
+        return self._exchange([(function, arguments, True)], watch)
+
+    def repeat(self, function: str, *arguments: object, watch: Callable[[], None]) -> Generator[Any, None, None]:
+        """As `call`, until the answer is empty. The process works one call ahead, so leaving early kills it."""
+        message = function, arguments, True
         try:
-            self._connection.send((function, arguments, True))
+            answer = self._exchange([message, message], watch)
+            while answer:
+                yield answer
+                answer = self._exchange([message], watch)
+            self._exchange([], watch)
+        except BaseException:
+            self.kill()
+            raise
+
+    def _exchange(self, messages: list[Call], watch: Callable[[], None] | None) -> Any:
+        """Sends these, and waits for the oldest answer that is due."""
+        try:
+            for message in messages:
+                self._connection.send(message)
             while not self._connection.poll(_POLL_SECONDS):
                 raise_if_stopped()
                 if watch:
@@ -225,7 +244,8 @@ def serve(descriptor: int, parent: int) -> None:
             function, arguments, wants_answer = connection.recv()
             answer = _answer(function, arguments)
             if wants_answer:
-                connection.send(answer)
+                # Protocol 5 copies Arrow's buffers once less.
+                connection.send_bytes(pickle.dumps(answer, 5))
     os._exit(0)
 
 

@@ -4,7 +4,8 @@ Only so can a query be held to a request's memory and disk. It also lets the fas
 own, read a file that Python's sqlite3 has open here: in one process, either would drop the other's locks.
 """
 
-from contextlib import ExitStack, suppress
+from collections.abc import Generator
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +17,7 @@ from nl2sql_assets.project.datasource import Datasource
 from nl2sql_assets.streaming.processes import Pool
 
 pool = Pool(4, 150 * 10**6, patience=0.02)
+_CALL = f"{worker.__name__}:call"
 _REMEDY = "Filter before you sort or group, and check that each join has its keys."
 
 
@@ -36,10 +38,12 @@ class Connection:
 
     def call(self, method: str, *arguments: object) -> Any:
         """One of `worker.Session`."""
-        answer = self._worker.call(f"{worker.__name__}:call", method, *arguments, watch=self._watch)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+        return _or_raise(self._worker.call(_CALL, method, *arguments, watch=self._watch))
+
+    def repeat(self, method: str, *arguments: object) -> Generator[Any, None, None]:
+        """Until its answer is empty."""
+        with closing(self._worker.repeat(_CALL, method, *arguments, watch=self._watch)) as answers:
+            yield from map(_or_raise, answers)
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -56,3 +60,9 @@ class Connection:
         most_mb = self._limits.scratch_mb
         if most_mb and self._worker.unnamed_file_bytes() > most_mb * 10**6:
             raise LimitExceeded(f"The query wrote more than limits.scratch_mb ({most_mb}). {_REMEDY}")
+
+
+def _or_raise(answer: object) -> Any:
+    if isinstance(answer, Exception):
+        raise answer
+    return answer

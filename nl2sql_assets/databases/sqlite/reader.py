@@ -4,7 +4,6 @@ import re
 from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from functools import partial
 from itertools import chain
 from zoneinfo import ZoneInfo
 
@@ -23,7 +22,6 @@ from nl2sql_assets.databases.sqlite.declarations import declared_decimal, declar
 from nl2sql_assets.databases.sqlite.keys import key_tables
 from nl2sql_assets.databases.sqlite.worker import Failure, NotUtf8
 from nl2sql_assets.errors import SourceError
-from nl2sql_assets.streaming.background import read_ahead
 
 _OF_THE_FILE = ("NotADBError", "CorruptError", "CantOpenError", "IOError", "ReadOnlyError")
 _MACHINE_ZONE = "'localtime' is the zone of the machine that runs the query, as SQLite has no time_zone of its own."
@@ -46,13 +44,13 @@ class SqliteReader(Reader):
         self._check_zone()
         self._is_running = True
         self._connection.call("start", sql, values, len(self._declared), self.query.cap)
-        fetch = partial(self._connection.call, "fetch", self.query.batch_size, self._as_arrow)
-        first = fetch()
-        put(self._batch(first or [[] for _ in self._declared]))
-        if second := first and fetch():
-            with closing(read_ahead(iter(fetch, []))) as rest:
-                for columns in chain([second], rest):
-                    put(self._batch(columns))
+        is_empty = True
+        with closing(self._connection.repeat("fetch", self.query.batch_size, self._as_arrow)) as fetched:
+            for columns in chain.from_iterable(fetched):
+                is_empty = False
+                put(self._batch(columns))
+        if is_empty:
+            put(self._batch([[] for _ in self._declared]))
 
     def close(self) -> None:
         self._connection.close()

@@ -4,16 +4,21 @@ import gc
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain, groupby
 from typing import Any
 
 import apsw
 
-from nl2sql_assets.databases.rows import CHUNK_ROWS, Chunks, columns_of
+from nl2sql_assets.databases.rows import BATCH_BYTES, CHUNK_ROWS, Chunks, Row, columns_of
 
 _READING = (apsw.SQLITE_SELECT, apsw.SQLITE_READ, apsw.SQLITE_FUNCTION, apsw.SQLITE_RECURSIVE)
 # Behind pragma_table_info() and the like, and what full-text search asks for.
 _READING_PRAGMAS = re.compile(r"data_version|page_size|(table|index)_(x?info|list)|foreign_key_list")
 _BUSY_MILLISECONDS = 60_000
+_PIECE_ROWS = 500
+
+# Each a list or an Arrow array.
+Columns = list[Any]
 
 
 class Failure(Exception):
@@ -58,18 +63,26 @@ class Session:
         self._connection.authorizer = _allow_reads
         self._chunks = Chunks(self._connection.execute(sql, values), cap)
 
-    def fetch(self, most: int, as_arrow: bool) -> list[Any]:
-        """The next rows' columns, each a list or an Arrow array. Empty at the end."""
-        try:
-            rows = self._chunks.take(most)
-        except UnicodeDecodeError as error:
-            raise NotUtf8(self._place_of(error.object), self._chunks.taken) from None
-        columns = columns_of(rows, self._width) if rows else []
-        # A few rows are not worth importing Arrow for.
-        return list(map(_as_array, columns)) if as_arrow and self._chunks.taken > CHUNK_ROWS else columns
+    def fetch(self, most: int, as_arrow: bool) -> list[Columns]:
+        """The next rows, as batches. Empty at the end."""
+        # Small pieces stay in the processor's cache, which saves a quarter of the time.
+        left, room = self._chunks.allowed(most), BATCH_BYTES
+        pieces: list[Columns] = []
+        while left > 0 and room > 0 and (rows := self._take(min(left, _PIECE_ROWS))):
+            columns = columns_of(rows, self._width)
+            # A few rows are not worth importing Arrow for.
+            pieces.append(list(map(_as_array, columns)) if as_arrow and self._chunks.taken > CHUNK_ROWS else columns)
+            left, room = left - len(rows), room - self._chunks.last_bytes
+        return [list(map(_joined, zip(*alike, strict=True))) for _, alike in groupby(pieces, _types)]
 
     def close(self) -> None:
         self._connection.close(force=True)
+
+    def _take(self, most: int) -> list[Row]:
+        try:
+            return self._chunks.take(most)
+        except UnicodeDecodeError as error:
+            raise NotUtf8(self._place_of(error.object), self._chunks.taken) from None
 
     def _place_of(self, text: bytes) -> int:
         """The driver does not tell which column it failed on."""
@@ -109,6 +122,18 @@ def _as_array(values: list[object]) -> Any:
         if array.type not in (pa.binary(), pa.null()):
             return array
     return values
+
+
+def _types(columns: Columns) -> list[object]:
+    return [getattr(column, "type", None) for column in columns]
+
+
+def _joined(pieces: Sequence[Any]) -> Any:
+    if isinstance(pieces[0], list):
+        return list(chain.from_iterable(pieces))
+    import pyarrow as pa
+
+    return pa.concat_arrays(pieces)
 
 
 def _allow_reads(action: int, subject: str | None, *_: str | None) -> int:

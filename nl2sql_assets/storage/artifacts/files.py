@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # Parsing a large file's footer is most of a page's cost. The limit counts footers at their stored size.
 _FOOTER_BYTES = 4 << 20
+# A small footer takes over ten times its stored size, so none counts for less than this.
+_LEAST_FOOTER_BYTES = 32 << 10
 _FOOTER_SECONDS = 300
 # Of each kind, so that no page waits for a long download.
 FINDING_AT_ONCE = 2
@@ -41,7 +43,7 @@ class StoredFiles:
         self.results = results
         self.scratch = scratch
         self._footers: TTLCache[tuple[str, str | None], Any] = TTLCache(
-            _FOOTER_BYTES, _FOOTER_SECONDS, getsizeof=lambda footer: footer.serialized_size
+            _FOOTER_BYTES, _FOOTER_SECONDS, getsizeof=lambda footer: max(footer.serialized_size, _LEAST_FOOTER_BYTES)
         )
         self._footers_lock = threading.Lock()
         self.finding_pages = threading.Semaphore(FINDING_AT_ONCE)
