@@ -11,7 +11,7 @@ from nl2sql_assets.service.api import asking as asking_api
 from tests.support.asking import GATED, ORDERS, rows_of, write_shop
 from tests.support.projects import cli, cli_json
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "asking.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "asking.md").read_text()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from nl2sql_assets.stores.s3 import S3StoreConfig
 from tests.support.projects import cli
 from tests.support.stores import backdate, publish, stored_keys
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "storage.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "storage.md").read_text()
 LOCAL, S3 = re.findall(r"```yaml\n(.*?)```", MANUAL, re.S)
 
 

@@ -32,7 +32,7 @@ VALUES = pa.table(
     }
 )
 ROWS = [[9007199254740993, "0.00000049", "NaN", "2025-01-31", "=1+1"], [None, None, "-Infinity", None, ""]]
-MANUAL = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "service.md").read_text()
 RESULTS = "/api/v1/query/r1/results"
 
 

@@ -13,7 +13,7 @@ from nl2sql_assets.stores.local import LocalResultStore
 from nl2sql_assets.testing import ResultStoreConformance
 from tests.support.stores import FourMethodStore, open_workspace, publish, store_from
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "custom-stores.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "custom-stores.md").read_text()
 
 
 class TestLocal(ResultStoreConformance):

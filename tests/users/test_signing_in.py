@@ -94,4 +94,4 @@ def test_another_site_cannot_act_with_the_cookie(served, browser):
                 page.get_by_role("button").click()
             # The API takes no cookie at all.
             assert answer.value.status == (401 if action.startswith("api") else 403), action
-        assert page.goto(served.client.url).status == 200
+        assert page.context.new_page().goto(served.client.url).status == 200
