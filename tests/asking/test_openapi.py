@@ -13,5 +13,7 @@ def test_schemathesis_finds_no_fault(service, tmp_path):
     command = [Path(COMMAND).with_name("schemathesis"), "run", f"{service.client.url}/openapi.json"]
     command += ["--header", "Authorization: Bearer initech", "--checks", CHECKS, "--phases", "coverage,fuzzing"]
     command += ["--seed", "1", "--max-examples", "10", "--generation-database", "none"]
+    # Its 503 is the right answer while the workers start.
+    command += ["--exclude-path", "/ready"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=250)
     assert done.returncode == 0, done.stdout

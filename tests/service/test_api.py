@@ -171,7 +171,7 @@ def test_answers_match_the_openapi_document(client, route, target):
 def test_every_route_is_in_the_openapi_document_and_the_manual(client):
     document = client.get("/openapi.json").json()
     reading = set(document["paths"]) - {route.path for route in asking_api.router.routes}
-    assert reading == {"/health", *(route.path for route in api.router.routes)}
+    assert reading == {"/health", "/ready", *(route.path for route in api.router.routes)}
     assert document["security"] == [{"bearer": []}, {"basic": []}]
     for route in [*reading, *(route.path for route in viewer.router.routes), "/openapi.json", "/docs"]:
         assert f"`{route}`" in MANUAL
