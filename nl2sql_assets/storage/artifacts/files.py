@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # Parsing a large file's footer is most of a page's cost. The limit counts footers at their stored size.
 _FOOTER_BYTES = 4 << 20
-# A small footer takes over ten times its stored size, so none counts for less than this.
+# A small footer still takes several kB once parsed, so none counts for less than this.
 _LEAST_FOOTER_BYTES = 32 << 10
 _FOOTER_SECONDS = 300
 # Of each kind, so that no page waits for a long download.
