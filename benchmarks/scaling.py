@@ -3,7 +3,7 @@
 Slots: 8 sub-queries that each sleep 10 seconds in PostgreSQL, as a whole `nl2sql-assets run`.
 Fairness: 20 five-second runs of one tenant are queued through Dagster's API, then one of another tenant.
 Cost: 10 requests of two one-row sub-queries and a join on Celery, after one to warm up. Each is a command,
-also of commit 42f8b71, or a call of one `Engine`.
+or a call of one `Engine`.
 """
 
 import os
@@ -15,9 +15,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
-from benchmarks.measure import RELEASE, ROOT, family_cpu_seconds, measure, print_table, released_source
+from benchmarks.measure import family_cpu_seconds, measure, print_table
 from nl2sql_assets import Engine
 from tests.support.browser import Ui
 from tests.support.cluster import Workers
@@ -105,16 +104,12 @@ def cost(rig: Rig) -> None:
             ask()
         return [(after - earlier) / requests for earlier, after in zip(before, counters(), strict=True)]
 
-    rows = []
-    for name, source in ((RELEASE, released_source()), ("This checkout", ROOT)):
-        project = rig.project(plan, "celery")
-        with patch.dict(os.environ, PYTHONPATH=str(source)), Workers(project, project.parent) as workers:
-            # Looking whether it is up would migrate the state database past the release.
-            worker = workers.spawn(concurrency=2)
-            rows.append([f"{name}, command", *cost_of(partial(run, project), worker)])
-            if source == ROOT:
-                with Engine.load(project) as engine:
-                    rows.append([f"{name}, warm", *cost_of(partial(engine.run, "p", tenant="acme"), worker)])
+    project = rig.project(plan, "celery")
+    with Workers(project, project.parent) as workers:
+        worker = workers.spawn(concurrency=2)
+        rows = [["The command", *cost_of(partial(run, project), worker)]]
+        with Engine.load(project) as engine:
+            rows.append(["A warm `Engine`", *cost_of(partial(engine.run, "p", tenant="acme"), worker)])
     header = ["", "Seconds", "Launcher CPU s", "Worker CPU s", "PostgreSQL CPU s"]
     print_table("One small request on Celery", [*header, "Connections", "Events", "Database kB"], rows)
 

@@ -1,7 +1,7 @@
 """Each level of pushdown against DuckDB over the whole tables. `make statement-trials` is the long form."""
 
 import random
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from pathlib import Path
 
 import pytest
@@ -57,8 +57,11 @@ WHOLE = [
 ]
 
 
-@pytest.mark.parametrize("warehouse", ["duckdb", "trino"])
-@pytest.mark.parametrize("sql", WHOLE, ids=lambda sql: sql[:70])
+@pytest.mark.parametrize(
+    ("warehouse", "sql"),
+    [*product(["duckdb", "trino"], WHOLE), ("trino", "SELECT count(*) FROM w.facts WHERE s LIKE 'o_'")],
+    ids=lambda text: text[:70],
+)
 def test_a_query_on_one_warehouse_runs_there_whole(statements, warehouse, sql):
     sql, refusals = sql.replace(" w.", f" {warehouse}."), statements.refusals
     [query] = statements.split(sql, 3).sub_queries.values()

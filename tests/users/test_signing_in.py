@@ -93,5 +93,6 @@ def test_another_site_cannot_act_with_the_cookie(served, browser):
             with page.expect_response(f"{served.client.url}/{action}") as answer:
                 page.get_by_role("button").click()
             # The API takes no cookie at all.
-            assert answer.value.status == (401 if action.startswith("api") else 403), action
+            status, reason = (401, "unauthorized") if action.startswith("api") else (403, "A page of another site")
+            assert (answer.value.status, reason in answer.value.text()) == (status, True), action
         assert page.context.new_page().goto(served.client.url).status == 200
