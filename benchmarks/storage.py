@@ -164,14 +164,14 @@ def exchange(folder):
         measure(PEERS / "python", script, workspace.results.root, "acme", "ours", "sales", "theirs", cwd=folder).stdout
     )
     reader = engine.results("acme")
-    # Its pages do not say whether the result is truncated.
-    page = reader.page("ours", "sales", 20_000).model_dump(mode="json", exclude={"truncated"})
+    # Its pages have neither of these.
+    page = reader.page("ours", "sales", 20_000).model_dump(mode="json", exclude={"truncated", "types"})
     checks = {
         "It reads our manifest, and a page equal to ours": theirs["page"] == page,
         "It exports all our rows": theirs["csv_lines"] == 50_001,
         "We read its manifest, and the same page": reader.page("theirs", "sales", 20_000).rows == page["rows"],
-        "Our export of its request equals that of ours": [*reader.csv("theirs", "sales")]
-        == [*reader.csv("ours", "sales")],
+        "Our export of its request equals that of ours": b"".join(reader.csv("theirs", "sales"))
+        == b"".join(reader.csv("ours", "sales")),
         "We verify its request": [check.ok for check in verify_request(workspace, "acme", "theirs")] == [True],
     }
     rows = [[name, "yes" if holds else "NO"] for name, holds in checks.items()]

@@ -60,8 +60,8 @@ def _series(column: pa.Array, raw: bool) -> pl.Series:
     array = from_arrow(column)
     series = pl.Series(_spelled(array))
     is_text = pa.types.is_string(array.type) or pa.types.is_binary(array.type)
-    if is_text and not raw and series.str.contains(_FORMULA).any():
-        return series.str.replace(_FORMULA, "'$0")
+    if is_text and not raw and len(formulas := series.str.contains(_FORMULA).arg_true()):
+        return series.scatter(formulas, "'" + series.gather(formulas))
     return series
 
 

@@ -13,6 +13,9 @@ from nl2sql_assets.streaming.stopping import raise_if_stopped
 # Small enough that a page reads little, large enough to compress well.
 ROW_GROUP_ROWS = 16_384
 _ROW_GROUP_BYTES = 32 << 20
+# A page can end only after so many more rows, and the writer holds it several times over.
+_PAGE_STEP_ROWS = 128
+_SAMPLE_BYTES = 4 << 20
 
 
 class RowGroupWriter:
@@ -55,6 +58,7 @@ class RowGroupWriter:
                 compression="snappy",
                 use_dictionary=[name for name in self.schema.names if _repeats_often(rows[name])],
                 write_page_checksum=True,
+                write_batch_size=_PAGE_STEP_ROWS,
                 store_decimal_as_integer=True,
             )
             self._writer = self._open.enter_context(writer)
@@ -64,4 +68,6 @@ class RowGroupWriter:
 
 def _repeats_often(column: pa.ChunkedArray) -> bool:
     """A dictionary of mostly distinct values takes a third of the encoding time, and saves no space."""
-    return not pa.types.is_nested(column.type) and len(pc.unique(column)) * 4 < len(column)
+    # Counting copies the values, so of large ones only the first are counted.
+    sample = column[: len(column) * _SAMPLE_BYTES // max(column.nbytes, _SAMPLE_BYTES)]
+    return not pa.types.is_nested(column.type) and len(pc.unique(sample)) * 4 < len(sample)
