@@ -36,8 +36,3 @@ def origin_of(field: pa.Field) -> Origin | None:
     """None for a column with no mark, or with one that only a later release knows."""
     mark = (field.metadata or {}).get(_KEY)
     return next((origin for origin in Origin if origin.value == mark), None)
-
-
-def origins_in(schema: pa.Schema) -> dict[str, Origin]:
-    """The marked columns, by name."""
-    return {field.name: origin for field in schema if (origin := origin_of(field))}

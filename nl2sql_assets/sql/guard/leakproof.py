@@ -26,7 +26,6 @@ from nl2sql_assets.sql.guard.tree import (
 
 COMPARISONS = ("=", "==", "<>", "!=", "<", "<=", ">", ">=")
 _NUMBERS = ("integer", "number")
-_MOMENTS = ("date", "timestamp", "instant")
 # Each lets the database compute in ways that the conditions below do not show.
 _COMPUTING_WORDS = {"WITH", "UNION", "INTERSECT", "EXCEPT", "VALUES", "WINDOW", "NATURAL"}
 _NUMBER = re.compile(r"\d{1,30}(\.\d{1,30})?")
