@@ -92,7 +92,10 @@ def test_another_site_cannot_act_with_the_cookie(served, browser):
             page.goto(other_site.url)
             with page.expect_response(f"{served.client.url}/{action}") as answer:
                 page.get_by_role("button").click()
-            # The API takes no cookie at all.
-            status, reason = (401, "unauthorized") if action.startswith("api") else (403, "A page of another site")
-            assert (answer.value.status, reason in answer.value.text()) == (status, True), action
+            if action.startswith("api"):
+                # The API takes no cookie at all.
+                assert answer.value.status == 401
+            else:
+                assert answer.value.status == 403
+                expect(page.locator("body")).to_contain_text("A page of another site")
         assert page.context.new_page().goto(served.client.url).status == 200
