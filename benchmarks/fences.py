@@ -21,17 +21,17 @@ from tests.support.shared_shop import SERVERS
 ROWS = 300_000
 ROUNDS = 25
 # A table in braces is read whole, or through the tenant's condition.
-CANNOT_FAIL = {
+_SELECTIVE_JOIN = "SELECT o.id, name FROM {orders} o JOIN {customers} c ON c.id = o.customer_id WHERE c.id = 300"
+QUERIES = {
     "Key look-up": "SELECT id, amount FROM {orders} o WHERE id = 150000",
     "Range": "SELECT id, amount FROM {orders} o WHERE day BETWEEN '2025-03-01' AND '2025-03-03'",
     "Grouping": "SELECT status, count(*) AS n, sum(qty) AS qty FROM {orders} o GROUP BY status",
-    "Selective join": "SELECT o.id, name FROM {orders} o JOIN {customers} c ON c.id = o.customer_id WHERE c.id = 300",
+    "Selective join": _SELECTIVE_JOIN,
     "Top 10": "SELECT id, amount FROM {orders} o ORDER BY amount DESC LIMIT 10",
-}
-CAN_FAIL = {
+    # These hold arithmetic that can fail.
     "Key look-up, beside a division": "SELECT id FROM {orders} o WHERE id = 150000 AND amount / qty > 0",
     "Grouping of a product": "SELECT status, sum(amount * qty) AS total FROM {orders} o GROUP BY status",
-    "Selective join, beside a division": f"{CANNOT_FAIL['Selective join']} AND amount / qty > 0",
+    "Selective join, beside a division": f"{_SELECTIVE_JOIN} AND amount / qty > 0",
 }
 _TABLES = ("orders", "customers")
 
@@ -74,12 +74,12 @@ def slowdown(query: str, url: str) -> float:
 
 
 def main() -> None:
-    servers, queries = sys.argv[1:] or SERVERS, CANNOT_FAIL | CAN_FAIL
-    rows: list[list[object]] = [[name] for name in queries]
+    servers = sys.argv[1:] or SERVERS
+    rows: list[list[object]] = [[name] for name in QUERIES]
     for server in servers:
         with databases_on(server) as new_database:
             load(database := new_database())
-            for row, query in zip(rows, queries.values(), strict=True):
+            for row, query in zip(rows, QUERIES.values(), strict=True):
                 row.append(slowdown(query, database.url))
     print_table("Times as long as with the condition written by hand", ["Query", *servers], rows)
 

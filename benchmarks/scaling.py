@@ -106,7 +106,7 @@ def cost(rig: Rig) -> None:
 
     project = rig.project(plan, "celery")
     with Workers(project, project.parent) as workers:
-        worker = workers.spawn(concurrency=2)
+        [worker] = workers.start(1, concurrency=2)
         rows = [["The command", *cost_of(partial(run, project), worker)]]
         with Engine.load(project) as engine:
             rows.append(["A warm `Engine`", *cost_of(partial(engine.run, "p", tenant="acme"), worker)])

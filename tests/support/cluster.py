@@ -24,11 +24,11 @@ class Workers:
 
     def start(self, count, concurrency=1):
         expected = self.alive() + count
-        started = [self.spawn(concurrency) for _ in range(count)]
+        started = [self._spawn(concurrency) for _ in range(count)]
         wait_until(lambda: self.alive() == expected, "the workers", 150)
         return started
 
-    def spawn(self, concurrency):
+    def _spawn(self, concurrency):
         """Without waiting for it."""
         folder = self.root / f"worker{len(self.processes)}"
         shutil.copytree(self.project, folder, ignore=shutil.ignore_patterns(".nl2sql"))
